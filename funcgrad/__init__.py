@@ -1,0 +1,26 @@
+"""Function transforms for plain NumPy code: derivatives, batching, and loops in native code."""
+
+from funcgrad import errors, nn, numpy, optim, testing, tree
+from funcgrad.control.checkpoint import checkpoint
+from funcgrad.control.cond import cond
+from funcgrad.control.fixed_point import fixed_point
+from funcgrad.control.loops import fori_loop, while_loop
+from funcgrad.control.scan import scan
+from funcgrad.core.nans import debug_nans
+from funcgrad.core.primitive import Primitive, registry
+from funcgrad.core.tree import static
+from funcgrad.numpy.dispatch import implements
+from funcgrad.transforms.batching import vmap
+from funcgrad.transforms.custom import custom_jvp, custom_vjp
+from funcgrad.transforms.drawing import make_graph
+from funcgrad.transforms.foreign import primitive
+from funcgrad.transforms.forward import jvp
+from funcgrad.transforms.jacobians import hessian, hvp, jacfwd, jacrev
+from funcgrad.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
+
+__all__ = [
+    "Primitive", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug_nans", "errors", "fixed_point", "fori_loop",
+    "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jvp", "make_graph", "nn", "numpy", "optim",
+    "primitive", "registry", "scan", "static", "stop_gradient", "testing", "tree", "value_and_grad", "vjp", "vmap",
+    "while_loop",
+]  # fmt: skip

@@ -1,0 +1,1 @@
+"""Primitives with a body: scan, cond, the loops and checkpoint."""

@@ -1,0 +1,250 @@
+"""Staging a user's body, and the graphs that transforms derive from it."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ShapeError
+from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation
+from funcgrad.core.tree import TreeDef
+from funcgrad.core.types import Array, ArrayType, Tree
+from funcgrad.ops import masks
+from funcgrad.ops.casts import cast
+from funcgrad.ops.families import common_dtype, types_of, with_batch
+from funcgrad.ops.masks import Derivative
+from funcgrad.transforms.batching import vmap_flat
+from funcgrad.transforms.boundary import flatten_arrays
+from funcgrad.transforms.forward import jvp_flat
+from funcgrad.transforms.reach import refusing_draws
+from funcgrad.transforms.staging import derive, stage
+from funcgrad.transforms.tape import vjp_flat
+
+T = TypeVar("T")
+Flags: TypeAlias = tuple[bool, ...]
+
+
+def cut(items: Sequence[T], *counts: int) -> list[Sequence[T]]:
+    """Consecutive runs of these lengths, and then the rest."""
+    return [items[a:b] for a, b in itertools.pairwise([*itertools.accumulate(counts, initial=0), len(items)])]
+
+
+def chosen(items: Iterable[T], flags: Iterable[bool]) -> list[T]:
+    return list(itertools.compress(items, flags))
+
+
+def spread(items: Iterable[T], flags: Iterable[bool]) -> list[T | None]:
+    """The inverse of `chosen`, with None in the gaps."""
+    remaining = iter(items)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+class Body(NamedTuple):
+    """A staged function of trees. `out_types` still say which results were Python scalars."""
+
+    graph: Graph
+    consts: list[Array]
+    out_def: TreeDef
+    out_types: list[ArrayType]
+
+
+def stage_body(
+    name: str,
+    f: Callable[..., Tree],
+    in_def: TreeDef,
+    types: Sequence[ArrayType],
+    examples: Callable[[], Sequence[Array]],
+    capture: bool = False,
+) -> Body:
+    found: list[Any] = []
+
+    def flat(*leaves: Array) -> list[Array]:
+        outs, out_def = flatten_arrays(f(*tree.unflatten(in_def, leaves)), f"{name}: the function's result")
+        found.extend((out_def, types_of(outs)))
+        return outs
+
+    with refusing_draws(name, f):
+        return Body(*stage(flat, types, name, f, examples, capture), *found)
+
+
+def stage_loop(
+    name: str,
+    step: Callable[..., Tree],
+    args: tuple[Tree, ...],
+    other_types: Sequence[ArrayType],
+    examples: Callable[[], Sequence[Array]],
+    pair: bool = False,
+) -> tuple[Body, list[Array]]:
+    """Stage `step(carry, ...)`, which returns the next carry, or with `pair` that and an output.
+
+    `args` holds the first carry, then the other arguments for their structure. Returns the body and
+    the first carry's leaves, cast to the types that every step keeps.
+    """
+    init, carry_def = flatten_arrays(args[0], f"{name}: the first carry")
+    types, in_def = types_of(init), tree.flatten(args)[1]
+    while True:
+        body = stage_body(name, step, in_def, [*types, *other_types], lambda: [*init, *examples()])  # noqa: B023
+        _check_structure(name, body.out_def, carry_def, pair)
+        settled = [
+            _carried(old, new, name, carry_def, i)
+            for i, (old, new) in enumerate(zip(types, body.out_types, strict=False))
+        ]
+        init = [cast(x, of.dtype) for x, of in zip(init, settled, strict=True)]
+        if not any(_matters(old, new, body.graph) for old, new in zip(types, settled, strict=True)):
+            return body._replace(graph=with_dtypes(body.graph, tuple(of.dtype for of in settled))), init
+        types = settled
+
+
+def _check_structure(name: str, out_def: TreeDef, carry_def: TreeDef, pair: bool) -> None:
+    out = tree.unflatten(out_def, [0] * out_def.num_leaves)
+    if pair and not (isinstance(out, tuple | list) and len(out) == 2):
+        raise ShapeError(f"{name}: the body must return a pair (carry, y), but returns {out_def}. Use None for no y.")
+    actual = tree.flatten(out[0] if pair else out)[1]
+    if actual != carry_def:
+        raise ShapeError(
+            f"{name}: the carry starts with the structure {carry_def}, but the body returns {actual}. Return the same "
+            "containers. A Python bool counts as structure, so write np.True_ for one that changes."
+        )
+
+
+def _carried(old: ArrayType, new: ArrayType, name: str, carry_def: TreeDef, leaf: int) -> ArrayType:
+    """The type of a carry that a step turns from `old` into `new`. A Python scalar takes on the other's dtype."""
+    dtype = common_dtype(old, new)
+    if old.shape != new.shape or any(of.dtype != dtype and not of.weak for of in (old, new)):
+        raise ShapeError(
+            f"{name}: {carry_def.name(leaf, 'the carry')} starts as {old}, but the body returns {new}. A carry must "
+            f"keep its shape and dtype: start from np.zeros({new.shape}, np.{new.dtype}), or convert the result."
+        )
+    return ArrayType(old.shape, dtype, old.weak and new.weak)
+
+
+def _matters(old: ArrayType, new: ArrayType, graph: Graph) -> bool:
+    """Whether the body must be staged again. A Python scalar acts as a NumPy one until it meets a narrower dtype."""
+    if old == new or old.dtype != new.dtype:
+        return old != new
+    dtypes = {var.type.dtype for var in (*graph.inputs, *(var for node in graph.nodes for var in node.outputs))}
+    return any(
+        dtype.kind != "b" and np.promote_types(dtype, old.dtype) != np.result_type(dtype, old.dtype.type().item())
+        for dtype in dtypes
+    )
+
+
+def with_dtypes(graph: Graph, dtypes: Sequence[np.dtype]) -> Graph:
+    """`graph` with its first results cast."""
+    if all(of.dtype == dtype for of, dtype in zip(graph.out_types, dtypes, strict=False)):
+        return graph
+
+    def converted(*args: Array) -> list[Array]:
+        outs = graph(*args)
+        return [*map(cast, outs, dtypes), *outs[len(dtypes) :]]
+
+    return derive(converted, graph.in_types)
+
+
+def sharing_consts(first: Body, second: Body) -> tuple[Graph, Graph, list[Array]]:
+    """Two bodies as graphs that both take the closed-over values of both."""
+    graphs = []
+    for body, other, position in ((first, second, len(first.consts)), (second, first, 0)):
+        unused = [Var(of) for of in other.graph.in_types[: len(other.consts)]]
+        inputs = body.graph.inputs
+        graphs.append(Graph([*inputs[:position], *unused, *inputs[position:]], body.graph.nodes, body.graph.outputs))
+    return graphs[0], graphs[1], [*first.consts, *second.consts]
+
+
+def _differentiable(nodes: Iterable[Node]) -> Iterable[Node]:
+    """The nodes that have a derivative, with only the results that do."""
+    inexact = (node._replace(outputs=tuple(v for v in node.outputs if v.type.inexact)) for node in nodes)
+    return (node for node in inexact if node.primitive.vjps != ())
+
+
+@derivation
+def affected(graph: Graph, flags: Flags, smoothly: bool) -> Flags:
+    """Which results depend on the flagged inputs; with `smoothly`, through operations that have a derivative."""
+    reached = dependents(_differentiable(graph.nodes) if smoothly else graph.nodes, chosen(graph.inputs, flags))
+    return tuple(atom in reached for atom in graph.outputs)
+
+
+def affecting(graph: Graph, flags: Flags) -> Flags:
+    """Which inputs the flagged results have a derivative in."""
+    reached: set[Atom] = set(chosen(graph.outputs, flags))
+    for node in _differentiable(reversed(graph.nodes)):
+        if not reached.isdisjoint(node.outputs):
+            reached.update(node.inputs)
+    return tuple(var in reached for var in graph.inputs)
+
+
+def either(a: Iterable[bool], b: Iterable[bool]) -> Flags:
+    return tuple(x or y for x, y in zip(a, b, strict=True))
+
+
+def around_loop(graph: Graph, flags: Iterable[bool], consts: int, carries: int, smoothly: bool) -> tuple[Flags, Flags]:
+    """The inputs and results of a loop's body that the flagged inputs reach, after any number of steps."""
+    ins = tuple(flags)
+    while True:
+        outs = affected(graph, ins, smoothly)
+        before, carry, after = cut(ins, consts, carries)
+        grown = either(carry, outs[:carries])
+        if grown == carry:
+            return ins, grown + outs[carries:]
+        ins = (*before, *grown, *after)
+
+
+def interleave(values: Sequence[T], tangents: Iterable[Any], flags: Flags) -> list[T]:
+    """Each value, followed by its tangent if it is flagged. Runs of values stay runs."""
+    return [
+        x for value, t, flag in zip(values, tangents, flags, strict=True) for x in ((value, t) if flag else (value,))
+    ]
+
+
+def with_tangents(values: Sequence[Array], tangents: Sequence[Derivative], flags: Flags) -> list[Array]:
+    dense = [
+        masks.dense(t, of) if flag else None for t, of, flag in zip(tangents, types_of(values), flags, strict=True)
+    ]
+    return interleave(values, dense, flags)
+
+
+def separate(mixed: Sequence[Array], flags: Flags) -> tuple[list[Array], list[Array]]:
+    """The inverse of `interleave`."""
+    remaining = iter(mixed)
+    pairs = [(next(remaining), next(remaining) if flag else None) for flag in flags]
+    return [value for value, _ in pairs], [tangent for _, tangent in pairs]
+
+
+@derivation
+def jvp_graph(graph: Graph, ins: Flags, outs: Flags) -> Graph:
+    """`graph` with tangents interleaved among its flagged inputs and results."""
+    types = interleave(graph.in_types, graph.in_types, ins)
+    return derive(lambda *mixed: with_tangents(*jvp_flat(graph, *separate(mixed, ins)), outs), types)
+
+
+@derivation
+def batched_graph(graph: Graph, ins: Flags, outs: Flags, size: int) -> Graph:
+    """`graph` with a leading batch axis on its flagged inputs and results."""
+
+    def batched(*args: Array) -> list[Array]:
+        results = zip(*vmap_flat(graph, args, ins), outs, strict=True)
+        return [with_batch(x, has, size) if needs else x for x, has, needs in results]
+
+    return derive(batched, [of.stacked(size) if flag else of for of, flag in zip(graph.in_types, ins, strict=True)])
+
+
+@derivation
+def pullback_graph(graph: Graph, wanted: Flags, seeded: Flags) -> Graph:
+    """From the inputs and the seeded results' cotangents to the wanted inputs' cotangents, by running `graph` again."""
+
+    def pull(*flat: Array) -> list[Array]:
+        args, seeds = cut(flat, len(wanted))
+        ds = vjp_flat(graph, args, wanted)[2](spread(seeds, seeded))
+        return [*map(masks.dense, chosen(ds, wanted), chosen(graph.in_types, wanted))]
+
+    return derive(pull, [*graph.in_types, *chosen(graph.out_types, seeded)])
+
+
+def kept(args: Sequence[Array], wanted: Sequence[bool], keep: Callable[[Array], Array]) -> list[Array]:
+    return [x if flag else keep(x) for x, flag in zip(args, wanted, strict=True)]
+
+
+def present(ds: Iterable[Derivative]) -> Flags:
+    return tuple(d is not None for d in ds)

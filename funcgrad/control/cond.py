@@ -1,0 +1,134 @@
+"""`cond`: one of two branches, chosen when the program runs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.control import bodies
+from funcgrad.control.bodies import Body
+from funcgrad.core import tree
+from funcgrad.core.errors import ShapeError
+from funcgrad.core.graph import Graph, derivation
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import is_traced
+from funcgrad.core.types import Array, Tree, shape_of
+from funcgrad.numpy.indexing import take
+from funcgrad.numpy.operands import operand
+from funcgrad.ops import masks
+from funcgrad.ops.casts import cast, strong
+from funcgrad.ops.families import batch_size, common_dtype, types_of, with_batch
+from funcgrad.ops.masks import Derivative
+from funcgrad.transforms.boundary import flatten_arrays, fresh
+from funcgrad.transforms.staging import derive
+
+
+def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, if_true: Graph, if_false: Graph) -> Any:
+    saved, flags = bodies.kept(args, wanted, keep), tuple(wanted[1:])
+
+    def pullback(gs: Sequence[Derivative]) -> list[Derivative]:
+        true, false = (bodies.pullback_graph(branch, flags, bodies.present(gs)) for branch in (if_true, if_false))
+        seeds = [masks.dense(g) for g in gs if g is not None]
+        return bodies.spread(cond_p(*saved, *seeds, if_true=true, if_false=false), wanted)
+
+    return cond_p(*args, if_true=if_true, if_false=if_false), pullback
+
+
+def _jvp(tangents: Sequence[Derivative], p: Array, *args: Array, if_true: Graph, if_false: Graph) -> Any:
+    ins = bodies.present(tangents[1:])
+    outs = bodies.either(bodies.affected(if_true, ins, True), bodies.affected(if_false, ins, True))
+    true, false = (bodies.jvp_graph(branch, ins, outs) for branch in (if_true, if_false))
+    return bodies.separate(
+        cond_p(p, *bodies.with_tangents(args, tangents[1:], ins), if_true=true, if_false=false), outs
+    )
+
+
+@derivation
+def _on_takers(branch: Graph, batched: tuple[bool, ...], size: int) -> tuple[Graph, Graph]:
+    """A branch over a batch, given which examples take it, and a stand-in for when none does.
+
+    The other examples borrow the arguments of one that does, so the branch never sees values that it was not meant for.
+    """
+    whole = bodies.batched_graph(branch, batched, (True,) * len(branch.outputs), size)
+
+    def run(takes: Array, *args: Array) -> list[Array]:
+        lenders = np.where(takes, np.arange(size), np.argmax(takes))
+        return whole(*(take(x, lenders, 0) if flag else x for x, flag in zip(args, batched, strict=True)))
+
+    types = [*types_of([np.zeros(size, bool)]), *whole.in_types]
+    return derive(run, types), derive(lambda *_: [*map(masks.zeros, whole.out_types)], types)
+
+
+def _batch(batched: Sequence[bool], p: Array, *args: Array, if_true: Graph, if_false: Graph) -> Any:
+    ins, size = tuple(batched[1:]), batch_size(batched, (p, *args))
+    if not batched[0]:
+        outs = bodies.either(bodies.affected(if_true, ins, False), bodies.affected(if_false, ins, False))
+        true, false = (bodies.batched_graph(branch, ins, outs, size) for branch in (if_true, if_false))
+        return cond_p(p, *args, if_true=true, if_false=false), outs
+    if not size:
+        return [with_batch(masks.zeros(of), False, 0) for of in if_true.out_types], [True] * len(if_true.outputs)
+    results = []
+    for branch, takes in ((if_true, p), (if_false, np.logical_not(p))):
+        run, skip = _on_takers(branch, ins, size)
+        results.append(cond_p(np.any(takes), takes, *args, if_true=run, if_false=skip))
+    merged = [np.where(p.reshape(size, *(1,) * (a.ndim - 1)), a, b) for a, b in zip(*results, strict=True)]
+    return merged, [True] * len(merged)
+
+
+def _lower(e: Any, p: Any, *operands: Any, if_true: Graph, if_false: Graph) -> list:
+    outs = [*map(e.empty, if_true.out_types)]
+    for branch, taken in ((if_true, True), (if_false, False)):
+        with e.when(p, taken, operands) as given:
+            for out, result in zip(outs, e.inline(branch, given), strict=True):
+                e.deliver(out, result)
+    return outs
+
+
+cond_p: Primitive = Primitive(
+    "cond",
+    lambda p, *args, if_true, if_false: fresh((if_true if p else if_false)(*args), args),
+    shape=lambda *_, if_true, if_false: if_true.out_types,
+    linearize=_linearize,
+    jvp=_jvp,
+    batch=_batch,
+    lower=_lower,
+    multiple=True,
+)
+
+
+def as_predicate(p: Any, what: str) -> Array:
+    p = operand(p, what)
+    if shape_of(p):
+        raise ShapeError(f"{what} must be one boolean, but has shape {shape_of(p)}. Use np.any, np.all or np.where.")
+    return cast(p, np.dtype(bool))
+
+
+def _matched(true: Body, false: Body) -> list[Body]:
+    """The branches with equal result types. A Python scalar takes on the other branch's dtype."""
+    if true.out_def != false.out_def:
+        raise ShapeError(f"cond: one branch returns {true.out_def} and the other {false.out_def}. Make them the same.")
+    dtypes = [*map(common_dtype, true.out_types, false.out_types)]
+    for i, (a, b, dtype) in enumerate(zip(true.out_types, false.out_types, dtypes, strict=True)):
+        if a.shape != b.shape or any(of.dtype != dtype and not of.weak for of in (a, b)):
+            raise ShapeError(
+                f"cond: {true.out_def.name(i, 'the result')} is {a} if true, but {b} if false. Give both one shape "
+                "and dtype, with np.zeros_like or astype."
+            )
+    return [body._replace(graph=bodies.with_dtypes(body.graph, dtypes)) for body in (true, false)]
+
+
+def cond(p: Array, if_true: Callable[..., Tree], if_false: Callable[..., Tree], *operands: Tree) -> Tree:
+    """`if_true(*operands) if p else if_false(*operands)`, for a `p` that may be staged or batched.
+
+    Both branches are staged. The one that is not taken never runs, so it cannot raise or leak a NaN.
+    """
+    p = as_predicate(p, "cond: the predicate")
+    leaves, in_def = flatten_arrays(operands, "cond: the operands")
+    staged = (bodies.stage_body("cond", f, in_def, types_of(leaves), lambda: leaves, True) for f in (if_true, if_false))
+    true, false = _matched(*staged)
+    args = [*map(strong, leaves)]
+    if is_traced(p):
+        true_graph, false_graph, consts = bodies.sharing_consts(true, false)
+        return tree.unflatten(true.out_def, cond_p(p, *consts, *args, if_true=true_graph, if_false=false_graph))
+    taken = true if p else false
+    return tree.unflatten(true.out_def, fresh(taken.graph(*taken.consts, *args), [*taken.consts, *args]))

@@ -1,0 +1,187 @@
+"""`while_loop` and `fori_loop`.
+
+The `while` primitive takes `consts` and then the carries, and returns its number of steps before them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from funcgrad.control import backend, bodies
+from funcgrad.control.bodies import cut
+from funcgrad.control.cond import as_predicate, cond_p
+from funcgrad.control.scan import scan, scan_p
+from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError, ConvergenceError, Source, user_source
+from funcgrad.core.graph import Graph, derivation
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import is_traced
+from funcgrad.core.types import Array, ArrayType, Tree, type_of
+from funcgrad.numpy.operands import operand
+from funcgrad.ops import masks
+from funcgrad.ops.casts import attach, weaken
+from funcgrad.ops.families import batch_size, with_batch
+from funcgrad.ops.masks import Derivative
+from funcgrad.transforms.boundary import fresh
+from funcgrad.transforms.staging import derive
+from funcgrad.transforms.tape import vjp_flat
+
+_COUNT = ArrayType((), np.dtype(np.int64))
+
+
+class Limit(NamedTuple):
+    """The most steps that a loop may take, with the message and the line of the error past them."""
+
+    steps: int
+    message: str
+    source: Source | None
+
+    def refuse(self) -> None:
+        raise ConvergenceError(self.message, self.source)
+
+    def __repr__(self) -> str:
+        return str(self.steps)
+
+
+def _interpret(*args: Array, test: Graph, body: Graph, consts: int, limit: Limit | None) -> list[Array]:
+    (fixed, carry), steps = cut(args, consts), 0
+    while test(*fixed, *carry)[0]:
+        if limit and steps == limit.steps:
+            limit.refuse()
+        carry, steps = body(*fixed, *carry), steps + 1
+    return [np.int64(steps), *fresh(carry, args)]
+
+
+@derivation
+def _step_if(body: Graph, test: Graph, consts: int) -> Graph:
+    """A step that leaves the carry alone once the test fails."""
+    stay = derive(lambda *args: args[consts:], body.in_types)
+    return derive(lambda *args: cond_p(*test(*args), *args, if_true=body, if_false=stay), body.in_types)
+
+
+def _linearize(
+    wanted: Sequence[bool], keep: Any, *args: Array, test: Graph, body: Graph, consts: int, limit: Limit | None
+) -> Any:
+    """Count the steps, then differentiate a scan of that length, or of the longest if the count is not known yet."""
+    steps, *outs = while_p(*args, test=test, body=body, consts=consts, limit=limit)
+    if not is_traced(steps):
+        length = int(steps)
+    elif limit:
+        body, length = _step_if(body, test, consts), limit.steps
+    else:
+        raise ArgumentError(
+            "reverse mode cannot know how long this loop runs, because it is batched or inside another loop. Pass "
+            "max_steps= to while_loop, or give fori_loop bounds that are not traced."
+        )
+    params = {"consts": consts, "carries": len(outs), "sums": 0, "length": length, "reverse": False}
+    pullback = vjp_flat(
+        lambda *args: scan_p(*args, body=body, **params), bodies.kept(args, wanted, keep), wanted, once=False
+    )[2]
+    # A backward pass that is staged may be all that is kept of the loop, and must raise past the limit too.
+    return [steps, *outs], lambda gs: [
+        d if d is None or not is_traced(steps) else attach(masks.dense(d), steps) for d in pullback(gs[1:])
+    ]
+
+
+def _jvp(
+    tangents: Sequence[Derivative], *args: Array, test: Graph, body: Graph, consts: int, limit: Limit | None
+) -> Any:
+    ins, outs = bodies.around_loop(body, bodies.present(tangents), consts, len(args) - consts, smoothly=True)
+    results = while_p(
+        *bodies.with_tangents(args, tangents, ins),
+        test=bodies.jvp_graph(test, ins, (False,)),
+        body=bodies.jvp_graph(body, ins, outs),
+        consts=consts + sum(ins[:consts]),
+        limit=limit,
+    )
+    return bodies.separate(results, (False, *outs))
+
+
+@derivation
+def _any_of(test: Graph) -> Graph:
+    return derive(lambda *args: [np.any(*test(*args))], test.in_types)
+
+
+def _batch(batched: Sequence[bool], *args: Array, test: Graph, body: Graph, consts: int, limit: Limit | None) -> Any:
+    size, carries = batch_size(batched, args), len(args) - consts
+    ins, outs = bodies.around_loop(body, batched, consts, carries, smoothly=False)
+    (uneven,) = bodies.affected(test, ins, False)
+    if uneven:  # the examples that have finished wait for the others
+        body, outs = _step_if(body, test, consts), (True,) * carries
+        ins = ins[:consts] + outs
+    spread = [with_batch(x, has, size) if needs else x for x, has, needs in zip(args, batched, ins, strict=True)]
+    test, body = _any_of(bodies.batched_graph(test, ins, (uneven,), size)), bodies.batched_graph(body, ins, outs, size)
+    steps, *results = while_p(*spread, test=test, body=body, consts=consts, limit=limit)
+    # The count is marked as batched, since it bounds each example's own and need not equal it.
+    return [with_batch(steps, False, size) if uneven else steps, *results], (uneven, *outs)
+
+
+def _lower(e: Any, *operands: Any, test: Graph, body: Graph, consts: int, limit: Limit | None) -> list:
+    fixed, init = cut(operands, consts)
+    with e.loop(init, fixed) as loop:
+        loop.stop_unless(*e.inline(test, [*loop.given, *loop.carry]))
+        if limit:
+            e.require(e.map(lambda m, steps: steps < limit.steps, np.dtype(bool), loop.index), limit.refuse)
+        loop.advance(e.inline(body, [*loop.given, *loop.carry]))
+    return [loop.steps, *loop.last]
+
+
+while_p: Primitive = Primitive(
+    "while",
+    lambda *args, **params: backend.run(while_p, _interpret, args, params),
+    shape=lambda *_, body, **__: [_COUNT, *body.out_types],
+    linearize=_linearize,
+    jvp=_jvp,
+    batch=_batch,
+    lower=_lower,
+    multiple=True,
+)
+
+
+def run_while(
+    name: str, test: Callable[[Tree], Array], step: Callable[[Tree], Tree], init: Tree, limit: Limit | None
+) -> Tree:
+    body, carry = bodies.stage_loop(name, step, (init,), (), list)
+    weak = [of.weak and was.weak for of, was in zip(body.out_types, map(type_of, tree.leaves(init)), strict=True)]
+    types = [type_of(x)._replace(weak=flag) for x, flag in zip(carry, weak, strict=True)]
+    predicate = bodies.stage_body(
+        name, lambda c: as_predicate(test(c), f"{name}: the test"), tree.flatten((init,))[1], types, lambda: carry
+    )
+    test_graph, body_graph, consts = bodies.sharing_consts(predicate, body)
+    _, *results = while_p(*consts, *carry, test=test_graph, body=body_graph, consts=len(consts), limit=limit)
+    return tree.unflatten(body.out_def, results)
+
+
+def step_limit(name: str, max_steps: Any, message: str) -> Limit:
+    if is_traced(max_steps) or not isinstance(max_steps, int | np.integer) or max_steps < 0:
+        raise ArgumentError(f"{name}: max_steps must be a plain integer that is not negative, but is {max_steps!r}.")
+    return Limit(int(max_steps), message, user_source())
+
+
+def while_loop(
+    test: Callable[[Tree], Array], body: Callable[[Tree], Tree], init: Tree, max_steps: int | None = None
+) -> Tree:
+    """`while test(carry): carry = body(carry)`, traced once and compiled.
+
+    Running past `max_steps` raises. Reverse mode needs that bound when the loop is batched or inside another.
+    """
+    message = f"while_loop was still running after max_steps={max_steps}. Raise max_steps, or check the loop's test."
+    return run_while(
+        "while_loop", test, body, init, None if max_steps is None else step_limit("while_loop", max_steps, message)
+    )
+
+
+def fori_loop(lo: Array, hi: Array, body: Callable[[Array, Tree], Tree], init: Tree) -> Tree:
+    """`for i in range(lo, hi): carry = body(i, carry)`, traced once and compiled. The bounds may be traced."""
+    lo, hi = operand(lo), operand(hi)
+    if any(of.shape or of.dtype.kind not in "iu" for of in (type_of(lo), type_of(hi))):
+        raise ArgumentError(f"fori_loop needs integer bounds, but got {type_of(lo)} and {type_of(hi)}.")
+
+    def step(state: tuple[Array, Tree]) -> tuple[Array, Tree]:
+        return state[0] + 1, body(*state)
+
+    start = weaken(np.astype(lo + np.int64(0), np.int64)), init  # the index acts as a Python int does
+    if is_traced(lo) or is_traced(hi):
+        return run_while("fori_loop", lambda state: state[0] < hi, step, start, None)[1]
+    return scan(lambda state, _: (step(state), None), start, length=max(int(hi) - int(lo), 0))[0][1]

@@ -1,0 +1,123 @@
+"""The two bodies of a scan's reverse rule: a forward one that also stacks residuals, and a backward one."""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from funcgrad.control.bodies import Flags, affecting, around_loop, chosen, cut, either
+from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation, needed_nodes
+from funcgrad.core.tracer import capturing
+from funcgrad.core.types import ArrayType, Params
+from funcgrad.ops import casts, indexing, masks, shapes
+from funcgrad.transforms.staging import Stage
+from funcgrad.transforms.tape import Tape
+
+_GROWING = {casts.weaken, shapes.broadcast}  # never worth storing in place of their argument
+_VIEWS = {shapes.reshape, shapes.transpose, shapes.split, indexing.getitem}
+
+
+class Backward(NamedTuple):
+    """The backward scan, for one choice of the results that have a cotangent."""
+
+    params: Params
+    # Positions in the forward scan's arguments, results and cotangents, laid end to end, with their types for zeros.
+    operands: list[int]
+    carry_types: dict[int, ArrayType]
+    targets: list[int]  # the argument that each result is the cotangent of
+
+
+class Reversal:
+    """A body, recorded once on a tape of staged values. Each backward body is a walk of that tape."""
+
+    def __init__(self, body: Graph, wanted: Flags, consts: int, carries: int, sums: int) -> None:
+        self.body, self.consts, self.carries, self.sums = body, consts, carries, sums
+        self.active, self.moving = around_loop(body, wanted, consts, carries, smoothly=True)
+        self.stage, self.lock = Stage("the derivative of a loop"), threading.RLock()
+        inputs = [*map(self.stage.add_input, body.in_types)]
+        with Tape("the derivative of a loop", lasting=True) as self.tape:
+            results = [*map(self.tape.unwrap, body(*self.tape.watch(inputs, self.active)))]
+        self.slots = [slot for _, slot in results]
+        outputs = [self.stage.output(value) for value, _ in results]
+        self.inputs, self.nodes = list(self.stage.inputs), list(self.stage.nodes)
+        self.backwards: dict[Flags, Backward] = {}
+
+        nodes, _, cotangents = self._pull(self.moving)
+        read = {atom for node in needed_nodes(nodes, cotangents) for atom in node.inputs}
+        self.recomputed = self._recomputed(read)
+        residuals = self._residuals(needed_nodes([*self.recomputed, *nodes], cotangents))
+        const_vars, _, x_vars = cut(self.inputs, consts, carries)
+        # Where the backward scan finds each residual. Only a carry's history needs a new stacked result.
+        self.places: dict[Atom, int] = {var: self.inputs.index(var) for var in (*const_vars, *x_vars)}
+        for i in range(carries + sums, len(outputs)):
+            if outputs[i].type.inexact:  # the others reach the user as plain arrays, which may be overwritten
+                self.places.setdefault(outputs[i], len(self.inputs) + i)
+        for var in residuals:
+            if var not in self.places:
+                self.places[var] = len(self.inputs) + len(outputs)
+                outputs.append(var)
+        self.forward = Graph(self.inputs, self.nodes, outputs)
+        self.read = sorted(self.places[var] for var in residuals)
+
+    def _recomputed(self, read: set[Atom]) -> list[Node]:
+        """The forward nodes to run again: what is the same at every step, and cheap work on what is at hand anyway."""
+        const_vars, carry_vars, x_vars = cut(self.inputs, self.consts, self.carries)
+        varying = dependents(self.nodes, [*carry_vars, *x_vars])
+        at_hand, nodes = {*read, *const_vars, *x_vars}, []
+        for node in self.nodes:
+            cheap = node.primitive.pointwise or node.primitive in _VIEWS
+            needs = varying.intersection(node.inputs)
+            if not needs or node.primitive in _GROWING or (cheap and needs <= at_hand):
+                nodes.append(node)
+                at_hand.update(node.outputs if needs <= at_hand else ())
+        return nodes
+
+    def _residuals(self, nodes: Sequence[Node]) -> list[Var]:
+        made = {var for node in nodes for var in node.outputs}
+        used = {atom for node in nodes for atom in node.inputs} - made
+        return [var for var in (*self.inputs, *(var for node in self.nodes for var in node.outputs)) if var in used]
+
+    def _pull(self, seeded: Flags, inputs: Flags | None = None) -> tuple[list[Node], list[Var], list[Atom]]:
+        """Stage a backward walk: its nodes, its seeds, and the cotangents of `inputs` or else of the active ones."""
+        with self.lock, capturing(None):
+            self.stage.nodes, self.stage.inputs = [], []
+            seeds = [
+                self.stage.add_input(of) if flag else None for of, flag in zip(self.body.out_types, seeded, strict=True)
+            ]
+            ds = chosen(zip(self.tape.pull(self.slots, seeds), self.body.in_types, strict=True), inputs or self.active)
+            outputs = [self.stage.output(masks.dense(d, of)) for d, of in ds]
+            return self.stage.nodes, self.stage.inputs, outputs
+
+    def backward(self, seeded: Flags) -> Backward:
+        if seeded not in self.backwards:
+            self.backwards[seeded] = self._backward(seeded)
+        return self.backwards[seeded]
+
+    def _backward(self, seeded: Flags) -> Backward:
+        consts, carries, sums = self.consts, self.carries, self.sums
+        seeded = tuple(a and b for a, b in zip(seeded, self.moving, strict=True))
+        while True:
+            reached = tuple(a and b for a, b in zip(affecting(self.body, seeded), self.active, strict=True))
+            carried = either(seeded[:carries], reached[consts : consts + carries])
+            if carried == seeded[:carries]:
+                break
+            seeded = carried + seeded[carries:]
+        reached = (*reached[:consts], *carried, *reached[consts + carries :])
+        nodes, seeds, cotangents = self._pull(seeded, reached)
+        needed = needed_nodes([*self.recomputed, *nodes], cotangents)
+
+        # Constants and sums change places, and so do xs and ys.
+        first_seed = len(self.inputs) + len(self.forward.outputs)
+        groups: list[list[tuple[int, Var]]] = [[], [], []]
+        for var in self._residuals(needed):
+            groups[0 if self.places[var] < consts else 2].append((self.places[var], var))
+        for i, var in zip(chosen(range(len(seeded)), seeded), seeds, strict=True):
+            groups[1 if i < carries else 0 if i < carries + sums else 2].append((first_seed + i, var))
+        results = dict(zip(chosen(range(len(reached)), reached), cotangents, strict=True))
+        targets = sorted(results, key=lambda i: not consts <= i < consts + carries)
+        body = Graph([var for group in groups for _, var in group], needed, [results[i] for i in targets])
+        params = {"body": body, "consts": len(groups[0]), "carries": len(groups[1]), "sums": sum(reached[:consts])}
+        operands = [place for group in groups for place, _ in group]
+        return Backward(params, operands, {place: var.type for place, var in groups[1]}, targets)
+
+
+reversal = derivation(Reversal)

@@ -1,0 +1,220 @@
+"""`scan`: a loop of known length, whose derivatives are scans too.
+
+The primitive takes `consts`, `carries` and then xs. It returns the last carries, `sums` results
+that are added up over the steps, and then stacked ys.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.control import backend, bodies
+from funcgrad.control.bodies import cut
+from funcgrad.control.checkpoint import checkpoint_p
+from funcgrad.control.reversal import reversal
+from funcgrad.core import tree
+from funcgrad.core.errors import ShapeError
+from funcgrad.core.graph import Graph, derivation
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import example_of
+from funcgrad.core.types import Array, ArrayType, Tree, shape_of
+from funcgrad.ops import masks
+from funcgrad.ops.families import batch_size, types_of, with_batch
+from funcgrad.ops.masks import Derivative
+from funcgrad.transforms.boundary import flatten_arrays
+from funcgrad.transforms.staging import derive
+
+
+def _shape(*_: Any, body: Graph, carries: int, sums: int, length: int, **__: Any) -> list[ArrayType]:
+    return [of if i < carries + sums else of.stacked(length) for i, of in enumerate(body.out_types)]
+
+
+def _interpret(*args: Array, body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool) -> list:
+    fixed, carry, xs = cut(args, consts, carries)
+    outs = [np.zeros(of.shape, of.dtype) for of in _shape(body=body, carries=carries, sums=sums, length=length)]
+    last, totals, ys = cut(outs, carries, sums)
+    for t in range(length)[:: -1 if reverse else 1]:
+        carry, terms, rows = cut(body(*fixed, *carry, *(x[t] for x in xs)), carries, sums)
+        for total, term in zip(totals, terms, strict=True):
+            total += term
+        for y, row in zip(ys, rows, strict=True):
+            y[t] = row
+    for out, value in zip(last, carry, strict=True):
+        out[...] = value
+    return [out if out.shape else out[()] for out in outs]
+
+
+def _linearize(
+    wanted: Sequence[bool],
+    keep: Any,
+    *args: Array,
+    body: Graph,
+    consts: int,
+    carries: int,
+    sums: int,
+    length: int,
+    reverse: bool,
+) -> Any:
+    plan = reversal(body, tuple(wanted), consts, carries, sums)
+    results = scan_p(
+        *args, body=plan.forward, consts=consts, carries=carries, sums=sums, length=length, reverse=reverse
+    )
+    values = [*args, *results]
+    saved: list[Array] = [None] * len(values)
+    for i in plan.read:
+        saved[i] = values[i] if i >= len(args) or wanted[i] else keep(values[i])
+    count = len(args)
+
+    def pullback(gs: Sequence[Derivative]) -> list[Derivative]:
+        back = plan.backward(bodies.present(gs))
+        known = [*saved, *gs]
+        operands = [masks.dense(known[i], back.carry_types.get(i)) for i in back.operands]
+        ds: list[Derivative] = [None] * count
+        if back.targets:
+            for i, d in zip(
+                back.targets, scan_p(*operands, **back.params, length=length, reverse=not reverse), strict=True
+            ):
+                ds[i] = d
+        return ds
+
+    return results[: len(body.outputs)], pullback
+
+
+def _jvp(
+    tangents: Sequence[Derivative], *args: Array, body: Graph, consts: int, carries: int, sums: int, **params: Any
+) -> Any:
+    ins, outs = bodies.around_loop(body, bodies.present(tangents), consts, carries, smoothly=True)
+    results = scan_p(
+        *bodies.with_tangents(args, tangents, ins),
+        body=bodies.jvp_graph(body, ins, outs),
+        consts=consts + sum(ins[:consts]),
+        carries=carries + sum(outs[:carries]),
+        sums=sums + sum(outs[carries : carries + sums]),
+        **params,
+    )
+    return bodies.separate(results, outs)
+
+
+def _batch(
+    batched: Sequence[bool], *args: Array, body: Graph, consts: int, carries: int, sums: int, **params: Any
+) -> Any:
+    size = batch_size(batched, args)
+    ins, outs = bodies.around_loop(body, batched, consts, carries, smoothly=False)
+
+    def swapped(values: Sequence[Array], flags: Sequence[bool], first: int) -> list[Array]:
+        """Time comes first inside the loop, and the batch outside it."""
+        return [np.swapaxes(x, 0, 1) if flags[i] and i >= first else x for i, x in enumerate(values)]
+
+    spread = [with_batch(x, has, size) if needs else x for x, has, needs in zip(args, batched, ins, strict=True)]
+    body = bodies.batched_graph(body, ins, outs, size)
+    results = scan_p(
+        *swapped(spread, ins, consts + carries), body=body, consts=consts, carries=carries, sums=sums, **params
+    )
+    return swapped(results, outs, carries + sums), outs
+
+
+def _lower(
+    e: Any, *operands: Any, body: Graph, consts: int, carries: int, sums: int, length: Any, reverse: bool
+) -> list:
+    fixed, init, xs = cut(operands, consts, carries)
+    _, totals, ys = cut(_shape(body=body, carries=carries, sums=sums, length=length), carries, sums)
+    totals, ys = [e.start_reduction(of, "add") for of in totals], [*map(e.empty, ys)]
+    with e.loop(init, [*fixed, *xs], length) as loop:
+        t = loop.countdown() if reverse else loop.index
+        fixed, xs = cut(loop.given, consts)
+        adding = dict(enumerate(totals, carries))
+        carry, _, rows = cut(e.inline(body, [*fixed, *loop.carry, *(e.row(x, t) for x in xs)], adding), carries, sums)
+        for y, row in zip(ys, rows, strict=True):
+            e.deliver(e.row(y, t), row)
+        loop.advance(carry)
+    return [*loop.last, *totals, *ys]
+
+
+scan_p: Primitive = Primitive(
+    "scan",
+    lambda *args, **params: backend.run(scan_p, _interpret, args, params),
+    shape=_shape,
+    linearize=_linearize,
+    jvp=_jvp,
+    batch=_batch,
+    lower=_lower,
+    multiple=True,
+)
+
+
+@derivation
+def _segment(body: Graph, consts: int, carries: int, length: int, reverse: bool) -> Graph:
+    """`length` steps as one, which keeps only its arguments for the backward pass."""
+    types = [of if i < consts + carries else of.stacked(length) for i, of in enumerate(body.in_types)]
+    params = {"consts": consts, "carries": carries, "sums": 0, "length": length, "reverse": reverse}
+    steps = derive(lambda *args: scan_p(*args, body=body, **params), types)
+    return derive(lambda *args: checkpoint_p(*args, body=steps), types)
+
+
+def _segmented(
+    body: Graph, fixed: list[Array], carry: Sequence[Array], xs: list[Array], length: int, reverse: bool
+) -> list:
+    """A scan of about √length checkpointed segments, then a plain one over any steps that are left."""
+    root = math.isqrt(length)
+    # A divisor leaves no steps over, so that xs and ys need no copy.
+    size = next((n for n in range(root, root // 2, -1) if length % n == 0), root)
+    count, left = divmod(length, size)
+    params = {"consts": len(fixed), "carries": len(carry), "sums": 0, "reverse": reverse}
+    main, rest = (slice(left, None), slice(left)) if reverse else (slice(length - left), slice(length - left, None))
+    segments = [(x[main] if left else x).reshape(count, size, *x.shape[1:]) for x in xs]
+    segment = _segment(body, len(fixed), len(carry), size, reverse)
+    carry, ys = cut(scan_p(*fixed, *carry, *segments, body=segment, length=count, **params), len(carry))
+    ys = [y.reshape(count * size, *y.shape[2:]) for y in ys]
+    if left:
+        carry, more = cut(scan_p(*fixed, *carry, *(x[rest] for x in xs), body=body, length=left, **params), len(carry))
+        ys = [np.concatenate(pair[:: -1 if reverse else 1]) for pair in zip(ys, more, strict=True)]
+    return [*carry, *ys]
+
+
+def _length(xs: Sequence[Array], treedef: tree.TreeDef, length: int | None) -> int:
+    lengths = {treedef.name(i, "xs"): shape_of(x)[0] if shape_of(x) else "no axis" for i, x in enumerate(xs)}
+    if length is not None:
+        lengths["length"] = operator.index(length)
+    found = set(lengths.values())
+    if len(found) != 1 or not isinstance(steps := found.pop(), int) or steps < 0:
+        given = ", ".join(f"{name}: {n}" for name, n in lengths.items()) or "nothing"
+        raise ShapeError(
+            f"scan needs one number of steps, but got {given}. Give every leaf of xs the same leading axis, or pass "
+            "length= when there is no xs."
+        )
+    return steps
+
+
+def scan(
+    f: Callable[[Tree, Tree], tuple[Tree, Tree]],
+    init: Tree,
+    xs: Tree = None,
+    length: int | None = None,
+    reverse: bool = False,
+    checkpoint: bool = False,
+) -> tuple[Tree, Tree]:
+    """Run `carry, y = f(carry, x)` along the leading axis of `xs`, and return the last carry and the stacked ys.
+
+    `f` is traced once and compiled, and may close over traced values. With `checkpoint`, reverse
+    mode keeps O(√length) carries and runs the steps between them again.
+    """
+    leaves, xs_def = flatten_arrays(xs, "scan: xs")
+    steps = _length(leaves, xs_def, length)
+
+    def first_row() -> list[Array]:
+        return [
+            example[-1 if reverse else 0] if steps and (example := example_of(x)) is not None else None for x in leaves
+        ]
+
+    body, carry = bodies.stage_loop(
+        "scan", f, (init, xs), [of.unstacked() for of in types_of(leaves)], first_row, pair=True
+    )
+    if checkpoint and steps > 1:
+        results = _segmented(body.graph, body.consts, carry, leaves, steps, bool(reverse))
+    else:
+        counts = {"consts": len(body.consts), "carries": len(carry), "sums": 0}
+        results = scan_p(*body.consts, *carry, *leaves, body=body.graph, length=steps, reverse=bool(reverse), **counts)
+    return tuple(tree.unflatten(body.out_def, results))

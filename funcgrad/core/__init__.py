@@ -1,0 +1,1 @@
+"""Primitives, tracers, trees and graphs. No operation's mathematics lives here."""

@@ -1,0 +1,162 @@
+"""Staged programs: small typed graphs that compare by structure, and their interpreter."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from funcgrad.core.constants import fingerprint
+from funcgrad.core.errors import FuncgradError, Source
+from funcgrad.core.nans import replayed_source, watching_nans
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import bind
+from funcgrad.core.types import Array, ArrayType, Params, type_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Var:
+    """An input of a graph, or a result of one of its nodes."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, of: ArrayType) -> None:
+        self.type = of
+
+
+class Literal:
+    """A plain value that is part of a graph's structure."""
+
+    __slots__ = ("type", "value")
+
+    def __init__(self, value: Array) -> None:
+        self.value = value
+        self.type = type_of(value)
+
+
+Atom: TypeAlias = Var | Literal
+
+
+class Node(NamedTuple):
+    primitive: Primitive
+    inputs: tuple[Atom, ...]
+    params: Params
+    outputs: tuple[Var, ...]
+    source: Source | None
+
+    def subgraphs(self) -> Iterator["Graph"]:
+        return (value for value in self.params.values() if isinstance(value, Graph))
+
+
+class Graph:
+    """A pure function from flat inputs to flat outputs, none of them weak. Dead nodes are dropped."""
+
+    def __init__(self, inputs: Iterable[Var], nodes: Sequence[Node], outputs: Iterable[Atom]) -> None:
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
+        self.nodes = needed_nodes(nodes, self.outputs)
+
+    @functools.cached_property
+    def in_types(self) -> tuple[ArrayType, ...]:
+        return tuple(var.type for var in self.inputs)
+
+    @functools.cached_property
+    def out_types(self) -> tuple[ArrayType, ...]:
+        return tuple(atom.type for atom in self.outputs)
+
+    @functools.cached_property
+    def foreign(self) -> bool:
+        """Whether transforming the graph runs a user's rules."""
+        return any(node.primitive.foreign or any(g.foreign for g in node.subgraphs()) for node in self.nodes)
+
+    @functools.cached_property
+    def _key(self) -> tuple[Hashable, ...]:
+        variables = [*self.inputs, *(var for node in self.nodes for var in node.outputs)]
+        numbers: dict[Atom, int] = {var: i for i, var in enumerate(variables)}
+
+        def name(atoms: Iterable[Atom]) -> Hashable:
+            return tuple(hashable(atom.value) if isinstance(atom, Literal) else numbers[atom] for atom in atoms)
+
+        # The lines count, so that an error in cached code names the right one.
+        nodes = ((node.primitive, name(node.inputs), hashable(node.params), node.source) for node in self.nodes)
+        return self.in_types, name(self.outputs), *nodes
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self._key == other._key
+
+    def __call__(self, *args: Array) -> list[Array]:
+        """Interpret the graph through `bind`, so that any transform can follow it."""
+        values: dict[Atom, Array] = dict(zip(self.inputs, args, strict=True))
+        for node in self.nodes:
+            operands = [atom.value if isinstance(atom, Literal) else values[atom] for atom in node.inputs]
+            token = replayed_source.set(node.source)
+            try:
+                out = bind(node.primitive, operands, node.params)
+            except Exception as error:
+                blame(error, node.source)
+                raise
+            finally:
+                replayed_source.reset(token)
+            values.update(zip(node.outputs, out if node.primitive.multiple else (out,), strict=True))
+        return [atom.value if isinstance(atom, Literal) else values[atom] for atom in self.outputs]
+
+
+def blame(error: BaseException, source: Source | None) -> None:
+    """Name the line that staged an operation, which the traceback of a replay does not show."""
+    if source and not isinstance(error, FuncgradError) and not hasattr(error, "__notes__"):
+        error.add_note(f"  at {source}")
+
+
+def needed_nodes(nodes: Sequence[Node], outputs: Iterable[Atom]) -> tuple[Node, ...]:
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            kept.append(node)
+    return tuple(reversed(kept))
+
+
+def dependents(nodes: Iterable[Node], sources: Iterable[Atom]) -> set[Atom]:
+    """`sources` and every variable that is computed from one of them."""
+    reached = set(sources)
+    for node in nodes:
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+    return reached
+
+
+def hashable(value: Any) -> Hashable:
+    """A key for a static value that tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    kind: Any = type(value)
+    if kind in (tuple, list):
+        return kind, *map(hashable, value)
+    if kind is dict:
+        return kind, *((key, hashable(item)) for key, item in value.items())
+    if kind is slice:
+        return kind, value.start, value.stop, value.step
+    if kind is float:
+        return kind, value.hex(), math.copysign(1, value)
+    if isinstance(value, np.ndarray | np.generic | complex):
+        return kind, fingerprint(np.asarray(value))
+    return kind, value
+
+
+def derivation(derive: F) -> F:
+    """Cache a function of a graph by the graph's structure, unless the answer could differ next time."""
+    cached = functools.lru_cache(maxsize=512)(derive)
+
+    @functools.wraps(derive)
+    def lookup(graph: Graph, *args: Hashable) -> Any:
+        # Only under `debug_nans` does a derivative's node get the line of the operation that it belongs to.
+        return (derive if graph.foreign or watching_nans.get() else cached)(graph, *args)
+
+    return cast(F, lookup)

@@ -1,0 +1,104 @@
+"""`Primitive`, an operation with its rules, and the registry of them all."""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
+
+from funcgrad.core.errors import RuleError
+from funcgrad.core.tracer import bind
+from funcgrad.core.types import Array
+
+Rule: TypeAlias = Callable[..., Any]
+
+OUT, SHAPE = -1, -2
+_READS = {"x": 0, "y": 1, "z": 2, "out": OUT, "shape_in": SHAPE}
+
+_registry: dict[str, "Primitive"] = {}
+registry: Mapping[str, "Primitive"] = MappingProxyType(_registry)
+
+
+class Vjp(NamedTuple):
+    """One argument's VJP rule, and the positions of the values that the tape must keep for it."""
+
+    rule: Rule
+    reads: tuple[int, ...]
+
+    @classmethod
+    def of(cls, rule: Rule) -> "Vjp":
+        """A rule's parameters declare what it reads, after the cotangent.
+
+        `x`, `y` and `z` are the arguments, `out` is the result, and `shape_in` is the shape of the
+        argument that the rule is for.
+        """
+        code = rule.__code__
+        return cls(rule, tuple(_READS[name] for name in code.co_varnames[1 : code.co_argcount]))
+
+
+class Primitive:
+    """An operation that transforms do not look into. Call it as a function; keywords are static.
+
+    Attributes:
+        forward: `(*args, **params) -> out` on plain arrays. With `multiple`, `out` is a sequence.
+        shape: `(*types, **params) -> type`, or a sequence of them.
+        vjps: one `Vjp` per argument. An empty tuple says that the result has no derivative.
+        linearize: the joint alternative to `vjps`, `(wanted, keep, *args, **params) -> (out, pullback)`.
+            The pullback returns a cotangent per argument. Whatever it reads of an argument that is
+            not wanted must go through `keep`.
+        operand_dtypes: `(*types, **params)`, the dtypes that an elementwise operation casts its operands to.
+        jvp: `(tangents, *args, **params) -> (out, tangent)`, with None for a zero tangent.
+        batch: `(batched, *args, **params) -> out`, with the batch on axis 0. With `multiple` it
+            returns `(outs, batched)`.
+        lower: `(emitter, *operands, **params) -> result`, for native code.
+        lower_add: `(emitter, total, *operands, **params)`, which adds the result to `total`.
+        foreign: it runs a user's rules, which may read state that changes.
+        replaceable: a later primitive may take its name.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        forward: Rule,
+        *,
+        shape: Rule,
+        batch: Rule,
+        vjps: tuple[Rule | None, ...] | None = None,
+        linearize: Rule | None = None,
+        jvp: Rule | None = None,
+        lower: Rule | None = None,
+        lower_add: Rule | None = None,
+        operand_dtypes: Rule | None = None,
+        multiple: bool = False,
+        foreign: bool = False,
+        replaceable: bool = False,
+    ) -> None:
+        self.name = name
+        self.forward = forward
+        self.shape = shape
+        self.batch = batch
+        self.vjps = None if vjps is None else tuple(rule and Vjp.of(rule) for rule in vjps)
+        self.linearize = linearize
+        self.jvp = jvp
+        self.lower = lower
+        self.lower_add = lower_add
+        self.operand_dtypes = operand_dtypes
+        self.pointwise = operand_dtypes is not None
+        self.multiple = multiple
+        self.foreign = foreign
+        self.replaceable = replaceable
+        _register(self)
+
+    def __call__(self, *args: Array, **params: Any) -> Any:
+        return bind(self, args, params)
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+
+def _register(primitive: Primitive) -> None:
+    earlier = _registry.get(primitive.name)
+    if earlier is not None and not earlier.replaceable:
+        raise RuleError(
+            f"'{primitive.name}' is a built-in primitive, which cannot be replaced. Rename the function, or pass "
+            "@fg.primitive(name=...)."
+        )
+    _registry[primitive.name] = primitive

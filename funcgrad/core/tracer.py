@@ -1,0 +1,186 @@
+"""Tracers, the traces that own them, and `bind`, which every operation goes through."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from funcgrad.core.errors import EscapedTracerError, Source, TracingError
+from funcgrad.core.nans import check_result, watching_nans
+from funcgrad.core.types import Array, ArrayType, Params, Shape, type_of
+
+if TYPE_CHECKING:
+    from funcgrad.core.primitive import Primitive
+
+# A trace that starts later is nested deeper, so one counter orders the traces of every thread.
+_levels = itertools.count()
+_capturing: ContextVar["Trace | None"] = ContextVar("capturing", default=None)
+
+
+class Trace:
+    """One running transform. It interprets each operation whose innermost tracer is its own."""
+
+    keeps_values: ClassVar[bool] = True  # whether a tracer's `value` is the value it stands for
+
+    def __init__(self, name: str, function: Callable[..., Any] | None = None) -> None:
+        self.name = name
+        self.function = function
+        self.level: float = next(_levels)
+
+    def process(self, primitive: "Primitive", args: Sequence[Array], params: Params) -> Any:
+        raise NotImplementedError
+
+    def example(self, tracer: "Tracer") -> Array:
+        """A plain value that the tracer could stand for, or None."""
+        return example_of(tracer.value)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
+        # Outranking every live trace makes an escaped tracer raise, at no cost to `bind`.
+        self.level = math.inf
+        self.process = functools.partial(_refuse_escaped, self.name, self.function)  # type: ignore[method-assign]
+        if type(error) is ValueError and isinstance(error.__cause__, TracingError):
+            # NumPy hides our error behind "setting an array element with a sequence".
+            raise error.__cause__.with_traceback(traceback) from None
+
+    @property
+    def finished(self) -> bool:
+        return self.level == math.inf
+
+
+def _refuse_escaped(transform: str, function: Callable[..., Any] | None, *_: object) -> NoReturn:
+    code = getattr(function, "__code__", None)
+    where = f" of {code.co_name} ({Source(code.co_filename, code.co_firstlineno)})" if code else ""
+    raise EscapedTracerError(
+        f"a traced value was used after {transform}{where} had returned. It escaped through a global, an "
+        "attribute, a list or an outer array. Return it from the function instead (with has_aux=True under "
+        "grad, or in the carry or outputs of a loop)."
+    )
+
+
+class Tracer:
+    """A mutable handle on an immutable traced value. `funcgrad.numpy` gives it an array's methods.
+
+    `value` and `payload` belong to `owner`. A write rebinds the handle and raises its `version`; the
+    `link` of a view brings it up to date with the array that it was taken from.
+    """
+
+    __slots__ = ("dtype", "link", "owner", "payload", "shape", "value", "version")
+    weak: ClassVar[bool] = False
+
+    def __init__(self, trace: Trace, value: Array, payload: Any, shape: Shape, dtype: np.dtype) -> None:
+        self.owner = trace
+        self.value = value
+        self.payload = payload
+        self.shape = shape
+        self.dtype = dtype
+        self.link: Any = None
+        self.version = 0
+
+    def rebind(self, other: "Tracer") -> None:
+        self.owner, self.value, self.payload = other.owner, other.value, other.payload
+
+
+class ArrayTracer(Tracer):
+    """Stands for an ndarray."""
+
+    __slots__ = ()
+    # `isinstance` answers as it would for the value, or the user's code would take another branch.
+    __class__ = property(lambda self: np.ndarray)
+
+
+class ScalarTracer(Tracer):
+    """Stands for a NumPy scalar. It is never written, so `s += 1` reaches no alias."""
+
+    __slots__ = ()
+    __class__ = property(lambda self: self.dtype.type)
+
+
+class WeakTracer(ScalarTracer):
+    """Stands for a Python scalar."""
+
+    __slots__ = ()
+    __class__ = property(lambda self: type(self.dtype.type().item()))
+    weak = True
+
+
+TRACER_TYPES = frozenset({ArrayTracer, ScalarTracer, WeakTracer})
+
+
+def tracer_on(trace: Trace, value: Array, payload: Any) -> Tracer:
+    """A tracer of the same kind, shape and dtype as `value`."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return ArrayTracer(trace, value, payload, value.shape, value.dtype)
+    if kind in TRACER_TYPES:
+        return kind(trace, value, payload, value.shape, value.dtype)
+    return tracer_of_type(trace, value, payload, type_of(value))
+
+
+def tracer_of_type(trace: Trace, value: Array, payload: Any, of: ArrayType) -> Tracer:
+    kind = ArrayTracer if of.shape else WeakTracer if of.weak else ScalarTracer
+    return kind(trace, value, payload, of.shape, of.dtype)
+
+
+def bind(primitive: "Primitive", args: Sequence[Array], params: Params) -> Any:
+    """Hand an operation to the innermost trace among its arguments, or run it if there is none."""
+    top = None
+    for arg in args:
+        if type(arg) in TRACER_TYPES:
+            if arg.link is not None:
+                arg.link.sync(arg)
+            if top is None or arg.owner.level > top.level:
+                top = arg.owner
+    if top is None:
+        out = primitive.forward(*args, **params)
+        if watching_nans.get():
+            check_result(primitive.name, args, out)
+        return out
+    capturer = _capturing.get()
+    if capturer is not None and capturer.level > top.level:
+        top = capturer
+    return top.process(primitive, args, params)
+
+
+@contextmanager
+def capturing(trace: Trace | None) -> Iterator[None]:
+    """Send operations on outer tracers to `trace` too, so that none of a branch's work runs early."""
+    token = _capturing.set(trace)
+    try:
+        yield
+    finally:
+        _capturing.reset(token)
+
+
+def snapshot(x: Array) -> Array:
+    """A handle on a tracer's present value, which later writes do not reach. Other values pass."""
+    if type(x) not in TRACER_TYPES:
+        return x
+    if x.link is not None:
+        x.link.sync(x)
+    if x.owner.finished:
+        _refuse_escaped(x.owner.name, x.owner.function)
+    return type(x)(x.owner, x.value, x.payload, x.shape, x.dtype)
+
+
+def innermost(x: Array) -> Array:
+    """The plain value under the differentiating traces, or the staged or batched tracer that hides it."""
+    x = snapshot(x)
+    while type(x) in TRACER_TYPES and x.owner.keeps_values:
+        x = x.value
+    return x
+
+
+def is_traced(x: object) -> bool:
+    return type(x) in TRACER_TYPES
+
+
+def example_of(x: Array) -> Array:
+    return x.owner.example(x) if type(x) in TRACER_TYPES else x

@@ -1,0 +1,27 @@
+"""The errors that funcgrad raises. Each is also the built-in error that NumPy would raise in its place."""
+
+from funcgrad.core.errors import (
+    ArgumentError,
+    ConvergenceError,
+    ConversionError,
+    EscapedTracerError,
+    FuncgradError,
+    NaNError,
+    OverwriteError,
+    RuleError,
+    ShapeError,
+    TracingError,
+)
+
+__all__ = [
+    "ArgumentError",
+    "ConvergenceError",
+    "ConversionError",
+    "EscapedTracerError",
+    "FuncgradError",
+    "NaNError",
+    "OverwriteError",
+    "RuleError",
+    "ShapeError",
+    "TracingError",
+]

@@ -1,0 +1,219 @@
+"""Recurrent layers. A cell's step is written once, in NumPy, and its primitive means a scan of that step."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import attrs
+import numpy as np
+
+from funcgrad.control.bodies import cut
+from funcgrad.control.scan import scan_p
+from funcgrad.core.errors import ArgumentError, ShapeError, user_source
+from funcgrad.core.graph import Graph
+from funcgrad.core.primitive import Primitive, Rule
+from funcgrad.core.types import Array, ArrayType, Params, Shape, Tree
+from funcgrad.nn.layer import Layer, uniform, weight
+from funcgrad.numpy.operands import array, promoted
+from funcgrad.ops.checks import require
+from funcgrad.ops.transcendental import sigmoid
+from funcgrad.transforms.staging import derive
+
+
+def _rnn_step(w_ih: Array, w_hh: Array, bias: Array, h: Array, x: Array) -> tuple[Array, ...]:
+    return (np.tanh(x @ w_ih + h @ w_hh + bias),)
+
+
+def _lstm_step(w_ih: Array, w_hh: Array, bias: Array, h: Array, c: Array, x: Array) -> tuple[Array, ...]:
+    i, f, g, o = np.split(x @ w_ih + h @ w_hh + bias, 4, axis=-1)
+    c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+    return sigmoid(o) * np.tanh(c), c
+
+
+def _gru_step(w_ih: Array, w_hh: Array, bias_ih: Array, bias_hh: Array, h: Array, x: Array) -> tuple[Array, ...]:
+    a_r, a_z, a_n = np.split(x @ w_ih + bias_ih, 3, axis=-1)
+    p_r, p_z, p_n = np.split(h @ w_hh + bias_hh, 3, axis=-1)
+    r, z = sigmoid(a_r + p_r), sigmoid(a_z + p_z)
+    return ((1 - z) * np.tanh(a_n + r * p_n) + z * h,)
+
+
+def _recurrence(name: str, step: Callable[..., tuple[Array, ...]], weights: int, states: int) -> Primitive:
+    """The primitive of `(*weights, *state, xs[, live])`, which returns the last state and every step's `h`."""
+
+    def advance(*args: Array) -> list[Array]:
+        parameters, state, (x, *mask) = cut(args, weights, states)
+        if not mask:
+            return [*(new := step(*args)), new[0]]
+        (live,) = mask
+        new = step(*parameters, *state, np.where(live, x, 0))
+        return [*(np.where(live, a, b) for a, b in zip(new, state, strict=True)), np.where(live, new[0], 0)]
+
+    @functools.lru_cache(maxsize=128)
+    def body(dtype: np.dtype, *shapes: Shape) -> Graph:
+        dtypes = [dtype] * (weights + states + 1) + [np.dtype(bool)]
+        return derive(advance, [*map(ArrayType, shapes, dtypes)], name)
+
+    def as_scan(args: Sequence[Any], reverse: bool, batched: Sequence[bool] = ()) -> Params:
+        shapes = [
+            x.shape[1:] if flag else x.shape for x, flag in zip(args, batched or [False] * len(args), strict=True)
+        ]
+        stacked = shapes[weights + states :]
+        graph = body(args[0].dtype, *shapes[: weights + states], *[shape[1:] for shape in stacked])
+        return {
+            "body": graph,
+            "consts": weights,
+            "carries": states,
+            "sums": 0,
+            "length": stacked[0][0],
+            "reverse": reverse,
+        }
+
+    def delegate(rule: Any, leading: int) -> Rule:
+        return lambda *args, reverse: rule(*args, **as_scan(args[leading:], reverse))
+
+    return Primitive(
+        name,
+        delegate(scan_p.forward, 0),
+        shape=delegate(scan_p.shape, 0),
+        linearize=delegate(scan_p.linearize, 2),
+        jvp=delegate(scan_p.jvp, 1),
+        batch=lambda batched, *args, reverse: scan_p.batch(batched, *args, **as_scan(args, reverse, batched)),
+        lower=delegate(scan_p.lower, 1),
+        multiple=True,
+    )
+
+
+class _Cell(Layer):
+    __slots__ = ()
+
+    w_ih: Array
+    w_hh: Array
+    _gates: ClassVar[int]
+    _states: ClassVar[int]
+    _biases: ClassVar[tuple[str, ...]] = ("bias",)
+    _step: ClassVar[Callable[..., tuple[Array, ...]]]
+    _primitive: ClassVar[Primitive]
+
+    @classmethod
+    def init(cls, rng: np.random.Generator, input_size: int, hidden_size: int, dtype: Any = np.float32) -> Self:
+        """A cell with PyTorch's default initialisation."""
+        width = cls._gates * hidden_size
+        shapes = [(input_size, width), (hidden_size, width), *[(width,)] * len(cls._biases)]
+        return cls(*(uniform(rng, shape, hidden_size, dtype) for shape in shapes))
+
+    def __attrs_post_init__(self) -> None:
+        self._weights()
+
+    def _weights(self) -> list[Array]:
+        """The weights, checked: a transform rebuilds a layer without `__init__`."""
+        weights = [array(self.w_ih), array(self.w_hh), *[array(getattr(self, name)) for name in self._biases]]
+        shapes = [w.shape for w in weights]
+        inputs, hidden = (shape[0] if shape else 0 for shape in shapes[:2])
+        width = self._gates * hidden
+        fitting = [(inputs, width), (hidden, width), *[(width,)] * len(self._biases)]
+        if shapes != fitting:
+            names = ", ".join(("w_ih", "w_hh", *self._biases))
+            raise ShapeError(
+                f"{type(self).__name__}: with a hidden size of {hidden}, {names} must have shapes {fitting}, but have "
+                f"{shapes}. The gates lie side by side along the last axis."
+            )
+        return weights
+
+    def initial_state(self, batch: int | None = None) -> Tree:
+        """Zeros for `batch` sequences, or for one that has no batch axis."""
+        return self._packed(self._zeros(() if batch is None else (batch,)))
+
+    def _zeros(self, batch: Shape) -> list[Array]:
+        return [np.zeros((*batch, self.w_hh.shape[0]), self.w_hh.dtype) for _ in range(self._states)]
+
+    def _packed(self, state: Sequence[Array]) -> Tree:
+        return state[0] if self._states == 1 else tuple(state)
+
+    def _operands(self, state: Tree, x: Array, row: Shape) -> list[Array]:
+        """The weights, the state and `x`, in one dtype. `row` is the shape of one step's input."""
+        name, weights = type(self).__name__, self._weights()
+        if len(row) not in (1, 2) or row[-1] != weights[0].shape[0]:
+            raise ShapeError(
+                f"{name} takes {weights[0].shape[0]} input features, but got an array of shape {x.shape}. A sequence "
+                "is (steps, features) or (steps, batch, features), and one step lacks the first axis."
+            )
+        if state is None:
+            parts = self._zeros(row[:-1])
+        else:
+            parts = [*map(array, state if self._states > 1 and isinstance(state, tuple | list) else [state])]
+            fitting = [(*row[:-1], weights[1].shape[0])] * self._states
+            if [part.shape for part in parts] != fitting:
+                raise ShapeError(
+                    f"{name}: for an input of shape {x.shape} the state must have shapes {fitting}, but has "
+                    f"{[part.shape for part in parts]}. Start from cell.initial_state(batch)."
+                )
+        operands = promoted([*weights, *parts, x])
+        return operands if operands[0].dtype.kind in "fc" else promoted(operands, float)
+
+    def step(self, state: Tree, x: Array) -> tuple[Tree, Array]:
+        """One step, in the form that `scan` takes: `(state, x) -> (state, y)`."""
+        x = array(x)
+        new = type(self)._step(*self._operands(state, x, x.shape))
+        return self._packed(new), new[0].copy()
+
+    def __call__(
+        self, xs: Array, state: Tree = None, *, lengths: Any = None, reverse: bool = False
+    ) -> tuple[Array, Tree]:
+        """Every step's output and the last state, for `xs` of shape `(T, I)` or `(T, B, I)`.
+
+        Steps past `lengths[b]` give zeros, leave the state alone and are never read. `reverse`
+        starts at each sequence's own last step.
+        """
+        xs = array(xs)
+        operands = self._operands(state, xs, xs.shape[1:])
+        if lengths is not None:
+            operands.append(self._live_steps(array(lengths), xs.shape))
+        *last, ys = self._primitive(*operands, reverse=bool(reverse))
+        return ys, self._packed(last)
+
+    def _live_steps(self, lengths: Array, shape: Shape) -> Array:
+        name, steps, batch = type(self).__name__, shape[0], shape[1:-1]
+        if lengths.dtype.kind not in "iu" and lengths.size:
+            raise ArgumentError(f"{name}: lengths must be integers, but have dtype {lengths.dtype}. Use astype(int).")
+        if lengths.shape != batch:
+            raise ShapeError(f"{name}: xs of shape {shape} needs lengths of shape {batch}, but got {lengths.shape}.")
+        message = f"{name}: lengths must lie between 0 and the {steps} steps of xs. Pad xs, or clip the lengths."
+        lengths = require(
+            lengths, (lengths >= 0) & (lengths <= steps), error=ShapeError, message=message, source=user_source()
+        )
+        return np.arange(steps).reshape(steps, *(1,) * (len(shape) - 1)) < lengths.reshape(*batch, 1)
+
+
+@attrs.frozen(repr=False, eq=False)
+class RNN(_Cell):
+    """`h' = tanh(x @ w_ih + h @ w_hh + bias)`."""
+
+    w_ih: Array = weight()
+    w_hh: Array = weight()
+    bias: Array = weight()
+
+    _gates, _states, _step, _primitive = 1, 1, _rnn_step, _recurrence("rnn", _rnn_step, 3, 1)
+
+
+@attrs.frozen(repr=False, eq=False)
+class LSTM(_Cell):
+    """An LSTM with the column blocks i, f, g, o. Its state is `(h, c)`."""
+
+    w_ih: Array = weight()
+    w_hh: Array = weight()
+    bias: Array = weight()
+
+    _gates, _states, _step, _primitive = 4, 2, _lstm_step, _recurrence("lstm", _lstm_step, 3, 2)
+
+
+@attrs.frozen(repr=False, eq=False)
+class GRU(_Cell):
+    """A GRU with the column blocks r, z, n. As in PyTorch, r multiplies `h @ w_hh + bias_hh`."""
+
+    w_ih: Array = weight()
+    w_hh: Array = weight()
+    bias_ih: Array = weight()
+    bias_hh: Array = weight()
+
+    _gates, _states, _step, _primitive = 3, 1, _gru_step, _recurrence("gru", _gru_step, 4, 1)
+    _biases = "bias_ih", "bias_hh"

@@ -1,0 +1,38 @@
+"""New arrays that are modelled on a traced one, so that traced values can be written into them."""
+
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.tracer import snapshot
+from funcgrad.core.types import Array
+from funcgrad.numpy import dispatch
+from funcgrad.numpy.dispatch import implements
+from funcgrad.numpy.operands import as_shape, operand, stretched
+from funcgrad.numpy.views import as_array
+from funcgrad.ops.casts import attach, cast
+
+
+@implements(np.full_like)
+def full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    fill = cast(operand(fill_value), np.dtype(dtype or a.dtype))
+    return as_array(attach(stretched(fill, a.shape if shape is None else as_shape(shape)), a))
+
+
+@implements(np.zeros_like, np.empty_like)
+def zeros_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+    return full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like)
+def ones_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+    return full_like(a, 1, dtype, shape=shape)
+
+
+@implements(np.astype)
+def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biufc":
+        dispatch.refuse(f"a cast to {dtype}")
+    out = cast(x, dtype)
+    return snapshot(out) if copy else out

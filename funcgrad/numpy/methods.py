@@ -1,0 +1,234 @@
+"""The operators, methods and protocols that make a tracer behave as an ndarray or a scalar does."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from funcgrad.core.errors import ConversionError, TracingError
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, WeakTracer, bind, innermost, is_traced, snapshot
+from funcgrad.core.types import Array, type_of
+from funcgrad.numpy import dispatch, indexing, products, rearranging, ufuncs
+from funcgrad.numpy.operands import concrete, operand
+from funcgrad.ops import arithmetic, logic
+from funcgrad.ops.casts import weaken
+
+_NO_PARAMS: dict[str, Any] = {}
+_PYTHON_NUMBERS = WeakTracer, int, float, complex, bool
+_BRANCH_REPAIR = "Use np.where or fg.cond in place of `if`, and fg.while_loop in place of `while`."
+_INTEGER_REPAIR = (
+    "To index a plain table, write fg.numpy.take(table, i); for a slice, x[i + np.arange(n)]; for a range, "
+    "fg.fori_loop."
+)
+
+
+def _extend(cls: type) -> Callable[[type], type]:
+    """Copy the decorated class's members to a tracer class of the core, which has no array methods."""
+
+    def copy(members: type) -> type:
+        for name, member in vars(members).items():
+            if name not in ("__module__", "__dict__", "__weakref__", "__doc__"):
+                setattr(cls, name, member)
+        return members
+
+    return copy
+
+
+def _refuse_conversion(x: Tracer, target: str) -> NoReturn:
+    value = innermost(x)
+    if x.dtype.kind in "iu" and is_traced(value):
+        raise ConversionError(f"a traced integer cannot become {target} under {value.owner.name}. {_INTEGER_REPAIR}")
+    raise ConversionError(
+        f"a traced value cannot become {target}, because {x.owner.name} could not follow it further. np.array([...]), "
+        "np.asarray, float, math functions, A.dot(x) and writes into a plain array all do this. Write np.stack([...]), "
+        "np.exp(x), A @ x or np.zeros_like(x, shape=...) instead; wrap foreign code with @fg.primitive; or use "
+        "fg.stop_gradient(x) for the value alone."
+    )
+
+
+def _delegate(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: dispatch.call(function, args, kwargs)
+
+
+def _one_or_many(values: tuple[Any, ...]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+@_extend(Tracer)
+class _Common:
+    __array_priority__ = __pandas_priority__ = 10_000
+    __array_ufunc__ = ufuncs.array_ufunc
+    __hash__ = None  # type: ignore[assignment]
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    T = property(rearranging.transpose)
+    mT = property(rearranging.matrix_transpose)
+    real = property(ufuncs.real)
+    flat = property(indexing.Flat)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return dispatch.call(function, args, kwargs)
+
+    def __array__(self: Any, *_: Any, **__: Any) -> NoReturn:
+        _refuse_conversion(self, "a plain array")
+
+    def __float__(self: Any, *_: Any) -> NoReturn:
+        _refuse_conversion(self, "a Python number")
+
+    __complex__ = item = tolist = __float__
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TracingError("a traced value cannot be pickled. Save what the transform returns instead.")
+
+    def __bool__(self) -> bool:
+        return bool(concrete(self, "a Python `if`, `while`, `and` or `or`", _BRANCH_REPAIR))
+
+    def __int__(self) -> int:
+        return int(concrete(self, "a Python integer", _INTEGER_REPAIR))
+
+    def __index__(self) -> int:
+        return operator.index(concrete(self, "a Python integer", _INTEGER_REPAIR))
+
+    def __copy__(self, *_: Any) -> Array:
+        return snapshot(self)
+
+    __deepcopy__ = __copy__
+
+    def __format__(self, spec: str) -> str:
+        return repr(self) if is_traced(innermost(self)) else format(innermost(self), spec)
+
+    def __str__(self) -> str:
+        return format(self, "")
+
+    def __repr__(self: Any) -> str:
+        value = self if self.owner.finished else innermost(self)
+        return f"Traced<{type_of(self)} under {self.owner.name}>" + ("" if is_traced(value) else f"({value})")
+
+    def __getitem__(self, key: Any) -> Array:
+        return indexing.getitem(self, key)
+
+    def __pos__(self) -> Array:
+        return snapshot(self)
+
+    def __round__(self, decimals: int | None = None) -> Array:
+        return int(np.round(self)) if decimals is None else np.round(self, decimals)
+
+    def __divmod__(self: Any, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __matmul__(self, other: Any) -> Array:
+        return products.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return products.matmul(other, self)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Array:
+        return rearranging.reshape(self, _one_or_many(shape), order)
+
+    def transpose(self, *axes: Any) -> Array:
+        return rearranging.transpose(self, _one_or_many(axes) if axes else None)
+
+    def flatten(self, order: str = "C") -> Array:
+        return snapshot(rearranging.ravel(self, order))
+
+    def copy(self, order: str = "C") -> Array:
+        return rearranging.copy(self, order) if type(self) is ArrayTracer else snapshot(self)
+
+
+# Methods that are the NumPy function of the same name. One that is not followed says so when it is called.
+for _name in (
+    *("all", "any", "argmax", "argmin", "argsort", "astype", "clip", "cumprod", "cumsum", "diagonal", "dot", "max"),
+    *("mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum"),
+    *("swapaxes", "take", "trace", "var", "conj", "conjugate"),
+):
+    setattr(Tracer, _name, _delegate(getattr(np, _name)))
+
+
+@_extend(ArrayTracer)
+class _Arrays:
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (indexing.getitem(self, i) for i in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __setitem__(self: Any, key: Any, value: Any) -> None:
+        indexing.update(self, key, value)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+
+ScalarTracer.__iter__ = None  # type: ignore[attr-defined]
+
+
+def _unary(primitive: Primitive) -> Callable[[Array], Array]:
+    return lambda self: bind(primitive, (self,), _NO_PARAMS)
+
+
+def _binary(primitive: Primitive) -> Callable[[Array, Any], Array]:
+    return lambda self, other: bind(primitive, (self, operand(other)), _NO_PARAMS)
+
+
+def _reflected(primitive: Primitive) -> Callable[[Array, Any], Array]:
+    return lambda self, other: bind(primitive, (operand(other), self), _NO_PARAMS)
+
+
+def _power(self: Array, other: Any) -> Array:
+    if type(other) is int and other == 2:
+        return bind(arithmetic.square, (self,), _NO_PARAMS)
+    return bind(arithmetic.power, (self, operand(other)), _NO_PARAMS)
+
+
+def _equality(primitive: Primitive) -> Callable[[Array, Any], Any]:
+    compare = _binary(primitive)
+    return lambda self, other: NotImplemented if other is None or isinstance(other, str) else compare(self, other)
+
+
+def _in_place(name: str, method: Callable[[Array, Any], Array]) -> Callable[[Array, Any], Array]:
+    return lambda self, other: ufuncs.store(self, method(self, other), name)
+
+
+def _weakly(method: Callable[..., Array]) -> Callable[..., Array]:
+    """Python's arithmetic on Python's numbers gives one of its numbers, which is weak in turn."""
+
+    def apply(self: Array, *other: Any) -> Array:
+        out = method(self, *other)
+        return weaken(out) if all(type(x) in _PYTHON_NUMBERS for x in other) else out
+
+    return apply
+
+
+_ARITHMETIC = {
+    **{"add": arithmetic.add, "sub": arithmetic.subtract, "mul": arithmetic.multiply, "truediv": arithmetic.divide},
+    **{"pow": arithmetic.power, "mod": arithmetic.remainder, "floordiv": logic.floor_divide},
+    **{"and": logic.bitwise_and, "or": logic.bitwise_or, "xor": logic.bitwise_xor},
+}
+_operators: dict[str, Callable[..., Array]] = {
+    **{name: _binary(primitive) for name, primitive in _ARITHMETIC.items()},
+    **{f"r{name}": _reflected(primitive) for name, primitive in _ARITHMETIC.items()},
+    **{"neg": _unary(arithmetic.negative), "abs": _unary(arithmetic.absolute), "invert": _unary(logic.invert)},
+    "pow": _power,
+}
+_comparisons = {
+    **{"lt": _binary(logic.less), "le": _binary(logic.less_equal), "eq": _equality(logic.equal)},
+    **{"gt": _binary(logic.greater), "ge": _binary(logic.greater_equal), "ne": _equality(logic.not_equal)},
+}
+for _name, _method in _operators.items():
+    setattr(Tracer, f"__{_name}__", _method)
+    setattr(WeakTracer, f"__{_name}__", _weakly(_method))
+for _name, _method in _comparisons.items():
+    setattr(Tracer, f"__{_name}__", _method)
+for _name in (*_ARITHMETIC, "matmul"):
+    setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, getattr(Tracer, f"__{_name}__")))

@@ -1,0 +1,79 @@
+"""Turning whatever a user passes into values that primitives accept."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError, TracingError
+from funcgrad.core.tracer import TRACER_TYPES, Tracer, innermost, is_traced
+from funcgrad.core.types import PYTHON_DTYPES, Array, Shape, shape_of
+from funcgrad.ops import shapes
+from funcgrad.ops.casts import cast, strong
+
+# Types that need no conversion. An ndarray's dtype is left to the operation that reads it.
+READY = TRACER_TYPES | {np.ndarray, np.float64, np.float32, np.int64, np.bool, *PYTHON_DTYPES}
+
+
+def operand(x: Any, what: str = "an operand") -> Array:
+    """A tracer, an ndarray or a scalar. Python scalars stay weak."""
+    if type(x) in READY and (type(x) is not np.ndarray or x.dtype.kind in "biufc"):
+        return x
+    if isinstance(x, list | tuple) and any(map(is_traced, tree.leaves(x))):
+        return np.stack(promoted(x))
+    if hasattr(x, "__funcgrad_array__"):
+        return x.__funcgrad_array__()
+    if isinstance(x, np.matrix) or (isinstance(x, np.ndarray) and hasattr(x, "mask")):
+        raise ArgumentError(
+            f"{what} is a {type(x).__name__}, whose operations differ from an ndarray's. Convert it with np.asarray, "
+            "and apply any mask with np.where."
+        )
+    converted = np.asarray(x)
+    if converted.dtype.kind not in "biufc":
+        raise ArgumentError(
+            f"{what} must hold numbers, but it is a {type(x).__name__} that has dtype {converted.dtype} as an array. "
+            "Convert it to a numeric array, or mark its field with fg.static()."
+        )
+    return x if isinstance(x, np.generic) else converted
+
+
+def array(x: Any) -> Array:
+    """An operand with a shape and a dtype of its own."""
+    return strong(operand(x))
+
+
+def promoted(arrays: Sequence[Any], dtype: Any = None) -> list[Array]:
+    """Operands that are cast to their common dtype."""
+    arrays = [array(x) for x in arrays]
+    dtype = np.result_type(*{x.dtype for x in arrays}) if dtype is None else np.dtype(dtype)
+    return [x if x.dtype == dtype else cast(x, dtype) for x in arrays]
+
+
+def as_shape(shape: Any) -> Shape:
+    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+
+
+def reshaped(x: Array, shape: Shape) -> Array:
+    return x if x.shape == shape else shapes.reshape(x, shape=shape)
+
+
+def stretched(x: Array, shape: Shape) -> Array:
+    """`x` broadcast to `shape`, with NumPy's error if it does not fit."""
+    if shape_of(x) == shape:
+        return x
+    np.broadcast_to(np.broadcast_to(False, shape_of(x)), shape)
+    return shapes.broadcast(x, shape=shape)
+
+
+def concrete(x: Any, use: str, repair: str) -> Any:
+    """The plain value of `x`, for a use that has no derivative."""
+    value = innermost(x)
+    if is_traced(value):
+        refuse_abstract(value, use, repair)
+    return value
+
+
+def refuse_abstract(x: Tracer, use: str, repair: str) -> NoReturn:
+    raise TracingError(f"{use} needs a value, but under {x.owner.name} this one stands for many. {repair}")

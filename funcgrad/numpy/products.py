@@ -1,0 +1,65 @@
+"""Matrix, inner and outer products, all through the one `matmul` primitive."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from funcgrad.core.errors import ShapeError
+from funcgrad.core.types import Array
+from funcgrad.numpy.dispatch import implements
+from funcgrad.numpy.operands import array, promoted, reshaped
+from funcgrad.ops import shapes
+from funcgrad.ops.indexing import getitem
+from funcgrad.ops.matmul import matmul as stacked_matmul
+
+
+@implements(np.matmul)
+def matmul(a: Any, b: Any) -> Array:
+    a, b = array(a), array(b)
+    if a.dtype != b.dtype:
+        a, b = promoted((a, b))
+    left, right = a.shape, b.shape
+    if not left or not right or left[-1] != right[-2:][0]:
+        raise ShapeError(
+            f"matmul: shapes {left} and {right} do not fit. The last axis of the first must match the rows of the "
+            "second; transpose one, or use * for a scalar."
+        )
+    if len(left) > 1 and len(right) > 1:
+        return stacked_matmul(a, b)
+    out = stacked_matmul(
+        a if len(left) > 1 else reshaped(a, (1, *left)), b if len(right) > 1 else reshaped(b, (*right, 1))
+    )
+    if len(left) == len(right):
+        return getitem(out, index=(0, 0))
+    return reshaped(out, out.shape[:-1] if len(right) == 1 else out.shape[:-2] + out.shape[-1:])
+
+
+@implements(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    a, b = promoted((a, b))
+    left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
+    summed = [a.shape[i] for i in left]
+    if summed != [b.shape[i] for i in right]:
+        raise ShapeError(f"axes {left} of shape {a.shape} and axes {right} of shape {b.shape} must have equal lengths.")
+    rows, columns = [i for i in range(a.ndim) if i not in left], [i for i in range(b.ndim) if i not in right]
+    row_shape, column_shape = tuple(a.shape[i] for i in rows), tuple(b.shape[i] for i in columns)
+    a = reshaped(shapes.transpose(a, axes=(*rows, *left)), (math.prod(row_shape), math.prod(summed)))
+    b = reshaped(shapes.transpose(b, axes=(*right, *columns)), (math.prod(summed), math.prod(column_shape)))
+    return reshaped(stacked_matmul(a, b), row_shape + column_shape)
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any) -> Array:
+    a, b = array(a), array(b)
+    if not a.shape or not b.shape:
+        return a * b
+    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+
+
+@implements(np.outer)
+def outer(a: Any, b: Any) -> Array:
+    a, b = array(a), array(b)
+    return reshaped(a, (a.size, 1)) * reshaped(b, (1, b.size))

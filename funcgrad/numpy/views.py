@@ -1,0 +1,96 @@
+"""Mutation. A write rebinds a handle, and a view passes writes on to the array it was taken from."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from funcgrad.core.errors import ConversionError
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import ArrayTracer, Tracer, bind, capturing, innermost, is_traced, snapshot
+from funcgrad.core.types import Array, Params
+from funcgrad.ops import indexing, shapes
+
+
+class View:
+    """Says that a handle is `primitive(parent, *arrays, **params)`, whatever has been written to `root`."""
+
+    __slots__ = ("arrays", "params", "parent", "primitive", "root")
+
+    def __init__(self, parent: Tracer, primitive: Primitive, arrays: Sequence[Array], params: Params) -> None:
+        self.parent = parent
+        self.primitive = primitive
+        self.arrays = arrays
+        self.params = params
+        self.root: Tracer = parent if parent.link is None else parent.link.root
+
+    def sync(self, view: Tracer) -> None:
+        if view.version == self.root.version:
+            return
+        stale = []
+        while view.version != self.root.version:
+            stale.append(view)
+            view = view.link.parent
+        with capturing(None):  # the view outlives the branch that happens to read it first
+            for view in reversed(stale):
+                link = view.link
+                view.rebind(link.primitive(link.parent, *link.arrays, **link.params))
+                view.version = self.root.version
+
+    def updated_parent(self, new: Array) -> Array:
+        """The parent's value once the view holds `new`."""
+        if self.primitive is indexing.getitem:
+            return indexing.setitem(self.parent, new, *self.arrays, **self.params)
+        if self.primitive is shapes.transpose:
+            return shapes.transpose(new, axes=shapes.inverse_permutation(self.params["axes"]))
+        if self.primitive is shapes.reshape:
+            return shapes.reshape(new, shape=self.parent.shape)
+        raise ValueError("assignment destination is read-only: it is a view made by np.broadcast_to. Copy it first.")
+
+
+def linked(out: Array, parent: Array, primitive: Primitive, arrays: Sequence[Array], params: Params) -> Array:
+    if type(out) is ArrayTracer and type(parent) is ArrayTracer:
+        out.link = View(parent, primitive, arrays, params)
+        out.version = parent.version
+    return out
+
+
+def view_of(parent: Array, primitive: Primitive, **params: Any) -> Array:
+    return linked(as_array(bind(primitive, (parent,), params)), parent, primitive, (), params)
+
+
+def as_array(x: Array) -> Array:
+    """A new 0-d result as the writable array that NumPy gives, where staging takes it for a scalar."""
+    if type(x) is ArrayTracer or not is_traced(x):
+        return x
+    return ArrayTracer(x.owner, x.value, x.payload, x.shape, x.dtype)
+
+
+def memory_layout(x: Array) -> np.ndarray:
+    """A plain array with the strides that `x` has in NumPy. Staged and batched arrays start in C order."""
+    if not is_traced(x):
+        return np.asarray(x)
+    links = []
+    while x.link is not None:
+        links.append(x.link)
+        x = x.link.parent
+    layout = innermost(x)
+    layout = np.empty(x.shape, bool) if is_traced(layout) else np.asarray(layout)
+    for link in reversed(links):
+        layout = link.primitive.forward(layout, *(0 for _ in link.arrays), **link.params)
+    return layout
+
+
+def write(target: Tracer, new: Array) -> None:
+    """Give `target`, and so each of its aliases, a new value of the same shape and dtype."""
+    while target.link is not None:
+        target, new = target.link.parent, target.link.updated_parent(new)
+    target.rebind(snapshot(new))
+    target.version += 1
+
+
+def refuse_plain_target() -> NoReturn:
+    raise ConversionError(
+        "a traced value cannot be written into a plain NumPy array, where its derivative would be lost. Create the "
+        "array from a traced one, as in np.zeros_like(x, shape=...), or write `a = a + x` in place of `a += x`."
+    )

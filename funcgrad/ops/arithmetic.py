@@ -1,0 +1,97 @@
+"""Elementwise arithmetic and selection."""
+
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.types import Array, type_of
+from funcgrad.ops.casts import cast
+from funcgrad.ops.families import common_dtype, elementwise
+from funcgrad.ops.masks import Derivative, masked
+
+add = elementwise(np.add, lambda g: g, lambda g: g, lower=lambda m, x, y: x + y)
+subtract = elementwise(np.subtract, lambda g: g, lambda g: -g, lower=lambda m, x, y: x - y)
+negative = elementwise(np.negative, lambda g: -g, lower=lambda m, x: -x)
+multiply = elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x, lower=lambda m, x, y: x * y)
+# Squaring y would overflow or vanish long before the slope does.
+divide = elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -(out / y) * g, lower=lambda m, x, y: x / y)
+remainder = elementwise(
+    np.remainder, lambda g: g, lambda g, x, y: -g * np.floor_divide(x, y), lower=lambda m, x, y: m.divmod(x, y)[1]
+)
+square = elementwise(np.square, lambda g, x: 2 * x * g, lower=lambda m, x: x * x)
+sqrt = elementwise(np.sqrt, lambda g, out: 0.5 * g / out, lower=lambda m, x: m.sqrt(x))
+conjugate = elementwise(np.conjugate, lambda g: np.conjugate(g), lower=lambda m, x: x)
+
+
+def _absolute_slope(g: Array, x: Array) -> Array:
+    if type_of(x).dtype.kind != "c":
+        return g * np.sign(x)
+    return g * np.conjugate(x) / np.where(x == 0, 1, abs(x))
+
+
+absolute = elementwise(np.absolute, _absolute_slope, lower=lambda m, x: abs(x))
+
+
+def _power_base(g: Array, x: Array, y: Array) -> Derivative:
+    if type(y) in (int, float):
+        return None if y == 0 else g if y == 1 else y * (x if y == 2 else np.power(x, y - 1)) * g
+    y = cast(y, common_dtype(type_of(x), type_of(y)))
+    # x**0 is flat at 0 too. Elsewhere the exponent stays as it is, for the mixed second derivative.
+    return g * y * np.power(x, np.where((y == 0) & (x == 0), 1, y - 1))
+
+
+def _power_exponent(g: Array, out: Array, x: Array) -> Array:
+    x = cast(x, out.dtype)
+    return g * out * np.log(np.where(x == 0, 1, x))
+
+
+power = elementwise(np.power, _power_base, _power_exponent, lower=lambda m, x, y: m.power(x, y))
+
+
+def _unless_beaten(g: Array, x: Array, y: Array, beaten: Array) -> Derivative:
+    """The whole of `g` for the winner and half in a tie. If either is NaN, so is the result, and both keep it."""
+    return masked(np.where(x == y, 0.5 * g, g), np.logical_not(beaten))
+
+
+maximum = elementwise(
+    np.maximum,
+    lambda g, x, y: _unless_beaten(g, x, y, x < y),
+    lambda g, x, y: _unless_beaten(g, x, y, y < x),
+    lower=lambda m, x, y: m.maximum(x, y),
+)
+minimum = elementwise(
+    np.minimum,
+    lambda g, x, y: _unless_beaten(g, x, y, x > y),
+    lambda g, x, y: _unless_beaten(g, x, y, y > x),
+    lower=lambda m, x, y: m.minimum(x, y),
+)
+
+
+def _clip(x: Array, low: Array, high: Array) -> Array:
+    dtype = common_dtype(type_of(x), type_of(low), type_of(high))
+    return np.clip(cast(x, dtype), low, high)
+
+
+clip = elementwise(
+    _clip,
+    lambda g, x, y, z: masked(g, np.logical_not((x < y) | (x > z) | (y > z))),
+    lambda g, x, y, z: masked(g, np.logical_and(x < y, y <= z)),
+    lambda g, x, y, z: masked(g, np.logical_or(x > z, y > z)),
+    name="clip",
+    dtypes=lambda *types: (common_dtype(*types),) * 4,
+    lower=lambda m, x, low, high: m.minimum(m.maximum(x, low), high),
+)
+
+
+def _where_dtypes(condition: Any, *branches: Any) -> tuple[np.dtype, ...]:
+    return np.dtype(bool), *(common_dtype(*branches),) * 3
+
+
+where = elementwise(
+    np.where,
+    None,
+    lambda g, x: masked(g, x),
+    lambda g, x: masked(g, np.logical_not(x)),
+    dtypes=_where_dtypes,
+    lower=lambda m, condition, x, y: m.where(condition, x, y),
+)

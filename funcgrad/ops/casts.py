@@ -1,0 +1,83 @@
+"""Operations that change a value's type or its derivative, and leave its entries alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, type_of
+from funcgrad.ops.families import elementwise
+from funcgrad.ops.masks import Derivative, Masked
+
+
+def _astype(x: Array, *, dtype: np.dtype) -> Array:
+    if type(x) in PYTHON_DTYPES:
+        return dtype.type(x if dtype.kind in "cb" else x.real)
+    return (x if dtype.kind in "cb" else x.real).astype(dtype)
+
+
+# The engines cast every derivative to its primal's dtype, which is all that these rules need.
+astype = elementwise(
+    _astype, lambda g, **_: g, name="astype", dtypes=lambda x, dtype: (dtype, dtype), lower=lambda m, x: x
+)
+
+weaken: Primitive = Primitive(
+    "weaken",
+    lambda x: np.asarray(x).item(),
+    shape=lambda x: ArrayType((), x.dtype, weak=True),
+    batch=lambda batched, x: x,
+    linearize=lambda wanted, keep, x: (weaken(x), lambda g: (g,)),
+    jvp=lambda tangents, x: (weaken(x), tangents[0]),
+    lower=lambda e, x: x,
+)
+
+
+def _copy(x: Array) -> Array:
+    return x.copy("C" if 0 in x.strides else "K") if type(x) is np.ndarray else strong(x)
+
+
+stop_gradient = elementwise(_copy, name="stop_gradient", dtypes=lambda x: (x.dtype, x.dtype), lower=lambda m, x: x)
+
+
+def cast(x: Array, dtype: np.dtype) -> Array:
+    """`x` with this dtype and not weak, or `x` itself if it is so already."""
+    of = type_of(x)
+    return astype(x, dtype=dtype) if of.dtype != dtype or of.weak or type(x) is bool else x
+
+
+def strong(x: Array) -> Array:
+    """A Python scalar, traced or not, as a NumPy one."""
+    return x if type(x) is np.ndarray else cast(x, type_of(x).dtype)
+
+
+def cast_derivative(d: Derivative, dtype: np.dtype) -> Derivative:
+    """The cast to a real dtype takes the real part, which is the transpose of the cast from it."""
+    return Masked(cast(d.value, dtype), d.mask, d.clean) if type(d) is Masked else cast(d, dtype)
+
+
+def _attach_jvp(tangents: Sequence[Derivative], x: Array, *anchors: Array) -> tuple[Array, Derivative]:
+    return attach(x, *anchors), tangents[0]
+
+
+def _attach_batch(batched: Sequence[bool], x: Array, *anchors: Array) -> Array:
+    if not batched[0]:
+        x = np.broadcast_to(x, (anchors[batched.index(True) - 1].shape[0], *type_of(x).shape))
+    return attach(x, *anchors)
+
+
+def _attach_linearize(wanted: Sequence[bool], keep: Any, x: Array, *anchors: Array) -> Any:
+    rest = (None,) * len(anchors)
+    return attach(x, *anchors), lambda g: (g, *rest)
+
+
+# `x`, traced by whatever traces the anchors: an array that traced values can be written into.
+attach: Primitive = Primitive(
+    "attach",
+    lambda x, *anchors: _copy(x),
+    shape=lambda x, *anchors: x,
+    batch=_attach_batch,
+    linearize=_attach_linearize,
+    jvp=_attach_jvp,
+    lower=lambda e, x, *anchors: x,
+)

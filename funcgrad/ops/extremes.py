@@ -1,0 +1,60 @@
+"""The largest and smallest entries along axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.errors import ShapeError
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.types import Array, ArrayType, Shape
+from funcgrad.ops import masks
+from funcgrad.ops.casts import cast
+from funcgrad.ops.families import shifted
+from funcgrad.ops.masks import Derivative
+from funcgrad.ops.shapes import broadcast, lower_reduction, reduced_shape, restore_axes, total
+
+
+def _winners(x: Array, out: Array, axes: Shape) -> tuple[Array, Array]:
+    """Where the extreme is reached, and by how many entries. A NaN result has a count of 0, so a NaN slope."""
+    reached = x == restore_axes(out, x.shape, axes)
+    count = total(cast(reached, x.dtype), axes=axes, keepdims=True)
+    return reached | (count == 0), count
+
+
+def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
+    def shape(x: Any, *, axes: Shape, keepdims: bool) -> ArrayType:
+        if any(x.shape[axis] == 0 for axis in axes):
+            raise ShapeError(f"{name} over an empty axis of shape {x.shape} has no value. Check the size first.")
+        return ArrayType(reduced_shape(x.shape, axes, keepdims), x.dtype)
+
+    def vjp(g: Derivative, out: Array, x: Array, *, axes: Shape, keepdims: bool) -> Derivative:
+        reached, count = _winners(x, out, axes)
+        g = masks.moved(lambda g: restore_axes(g, x.shape, axes), g)
+        return masks.restrict(masks.pointwise(lambda g: broadcast(g / count, shape=x.shape), g, (), {}), reached)
+
+    def jvp(tangents: Sequence[Derivative], x: Array, *, axes: Shape, keepdims: bool) -> tuple[Array, Derivative]:
+        out = primitive(x, axes=axes, keepdims=keepdims)
+        reached, count = _winners(x, out, axes)
+        shared = masks.restrict(masks.pointwise(lambda t: t / count, tangents[0], (), {}), reached)
+        return out, masks.moved(lambda t: total(t, axes=axes, keepdims=keepdims), shared)
+
+    def lower(e: Any, x: Any, *, axes: Shape, keepdims: bool) -> Any:
+        out = e.start_reduction(shape(x, axes=axes, keepdims=keepdims), ufunc.__name__)
+        lower_reduction(e, out, x, axes, ufunc.__name__)
+        return out
+
+    primitive: Primitive = Primitive(
+        name,
+        lambda x, *, axes, keepdims: ufunc.reduce(x, axes, keepdims=keepdims),
+        shape=shape,
+        vjps=(vjp,),
+        jvp=jvp,
+        batch=lambda batched, x, axes, keepdims: primitive(x, axes=shifted(axes), keepdims=keepdims),
+        lower=lower,
+    )
+    return primitive
+
+
+largest = _extreme("max", np.maximum)
+smallest = _extreme("min", np.minimum)

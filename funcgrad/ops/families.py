@@ -1,0 +1,139 @@
+"""Constructors that supply the rules which a whole family of primitives shares."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.primitive import OUT, Primitive, Rule
+from funcgrad.core.types import Array, ArrayType, Shape, shape_of, type_of
+from funcgrad.ops import masks
+from funcgrad.ops.masks import Derivative
+
+_WEAK = {"i": int, "f": float, "c": complex}
+
+
+def align(batched: Sequence[bool], args: Sequence[Array], rank: int | None = None) -> list[Array]:
+    """Give batched arguments `rank` axes after the batch's, so that broadcasting keeps it in front."""
+    if rank is None:
+        rank = max(len(shape_of(x)) - flag for x, flag in zip(args, batched, strict=True))
+    return [
+        x.reshape(x.shape[0], *(1,) * (rank + 1 - x.ndim), *x.shape[1:]) if flag and x.ndim <= rank else x
+        for x, flag in zip(args, batched, strict=True)
+    ]
+
+
+def batch_size(batched: Sequence[bool], args: Sequence[Array]) -> int:
+    return next(x.shape[0] for x, flag in zip(args, batched, strict=True) if flag)
+
+
+def with_batch(x: Array, flag: bool, size: int) -> Array:
+    """`x` with a batch axis, which repeats it if it had none."""
+    return x if flag else np.broadcast_to(x, (size, *shape_of(x)))
+
+
+def shifted(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(axis + 1 for axis in axes)
+
+
+def promotable(of: Any) -> Any:
+    """A type as `ufunc.resolve_dtypes` takes it."""
+    return _WEAK[of.dtype.kind] if of.weak else of.dtype
+
+
+def common_dtype(*types: Any) -> np.dtype:
+    return np.result_type(*(_WEAK[of.dtype.kind]() if of.weak else of.dtype for of in types))
+
+
+def ufunc_dtypes(ufunc: np.ufunc) -> Callable[..., Sequence[np.dtype]]:
+    def resolve(*types: Any) -> Sequence[np.dtype]:
+        if all(of.weak for of in types):
+            types = tuple(ArrayType((), of.dtype) for of in types)
+        dtypes = ufunc.resolve_dtypes((*map(promotable, types), None))
+        compares_integers = dtypes[-1].kind == "b" and dtypes[0].kind in "iu" and dtypes[0].itemsize < 8
+        # NumPy compares a Python int by value, even one that the array's dtype cannot hold.
+        return (*(np.dtype(np.int64) for _ in types), dtypes[-1]) if compares_integers else dtypes
+
+    return resolve
+
+
+def elementwise(
+    function: Any,
+    *partials: Rule | None,
+    lower: Rule | None = None,
+    name: str | None = None,
+    dtypes: Callable[..., Sequence[np.dtype]] | None = None,
+) -> Primitive:
+    """A broadcasting operation. Each partial multiplies `g` by one argument's slope, and serves both modes.
+
+    `lower(m, *values)` computes real entries in native code, where `m` has the vector maths. `dtypes`
+    gives the dtypes that the operands are cast to, then the result's.
+    """
+    resolve = dtypes or ufunc_dtypes(function)
+
+    def shape(*types: ArrayType, **params: Any) -> ArrayType:
+        return ArrayType(np.broadcast_shapes(*(of.shape for of in types)), resolve(*types, **params)[-1])
+
+    def jvp(tangents: Sequence[Derivative], *args: Array, **params: Any) -> tuple[Array, Derivative]:
+        out, total = primitive(*args, **params), None
+        if out.dtype.kind not in "fc":
+            return out, None
+        with np.errstate(all="ignore"):  # rules run on discarded entries too
+            for vjp, tangent in zip(primitive.vjps or (), tangents, strict=False):
+                if vjp is not None and tangent is not None:
+                    saved = [out if position == OUT else args[position] for position in vjp.reads]
+                    total = masks.add(total, _spread(masks.pointwise(vjp.rule, tangent, saved, params), out.shape))
+        return out, total
+
+    def lower_entries(e: Any, *operands: Any, **params: Any) -> Any:
+        *casts, dtype = resolve(*operands, **params)
+        return e.map(lower, dtype, *map(e.cast, operands, casts))
+
+    primitive: Primitive = Primitive(
+        name or function.__name__,
+        function,
+        shape=shape,
+        batch=lambda batched, *args, **params: primitive(*align(batched, args), **params),
+        vjps=partials,
+        jvp=jvp,
+        lower=lower and lower_entries,
+        operand_dtypes=resolve,
+    )
+    return primitive
+
+
+def _spread(d: Derivative, shape: Shape) -> Derivative:
+    if d is None or d.shape == shape:
+        return d
+    if type(d) is masks.Masked:
+        return masks.Masked(np.broadcast_to(d.value, shape), d.mask, d.clean)
+    return np.broadcast_to(d, shape)
+
+
+def movement(name: str, forward: Rule, *, shape: Callable[..., Shape], transpose: Rule, **rules: Any) -> Primitive:
+    """A map of one array that only copies, drops or sums entries. It is its own JVP.
+
+    `transpose(g, shape, **params)` takes a cotangent back to the argument, whose shape it is given.
+    """
+
+    def vjp(g: Derivative, shape_in: Shape, **params: Any) -> Derivative:
+        if type(g) is not masks.Masked:
+            return transpose(g, shape_in, **params)
+        return masks.moved(lambda g: transpose(g, shape_in, **params), g)
+
+    def jvp(tangents: Sequence[Derivative], x: Array, **params: Any) -> tuple[Array, Derivative]:
+        return primitive(x, **params), masks.moved(lambda t: primitive(t, **params), tangents[0])
+
+    primitive: Primitive = Primitive(
+        name,
+        forward,
+        shape=lambda x, **params: ArrayType(shape(x.shape, **params), x.dtype),
+        vjps=(vjp,),
+        jvp=jvp,
+        **rules,
+    )
+    return primitive
+
+
+def types_of(args: Sequence[Array]) -> list[ArrayType]:
+    return [type_of(x) for x in args]

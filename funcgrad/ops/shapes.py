@@ -1,0 +1,164 @@
+"""Operations that rearrange, repeat, join and sum entries."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.types import Array, ArrayType, Shape, shape_of
+from funcgrad.ops import masks
+from funcgrad.ops.families import align, batch_size, movement, shifted, types_of, with_batch
+from funcgrad.ops.masks import Derivative
+
+reshape: Primitive = movement(
+    "reshape",
+    lambda x, *, shape: np.asarray(x).reshape(shape),
+    shape=lambda old, shape: shape,
+    transpose=lambda g, old, shape: reshape(g, shape=old),
+    batch=lambda batched, x, shape: reshape(x, shape=(x.shape[0], *shape)),
+    lower=lambda e, x, shape: e.reshape(x, shape),
+)
+
+
+def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+transpose: Primitive = movement(
+    "transpose",
+    lambda x, *, axes: np.asarray(x).transpose(axes),
+    shape=lambda old, axes: tuple(old[axis] for axis in axes),
+    transpose=lambda g, old, axes: transpose(g, axes=inverse_permutation(axes)),
+    batch=lambda batched, x, axes: transpose(x, axes=(0, *shifted(axes))),
+    lower=lambda e, x, axes: e.transpose(x, axes),
+)
+
+
+def _broadcast(x: Array, *, shape: Shape) -> Array:
+    x = np.asarray(x)
+    if x.size == 1:  # the usual case, after a full sum, and several times quicker this way
+        return np.ndarray(shape, x.dtype, x.tobytes(), strides=(0,) * len(shape))
+    return np.broadcast_to(x, shape)
+
+
+def unbroadcast(g: Array, shape: Shape) -> Array:
+    """Sum away the axes that broadcasting from `shape` added or stretched."""
+    added = len(g.shape) - len(shape)
+    axes = tuple(i for i, size in enumerate(g.shape) if i < added or shape[i - added] != size)
+    if len(axes) == added:
+        return total(g, axes=axes, keepdims=False)
+    g = total(g, axes=axes, keepdims=True)
+    return reshape(g, shape=shape) if added else g
+
+
+broadcast: Primitive = movement(
+    "broadcast",
+    _broadcast,
+    shape=lambda old, shape: shape,
+    transpose=lambda g, old, shape: unbroadcast(g, old),
+    batch=lambda batched, x, shape: broadcast(*align(batched, [x], len(shape)), shape=(x.shape[0], *shape)),
+    lower=lambda e, x, shape: e.broadcast(x, shape),
+)
+
+
+def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+    return tuple(1 if i in axes else size for i, size in enumerate(shape) if keepdims or i not in axes)
+
+
+def restore_axes(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
+    """A reduction's result, in a form that broadcasts against its argument of this shape."""
+    if len(shape_of(x)) in (0, len(shape)):
+        return x
+    return reshape(x, shape=reduced_shape(shape, axes, keepdims=True))
+
+
+def lower_reduction(e: Any, out: Any, x: Any, axes: Sequence[int], combine: str) -> None:
+    e.store(e.broadcast(e.reshape(out, reduced_shape(x.shape, axes, keepdims=True)), x.shape), x, combine)
+
+
+# It keeps the dtype, so that on booleans it is `any`, as a mask needs.
+total: Primitive = movement(
+    "sum",
+    lambda x, *, axes, keepdims: np.add.reduce(x, axes, x.dtype, keepdims=keepdims),
+    shape=reduced_shape,
+    transpose=lambda g, old, axes, keepdims: broadcast(restore_axes(g, old, axes), shape=old),
+    batch=lambda batched, x, axes, keepdims: total(x, axes=shifted(axes), keepdims=keepdims),
+    lower_add=lambda e, out, x, axes, keepdims: lower_reduction(e, out, x, axes, "add"),
+)
+
+
+def sections(axis: int, sizes: Sequence[int]) -> list[tuple[slice, ...]]:
+    """The index of each of consecutive pieces along an axis."""
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [(*(slice(None),) * axis, slice(start, stop)) for start, stop in bounds]
+
+
+def _resized(of: Any, axis: int, size: int) -> ArrayType:
+    return ArrayType((*of.shape[:axis], size, *of.shape[axis + 1 :]), of.dtype)
+
+
+def _concatenate_shape(*pieces: Any, axis: int) -> ArrayType:
+    return _resized(pieces[0], axis, sum(piece.shape[axis] for piece in pieces))
+
+
+def _concatenate_linearize(wanted: Sequence[bool], keep: Any, *pieces: Array, axis: int) -> Any:
+    sizes = tuple(piece.shape[axis] for piece in pieces)
+    return concatenate(*pieces, axis=axis), lambda g: masks.parted(lambda g: split(g, axis=axis, sizes=sizes), g)
+
+
+def _concatenate_jvp(tangents: Sequence[Derivative], *pieces: Array, axis: int) -> tuple[Array, Derivative]:
+    tangent = masks.joined(lambda *ts: concatenate(*ts, axis=axis), tangents, types_of(pieces))
+    return concatenate(*pieces, axis=axis), tangent
+
+
+def _concatenate_batch(batched: Sequence[bool], *pieces: Array, axis: int) -> Array:
+    size = batch_size(batched, pieces)
+    return concatenate(*(with_batch(x, flag, size) for x, flag in zip(pieces, batched, strict=True)), axis=axis + 1)
+
+
+def _lower_concatenate(e: Any, *pieces: Any, axis: int) -> Any:
+    out = e.empty(_concatenate_shape(*pieces, axis=axis))
+    for index, piece in zip(sections(axis, [piece.shape[axis] for piece in pieces]), pieces, strict=True):
+        e.store(e.index(out, index), piece)
+    return out
+
+
+concatenate: Primitive = Primitive(
+    "concatenate",
+    lambda *pieces, axis: np.concatenate(pieces, axis),
+    shape=_concatenate_shape,
+    linearize=_concatenate_linearize,
+    jvp=_concatenate_jvp,
+    batch=_concatenate_batch,
+    lower=_lower_concatenate,
+)
+
+
+def _split_linearize(wanted: Sequence[bool], keep: Any, x: Array, *, axis: int, sizes: Shape) -> Any:
+    pieces = split(x, axis=axis, sizes=sizes)
+    types = types_of(pieces)
+    return pieces, lambda gs: (masks.joined(lambda *gs: concatenate(*gs, axis=axis), gs, types),)
+
+
+split: Primitive = Primitive(
+    "split",
+    lambda x, *, axis, sizes: [x[index] for index in sections(axis, sizes)],
+    shape=lambda x, axis, sizes: [_resized(x, axis, size) for size in sizes],
+    linearize=_split_linearize,
+    jvp=lambda ts, x, **params: (split(x, **params), masks.parted(lambda t: split(t, **params), ts[0])),
+    batch=lambda batched, x, axis, sizes: (split(x, axis=axis + 1, sizes=sizes), [True] * len(sizes)),
+    lower=lambda e, x, axis, sizes: [e.index(x, index) for index in sections(axis, sizes)],
+    multiple=True,
+)
+
+
+contiguous: Primitive = movement(
+    "contiguous",
+    lambda x: np.array(x, order="C"),
+    shape=lambda old: old,
+    transpose=lambda g, old: g,
+    batch=lambda batched, x: x,
+    lower=lambda e, x: x,
+)

@@ -1,0 +1,63 @@
+"""Elementwise exponentials, logarithms and trigonometry."""
+
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.types import Array
+from funcgrad.ops.families import elementwise, ufunc_dtypes
+
+exp = elementwise(np.exp, lambda g, out: g * out, lower=lambda m, x: m.exp(x))
+expm1 = elementwise(np.expm1, lambda g, x: g * np.exp(x), lower=lambda m, x: m.expm1(x))
+log = elementwise(np.log, lambda g, x: g / x, lower=lambda m, x: m.log(x))
+log1p = elementwise(np.log1p, lambda g, x: g / (1 + x), lower=lambda m, x: m.log1p(x))
+sin = elementwise(np.sin, lambda g, x: np.cos(x) * g, lower=lambda m, x: m.sin(x))
+cos = elementwise(np.cos, lambda g, x: -np.sin(x) * g, lower=lambda m, x: m.cos(x))
+
+_FLOAT_DTYPES = ufunc_dtypes(np.exp)
+
+
+def _sech_squared(x: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.square(1 / np.cosh(x))
+
+
+# The slopes of tanh and sigmoid come from the argument: `1 - out**2` loses every digit in the tails.
+tanh = elementwise(np.tanh, lambda g, x: sech_squared(x) * g, lower=lambda m, x: m.tanh(x))
+sech_squared: Primitive = elementwise(
+    _sech_squared,
+    lambda g, out, x: -2 * np.tanh(x) * out * g,
+    name="sech_squared",
+    dtypes=_FLOAT_DTYPES,
+    lower=lambda m, x: 4 * m.sigmoid_slope(2 * x),
+)
+
+
+def _sigmoid(x: Array) -> Array:
+    tail = np.exp(-np.abs(x * 1.0))
+    return (np.where(np.greater(x, 0), 1, tail) / (1 + tail))[()]
+
+
+sigmoid = elementwise(
+    _sigmoid,
+    lambda g, x: sech_squared(0.5 * x) * 0.25 * g,
+    name="sigmoid",
+    dtypes=lambda x: (x.dtype if x.dtype.kind == "f" else np.dtype(float),) * 2,
+    lower=lambda m, x: m.sigmoid(x),
+)
+
+
+def _share(x: Array, y: Array) -> Array:
+    """exp(x) / (exp(x) + exp(y)), which is a half for equal infinities too."""
+    gap = np.subtract(x, y)
+    return sigmoid(np.where(np.isnan(gap) & (x == y), 0, gap))
+
+
+def _lower_logaddexp(m: Any, x: Any, y: Any) -> Any:
+    return m.where(x.equals(y), x + np.log(2), m.maximum(x, y) + m.log1p(m.exp(-abs(x - y))))
+
+
+logaddexp = elementwise(
+    np.logaddexp, lambda g, x, y: _share(x, y) * g, lambda g, x, y: _share(y, x) * g, lower=_lower_logaddexp
+)

@@ -1,0 +1,1 @@
+"""Reverse mode, forward mode, batching and staging, and the transforms that are built from them."""

@@ -1,0 +1,124 @@
+"""`vmap`. A batched tracer's value has the batch on axis 0."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import TRACER_TYPES, Trace, Tracer, example_of, is_traced, snapshot, tracer_of_type
+from funcgrad.core.types import Array, ArrayType, Params, shape_of, type_of
+from funcgrad.ops.casts import cast, strong, weaken
+from funcgrad.ops.families import with_batch
+from funcgrad.transforms import boundary
+from funcgrad.transforms.reach import refusing_draws
+
+
+class Batch(Trace):
+    keeps_values = False
+
+    def attach(self, value: Array, weak: bool = False) -> Tracer:
+        return tracer_of_type(self, value, None, ArrayType(value.shape[1:], value.dtype, weak))
+
+    def unwrap(self, x: Array) -> tuple[Array, bool]:
+        x = snapshot(x)
+        return (x.value, True) if is_traced(x) and x.owner is self else (x, False)
+
+    def example(self, tracer: Tracer) -> Array:
+        examples = example_of(tracer.value)
+        return None if examples is None or not len(examples) else examples[0]
+
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        batched = [type(x) in TRACER_TYPES and x.owner is self for x in args]
+        values = [x.value if flag else x for x, flag in zip(args, batched, strict=True)]
+        if primitive.operand_dtypes and any(flag and x.weak for x, flag in zip(args, batched, strict=True)):
+            # A batch of Python scalars is an array, which would not yield to the others' dtype.
+            dtypes = primitive.operand_dtypes(*map(type_of, args), **params)
+            values = [cast(x, dtype) for x, dtype in zip(values, dtypes, strict=False)]
+        out = primitive.batch(batched, *values, **params)
+        if not primitive.multiple:
+            return self.attach(out, weak=primitive is weaken)
+        return [self.attach(x) if flag else x for x, flag in zip(*out, strict=True)]
+
+
+def vmap_flat(
+    f: Callable[..., Sequence[Array]], args: Sequence[Array], batched: Sequence[bool], name: str = "vmap"
+) -> tuple[list[Array], list[bool]]:
+    """For the rules of other transforms: the results, and which have a batch axis. None passes through."""
+    with Batch(name, f) as trace:
+        results = f(*(trace.attach(x) if flag and x is not None else x for x, flag in zip(args, batched, strict=True)))
+        unwrapped = [trace.unwrap(x) for x in results]
+    return [x for x, _ in unwrapped], [flag for _, flag in unwrapped]
+
+
+def _check_axis(axis: Any, rank: int, what: Callable[[], str]) -> int:
+    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise ShapeError(
+            f"vmap: {what()} has {rank} axes, so {axis!r} cannot be its batch axis. Use None for a value that is not "
+            "mapped."
+        )
+    return int(axis) % rank
+
+
+def _common_size(sizes: dict[int, int], name: Callable[[int], str]) -> int:
+    if not sizes:
+        raise ArgumentError("vmap has no array to map over. Give at least one argument an axis in in_axes.")
+    first, size = next(iter(sizes.items()))
+    for other, other_size in sizes.items():
+        if other_size != size:
+            raise ShapeError(
+                f"vmap: the batch axis of {name(first)} has size {size}, but that of {name(other)} has size "
+                f"{other_size}. Use None in in_axes for a value that is not mapped."
+            )
+    return size
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`f` applied to each example along an axis of its arguments, without a Python loop.
+
+    `in_axes` and `out_axes` are an axis, None for a value that is not mapped, or a tree prefix of
+    those. Keyword arguments are mapped along axis 0.
+    """
+
+    @boundary.wraps(f, "vmap")
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+        axes = tree.spread_prefix(prefix, args, "vmap: in_axes") + [0] * len(tree.leaves(kwargs))
+        leaves, treedef = tree.flatten((*args, kwargs))
+
+        def name(i: int) -> str:
+            position, *path = treedef.paths()[i]
+            return "argument " + ".".join(map(str, path if position == len(args) else [position, *path]))
+
+        sizes = {}
+        for i, axis in enumerate(axes):
+            if axis is None:
+                leaves[i] = boundary.private(leaves[i])
+            else:
+                (x,), _ = boundary.flatten_arrays(leaves[i], "vmap: a mapped argument")
+                axis = _check_axis(axis, len(shape_of(x)), lambda i=i: name(i))  # type: ignore[misc]
+                leaves[i], sizes[i] = np.moveaxis(x, axis, 0) if axis else snapshot(x), x.shape[axis]
+        size = _common_size(sizes, name)
+        with refusing_draws("vmap", f, leaves), Batch("vmap", f) as trace:
+            *inner, named = tree.unflatten(
+                treedef, [trace.attach(x) if i in sizes else x for i, x in enumerate(leaves)]
+            )
+            result = f(*inner, **named)
+            outs, out_def = boundary.flatten_arrays(result, "vmap: the result")
+            unwrapped = [trace.unwrap(x) for x in outs]
+        placed = []
+        for i, axis in enumerate(tree.spread_prefix(out_axes, result, "vmap: out_axes")):
+            x, flag = unwrapped[i]
+            if axis is None and flag:
+                raise ShapeError(
+                    f"vmap: {out_def.name(i, 'the result')} differs by example. Give it an axis in out_axes."
+                )
+            if axis is not None:
+                x = with_batch(strong(x), flag, size)
+                axis = _check_axis(axis, x.ndim, lambda i=i: out_def.name(i, "the batched result"))  # type: ignore[misc]
+            placed.append(boundary.own_copy(x) if axis is None else np.moveaxis(x, 0, axis) if axis else x)
+        return tree.unflatten(out_def, boundary.fresh(placed, leaves))
+
+    return mapped

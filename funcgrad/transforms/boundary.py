@@ -1,0 +1,137 @@
+"""What passes into and out of a transform: checked, and sharing no memory with the caller."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.tracer import Trace, is_traced, snapshot
+from funcgrad.core.tree import TreeDef
+from funcgrad.core.types import Array, Tree, shape_of, type_of
+from funcgrad.numpy.operands import READY, operand
+from funcgrad.ops.casts import cast, strong
+
+
+def wraps(f: Callable[..., Any], transform: str) -> Callable[[Any], Any]:
+    if not callable(f):
+        raise ArgumentError(f"{transform} needs a function, but got {type(f).__name__}. Write {transform}(f)(x).")
+    return functools.wraps(f, updated=())
+
+
+def flatten_arrays(value: Tree, what: str) -> tuple[list[Array], TreeDef]:
+    """A tree's leaves as operands, with an error that names any leaf that is not numeric."""
+    leaves, treedef = tree.flatten(value)
+    for i, leaf in enumerate(leaves):
+        if type(leaf) not in READY or (type(leaf) is np.ndarray and leaf.dtype.kind not in "biufc"):
+            leaves[i] = operand(leaf, treedef.name(i, what))
+    return leaves, treedef
+
+
+def own_copy(x: Any) -> Any:
+    """A value that no write to `x` reaches, and through which no write reaches `x`."""
+    if is_traced(x):
+        return snapshot(x)
+    return x.copy("K") if isinstance(x, np.ndarray) else x
+
+
+def _is_writable(x: Any) -> bool:
+    return is_traced(x) or (isinstance(x, np.ndarray) and x.flags.writeable)
+
+
+def private(value: Tree) -> Tree:
+    """An argument that a transform passes through, which the function may write into all the same."""
+    leaves, treedef = tree.flatten(value)
+    if not any(map(_is_writable, leaves)):
+        return value
+    return tree.unflatten(treedef, [own_copy(x) if _is_writable(x) else x for x in leaves])
+
+
+def fresh(values: Iterable[Array], taken: Iterable[Any] = ()) -> list[Array]:
+    """Results that are writable and share memory neither with each other nor with `taken`."""
+    seen, results = set(map(id, taken)), []
+    for x in values:
+        if type(x) is not np.ndarray:
+            x = snapshot(strong(x))
+        elif x.base is not None or id(x) in seen or not x.flags.writeable:
+            x = x.copy("C" if 0 in x.strides else "K")
+        else:
+            seen.add(id(x))
+        results.append(x)
+    return results
+
+
+def release(trace: Trace, value: Tree) -> Tree:
+    """A copy of an auxiliary result, of any type, without `trace`'s derivatives."""
+
+    def unwrap(x: Any) -> Any:
+        x = snapshot(x)
+        return own_copy(x.value if is_traced(x) and x.owner is trace else x)
+
+    return tree.map(unwrap, value)
+
+
+def split_aux(result: Any, transform: str) -> tuple[Any, Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise ArgumentError(f"{transform}: with has_aux=True the function must return a pair (value, aux).")
+    return result[0], result[1]
+
+
+def differentiable(value: Tree, what: str, allow_int: bool = False) -> tuple[list[Array], TreeDef]:
+    """Copies of the leaves that a derivative is taken in."""
+    leaves, treedef = flatten_arrays(np.bool(value) if type(value) is bool else value, what)
+    for i, leaf in enumerate(leaves):
+        dtype = leaf.dtype if type(leaf) is np.ndarray else type_of(leaf).dtype
+        if dtype.kind not in "fc" and not allow_int:
+            raise ArgumentError(
+                f"{treedef.name(i, what)} has dtype {dtype}, which has no derivative. Pass floats (2.0, not 2), mark "
+                "its field with fg.static(), or use allow_int=True with grad to get zeros for it."
+            )
+        leaves[i] = own_copy(leaf)
+    return leaves, treedef
+
+
+class Selection:
+    """A call's arguments, with the leaves of those in `argnums` taken out to be differentiated."""
+
+    def __init__(
+        self, transform: str, argnums: Any, args: Sequence[Any], kwargs: dict[str, Any], allow_int: bool = False
+    ) -> None:
+        self.single = isinstance(argnums, int | np.integer)
+        numbers = (argnums,) if self.single else argnums
+        self.positions = [i % len(args) for i in numbers if -len(args) <= i < len(args)]
+        if len(set(self.positions)) != len(numbers):
+            raise ArgumentError(
+                f"{transform}: argnums={argnums} must name distinct arguments among the {len(args)} that were passed "
+                "by position. Pass those to differentiate by position, not by keyword."
+            )
+        self.args, self.kwargs = args, kwargs
+        if self.single:
+            chosen, what = args[argnums], f"{transform}: argument {argnums}"
+        else:
+            chosen, what = tuple(args[i] for i in self.positions), f"{transform}: the arguments"
+        self.leaves, self.treedef = differentiable(chosen, what, allow_int)
+
+    def call(self, f: Callable[..., Any], leaves: Iterable[Array]) -> Any:
+        chosen = tree.unflatten(self.treedef, leaves)
+        replaced = {self.positions[0]: chosen} if self.single else dict(zip(self.positions, chosen, strict=True))
+        args = [replaced[i] if i in replaced else private(arg) for i, arg in enumerate(self.args)]
+        return f(*args, **private(self.kwargs)) if self.kwargs else f(*args)
+
+
+def fit_derivatives(given: Tree, treedef: TreeDef, primals: Sequence[Any], what: str) -> list[Array]:
+    """A user's tangents or cotangents, checked against their primals and cast. An integer's is None."""
+    fitted = []
+    for i, (d, primal) in enumerate(zip(tree.leaves_like(treedef, given, what), primals, strict=True)):
+        d, of = operand(d, what), type_of(primal)
+        if shape_of(d) != of.shape:
+            raise ShapeError(
+                f"{treedef.name(i, what)} has shape {shape_of(d)}, but the value it belongs to has shape {of.shape}. "
+                "Give it the same shape, as np.ones_like does."
+            )
+        if type_of(d).dtype.kind == "c" and of.dtype.kind == "f":
+            raise ArgumentError(f"{treedef.name(i, what)} is complex, but its value is real. Pass its real part.")
+        fitted.append(snapshot(cast(d, of.dtype)) if of.inexact else None)
+    return fitted

@@ -1,0 +1,76 @@
+"""Fitting cotangents to their values and summing them, in place where the engine owns the sum."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from funcgrad.core.tracer import is_traced
+from funcgrad.core.types import ArrayType, Shape
+from funcgrad.ops import masks
+from funcgrad.ops.casts import cast_derivative
+from funcgrad.ops.indexing import Scattered, add_at, add_in_place
+from funcgrad.ops.masks import Derivative, Masked
+from funcgrad.ops.shapes import unbroadcast
+
+Slot: TypeAlias = tuple[int, Shape, np.dtype]  # a traced value's number on its tape, and its type
+
+_SMALL = 4096  # entries, below which a new array is cheaper than the bookkeeping
+
+
+class Total:
+    """A running sum that nothing else refers to. A `mask` of None discards nothing."""
+
+    __slots__ = ("mask", "value")
+
+    def __init__(self, value: np.ndarray, mask: np.ndarray | None) -> None:
+        self.value = value
+        self.mask = mask
+
+
+def settled(d: Derivative | Total) -> Derivative:
+    if type(d) is not Total:
+        return d
+    return d.value if d.mask is None else masks.masked(d.value, d.mask, clean=True)
+
+
+def fit(d: Derivative, shape: Shape, dtype: np.dtype) -> Derivative:
+    if d.shape != shape:
+        d = masks.moved(lambda g: unbroadcast(g, shape), d)
+    return d if d.dtype == dtype else cast_derivative(d, dtype)
+
+
+def _is_plain(d: Derivative | Total) -> bool:
+    return not (is_traced(d.value) or is_traced(d.mask) if type(d) is Masked else is_traced(d))
+
+
+def add(earlier: Derivative | Total, d: Derivative) -> Derivative | Total:
+    if type(earlier) is type(d) is np.ndarray:
+        return earlier + d if d.size < _SMALL else Total(earlier + d, None)
+    if type(earlier) is not Total or not _is_plain(d):
+        return masks.add(settled(earlier), d)
+    earlier.value += masks.dense(d)
+    if type(d) is not Masked:
+        earlier.mask = None
+    elif earlier.mask is not None:
+        earlier.mask |= d.mask
+    return earlier
+
+
+def scatter(earlier: Derivative | Total, d: Scattered, slot: Slot, needs_mask: bool) -> Derivative | Total:
+    """Add an indexing cotangent. On plain arrays that costs only as much as the part is large."""
+    of = ArrayType(*slot[1:])
+    needs_mask = needs_mask and (earlier is None or type(earlier) in (Masked, Total))
+    if not (_is_plain(earlier) and _is_plain(d.part)) or any(map(is_traced, d.arrays)):
+        terms, types = (settled(earlier), d.part), (of, ArrayType(d.part.shape, of.dtype))
+        if not needs_mask:
+            terms = masks.dense(terms[0], of), masks.dense(d.part)
+        return masks.joined(lambda x, part: add_at(x, part, *d.arrays, index=d.at), terms, types)
+    if type(earlier) is not Total:
+        value = np.zeros(of.shape, of.dtype) if earlier is None else np.array(masks.dense(earlier), order="C")
+        earlier = Total(value, np.array(masks.full_mask(earlier, of.shape), order="C") if needs_mask else None)
+    add_in_place(earlier.value, masks.dense(d.part), d.arrays, d.at)
+    if earlier.mask is not None and type(d.part) is Masked:
+        add_in_place(earlier.mask, masks.full_mask(d.part, d.part.shape), d.arrays, d.at)
+    elif earlier.mask is not None:
+        earlier.mask[tuple(d.arrays) or d.at] = True
+    return earlier

@@ -1,0 +1,225 @@
+"""`@fg.primitive`: a user's operation, whose forward rule is any code on plain arrays."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError, EscapedTracerError, RuleError, TracingError
+from funcgrad.core.graph import hashable
+from funcgrad.core.primitive import Rule
+from funcgrad.core.tracer import example_of, is_traced, snapshot
+from funcgrad.core.tree import TreeDef
+from funcgrad.core.types import Array, ArrayType, Params, Tree
+from funcgrad.numpy.operands import operand
+from funcgrad.ops import masks
+from funcgrad.ops.families import types_of
+from funcgrad.transforms.boundary import own_copy
+from funcgrad.transforms.custom import checked_derivative, checked_derivatives, writable
+from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
+from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
+
+
+def _stand_in(of: ArrayType) -> np.ndarray:
+    """An argument that most code accepts: positive, and positive definite if it is square."""
+    value = np.full(of.shape, 0.5)
+    if len(of.shape) > 1 and of.shape[-1] == of.shape[-2]:
+        value += np.eye(of.shape[-1])
+    return value.astype(of.dtype)
+
+
+def _static_key(value: Any) -> Hashable:
+    leaves, treedef = tree.flatten(value)
+    keys = [hashable(x) if isinstance(x, Hashable | np.ndarray) else id(x) for x in leaves]
+    return treedef, *keys
+
+
+class ForeignPrimitive(OpaquePrimitive):
+    """What `@fg.primitive` returns. One VJP rule gives it every transform."""
+
+    def __init__(self, function: Callable[..., Any], name: str, residuals: bool) -> None:
+        super().__init__(name)
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._residuals = function, residuals
+        self._rules: dict[str, Any] = {}
+        self._results: dict[Hashable, Result] = {}  # of recent calls, for those that are staged without examples
+
+    def defvjp(self, *rules: Rule | None) -> None:
+        """One `rule(g, out, *args, **keywords) -> cotangent` per argument, or None where there is no derivative."""
+        self._rules["vjp"] = rules
+
+    def defvjp_all(self, rule: Rule) -> None:
+        """`rule(g, out, *args, **keywords)` returns a tuple of all the cotangents at once."""
+        self._rules["vjp"] = rule
+
+    def defjvp(self, *rules: Rule | None) -> None:
+        """One `rule(t, out, *args, **keywords)` per argument: what its tangent `t` adds to the result's."""
+        self._rules["jvp"] = rules
+
+    def defbatch(self, rule: Rule) -> None:
+        """`rule(*args, **keywords)` is the forward rule for arguments and results with a leading batch axis."""
+        self._rules["batch"] = rule
+
+    def defshape(self, rule: Rule) -> None:
+        """`rule(*args, **keywords)` gets arrays of zeros, and returns arrays with the result's shapes and dtypes."""
+        self._rules["shape"] = rule
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if any(map(is_traced, tree.leaves(keywords))):
+            raise ArgumentError(f"{self.name}: keywords are static, but one is traced. Pass that array by position.")
+        operands = [
+            operand(x, f"{self.name}: positional argument {i} (static ones go by keyword)") for i, x in enumerate(args)
+        ]
+        application = _Application(self, operands, tree.map(own_copy, keywords))
+        return application.parts(application.leaves(operands, for_rule=False))[0]
+
+    def _opaque(self, args: Sequence[Array], keywords: Params) -> Opaque:
+        key = _static_key(keywords), self._rules.get("batch")
+        call = Opaque(self.name, functools.partial(self._function, **keywords), key, types_of(args))
+        call.predict = functools.partial(self._predict, call, [*map(snapshot, args)], keywords)
+        if "batch" in self._rules:
+            call.batched_code = functools.partial(self._rules["batch"], **keywords)
+        return call
+
+    def _predict(self, call: Opaque, args: Sequence[Array], keywords: Params) -> Result:
+        if "shape" in self._rules:
+            return call.observe(
+                functools.partial(self._rules["shape"], **keywords), writable([None] * len(args), call.types)
+            )[1]
+        failure = None
+        for values in (map(example_of, args), map(_stand_in, call.types)):
+            try:
+                with np.errstate(all="ignore"):
+                    values = list(values)  # type: ignore[assignment]
+                    if not any(x is None for x in values):
+                        return call.observe(call.code, values)[1]  # type: ignore[arg-type]
+            except Exception as error:  # the example may belong to a branch that will not be taken
+                failure = failure or error
+            if call.key in self._results:
+                return self._results[call.key]
+        raise RuleError(
+            f"{self.name} raised {failure!r} when it was run to find its shapes. Add defshape."
+        ) from failure
+
+    def _remember(self, call: Opaque) -> Result:
+        if len(self._results) > 64:
+            self._results.clear()
+        return self._results.setdefault(call.key, call.known_result())
+
+
+class _Application:
+    """One call of a user's primitive, with its rules in flat form. Its leaves are the result's, then `saved`'s."""
+
+    def __init__(self, primitive: ForeignPrimitive, args: Sequence[Array], keywords: Params) -> None:
+        self.primitive, self.keywords, self.name = primitive, keywords, primitive.name
+        self.call = primitive._opaque(args, keywords)
+        self.vjps, self.jvps = primitive._rules.get("vjp"), primitive._rules.get("jvp")
+
+    def leaves(self, args: Sequence[Array], for_rule: bool = True) -> list[Array]:
+        jvp = jvp_from_vjp(self.name, self.vjp) if self.jvps is None else self.jvp
+        vjp = vjp_from_jvp(self.name, self.jvp) if self.vjps is None and self.jvps else self.vjp
+        if for_rule and self.primitive._residuals:
+            jvp = self.refuse_saved
+        run = functools.partial(self.primitive.run, self.call)
+        leaves = custom_call(*args, rules=Rules(self.name, run, vjp, jvp))
+        self.primitive._remember(self.call)
+        return leaves
+
+    def parts(self, leaves: Sequence[Any]) -> tuple[Tree, Tree]:
+        """The result, and what the rules get as `out`."""
+        result = tree.unflatten(self.call.known_result().treedef, leaves)
+        if not self.primitive._residuals:
+            return result, result
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise RuleError(f"with residuals=True, the forward rule of {self.name} must return a pair (out, saved).")
+        return result
+
+    def out_layout(self) -> tuple[TreeDef, Sequence[ArrayType]]:
+        types = self.call.known_result().types
+        treedef = tree.flatten(self.parts([0] * len(types))[0])[1]
+        return treedef, types[: treedef.num_leaves]
+
+    def refuse_saved(self, *_: Any) -> NoReturn:
+        raise RuleError(
+            f"a higher derivative of {self.name} would go through the values that it saved, which have none. Drop "
+            "residuals=True, and let the rule compute them from the arguments."
+        )
+
+    def rule_for(self, rules: Sequence[Rule | None] | None, position: int, kind: str) -> Rule:
+        rule = rules[position] if rules and position < len(rules) else None
+        if rule is None:
+            raise RuleError(
+                f"{self.name} has no {kind} rule for argument {position}. Give it one with def{kind.lower()}, or pass "
+                "fg.stop_gradient(x) there."
+            )
+        return rule
+
+    def use(self, rule: Rule, derivative: Callable[[], Tree], values: Sequence[Array]) -> Any:
+        """Call a rule on copies of `values`, which are the arguments and then the leaves."""
+        copies, count = [*map(own_copy, values)], len(self.call.types)
+        return rule(derivative(), self.parts(copies[count:])[1], *copies[:count], **self.keywords)
+
+    def jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
+        leaves = self.leaves(args)
+        treedef, types = self.out_layout()
+        total: list[Array] = [None] * len(types)
+        for i, tangent in enumerate(tangents):
+            if tangent is not None:
+                term = self.use(
+                    self.rule_for(self.jvps, i, "JVP"), functools.partial(own_copy, tangent), [*args, *leaves]
+                )
+                total = [*map(masks.add, total, checked_derivatives(term, treedef, types, f"the JVP of {self.name}"))]
+        return leaves, total + [None] * (len(leaves) - len(types))
+
+    def vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
+        positions = [i for i, flag in enumerate(wanted) if flag]
+        rules = [self.vjps] if callable(self.vjps) else [self.rule_for(self.vjps, i, "VJP") for i in positions]
+        leaves = self.leaves(args)
+        (treedef, out_types), in_types = self.out_layout(), self.call.types
+
+        def cotangents(*flat: Array) -> list[Array]:
+            gs, values = flat[: len(out_types)], flat[len(out_types) :]
+            ds = [self.use(rule, lambda: tree.unflatten(treedef, map(own_copy, gs)), values) for rule in rules]
+            if callable(self.vjps):
+                if not isinstance(ds[0], tuple | list) or len(ds[0]) != len(wanted):
+                    raise RuleError(
+                        f"the defvjp_all rule of {self.name} must return a tuple of {len(wanted)} cotangents."
+                    )
+                ds = [ds[0][i] for i in positions]
+            for d, i in zip(ds, positions, strict=True):
+                if d is None:
+                    raise RuleError(f"the VJP rule of {self.name} returned None for argument {i}. Return an array.")
+            what = f"the VJP of {self.name} for argument "
+            return [checked_derivative(d, in_types[i], f"{what}{i}") for d, i in zip(ds, positions, strict=True)]
+
+        def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
+            if any(g is not None for g in gs[len(out_types) :]):
+                self.refuse_saved()
+            flat = [*writable(gs[: len(out_types)], out_types), *residuals]
+            try:
+                ds = cotangents(*flat)
+            except TracingError as error:
+                if isinstance(error, EscapedTracerError) or not any(map(is_traced, flat)):
+                    raise
+                # A rule that is foreign code too still serves under vmap and in loops, as an opaque call.
+                key = self.call.key, *rules, *positions
+                call = Opaque(f"the VJP rule of {self.name}", cotangents, key, types_of(flat))
+                call.result = Result(tree.flatten(positions)[1], tuple(in_types[i].strong() for i in positions))
+                ds = self.primitive.run(call, *flat)
+            found = dict(zip(positions, ds, strict=True))
+            return [found.get(i) for i in range(len(wanted))]
+
+        return leaves, [*args, *leaves], backward
+
+
+def primitive(f: Callable[..., Any] | None = None, *, name: str | None = None, residuals: bool = False) -> Any:
+    """Make a primitive of any code on plain arrays. Positional arguments are arrays; keywords are static.
+
+    The result may be a tree. With `residuals=True`, `f` returns `(out, saved)`, and the rules get
+    `saved` in place of `out`. It is registered under `name`, or else the function's own.
+    """
+    if f is None:
+        return functools.partial(primitive, name=name, residuals=residuals)
+    return ForeignPrimitive(f, name or getattr(f, "__name__", type(f).__name__), residuals)

@@ -1,0 +1,96 @@
+"""Forward mode: each tracer carries its tangent."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError
+from funcgrad.core.nans import check_result, watching_nans
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import TRACER_TYPES, Trace, bind, is_traced, snapshot, tracer_on
+from funcgrad.core.types import Array, Params, Tree
+from funcgrad.ops import masks
+from funcgrad.ops.casts import cast_derivative
+from funcgrad.ops.masks import Derivative
+from funcgrad.transforms import boundary
+from funcgrad.transforms.boundary import Selection
+from funcgrad.transforms.reverse import finished
+
+
+class Forward(Trace):
+    """A tracer's payload is its tangent, which may be None or masked."""
+
+    def attach(self, value: Array, tangent: Derivative) -> Array:
+        tracer = tracer_on(self, value, tangent)
+        if tracer.dtype.kind not in "fc":
+            return value
+        if tangent is not None and tangent.dtype != tracer.dtype:
+            tracer.payload = cast_derivative(tangent, tracer.dtype)
+        return tracer
+
+    def unwrap(self, x: Array) -> tuple[Array, Derivative]:
+        x = snapshot(x)
+        return (x.value, x.payload) if is_traced(x) and x.owner is self else (x, None)
+
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        values, tangents, moving = list(args), [None] * len(args), False
+        for i, arg in enumerate(args):
+            if type(arg) in TRACER_TYPES and arg.owner is self:
+                values[i], tangents[i] = arg.value, arg.payload
+                moving = moving or arg.payload is not None
+        if primitive.vjps == ():
+            return bind(primitive, values, params)
+        if moving:
+            out, tangent = primitive.jvp(tangents, *values, **params)  # type: ignore[misc]
+        else:
+            out = bind(primitive, values, params)
+            tangent = [None] * len(out) if primitive.multiple else None
+        if watching_nans.get():
+            given = [*values, *_entries(tangents)]
+            check_result(
+                f"the derivative of {primitive.name}", given, _entries(tangent if primitive.multiple else [tangent])
+            )
+        return [*map(self.attach, out, tangent)] if primitive.multiple else self.attach(out, tangent)
+
+
+def _entries(tangents: Sequence[Derivative]) -> list[Array]:
+    return [masks.dense(t) for t in tangents if t is not None]
+
+
+def jvp_flat(
+    f: Callable[..., Sequence[Array]], primals: Sequence[Array], tangents: Sequence[Derivative]
+) -> tuple[list[Array], list[Derivative]]:
+    """For the rules of other transforms: the results and their tangents, with None for zero."""
+    with Forward("jvp", f) as trace:
+        args = [x if t is None else trace.attach(x, t) for x, t in zip(primals, tangents, strict=True)]
+        results = [trace.unwrap(x) for x in f(*args)]
+    return [x for x, _ in results], [t for _, t in results]
+
+
+class Pushforward:
+    """A finished run of `f` in forward mode, whose results may be any tree."""
+
+    def __init__(
+        self, name: str, f: Callable[..., Any], selection: Selection, tangents: Sequence[Derivative], has_aux: bool
+    ) -> None:
+        with Forward(name, f) as trace:
+            result = selection.call(f, map(trace.attach, selection.leaves, tangents))
+            result, aux = boundary.split_aux(result, name) if has_aux else (result, None)
+            self.aux = boundary.release(trace, aux)
+            leaves, self.treedef = boundary.flatten_arrays(result, f"{name}: the result")
+            # What does not depend on the inputs may be the user's own array.
+            unwrapped = [trace.unwrap(x if is_traced(x) else boundary.own_copy(x)) for x in leaves]
+        self.values = [value for value, _ in unwrapped]
+        self.tangents = [tangent for _, tangent in unwrapped]
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False) -> tuple:
+    """`(f(*primals), its derivative along tangents)`, followed by `aux` with `has_aux`."""
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise ArgumentError("jvp needs a tuple of primals and a tuple of tangents. Write jvp(f, (x,), (v,)).")
+    selection = Selection("jvp", range(len(primals)), primals, {})
+    seeds = boundary.fit_derivatives(tuple(tangents), selection.treedef, selection.leaves, "jvp: the tangents")
+    run = Pushforward("jvp", f, selection, seeds, has_aux)
+    values = boundary.fresh(run.values)
+    pair = [tree.unflatten(run.treedef, leaves) for leaves in (values, finished(run.tangents, values, seeds))]
+    return (*pair, run.aux) if has_aux else tuple(pair)

@@ -1,0 +1,172 @@
+"""Jacobians and Hessians: one derivative, batched over the unit vectors."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError
+from funcgrad.core.tree import TreeDef
+from funcgrad.core.types import Array, ArrayType, Tree
+from funcgrad.ops import masks
+from funcgrad.ops.casts import cast
+from funcgrad.ops.families import types_of, with_batch
+from funcgrad.ops.masks import Derivative, Masked
+from funcgrad.transforms import boundary
+from funcgrad.transforms.batching import vmap_flat
+from funcgrad.transforms.boundary import Selection
+from funcgrad.transforms.forward import Pushforward, jvp
+from funcgrad.transforms.reach import refusing_draws
+from funcgrad.transforms.reverse import Recording, finished, grad, require_complex
+
+
+def _chunks(types: Sequence[ArrayType], chunk_size: int | None) -> Iterator[tuple[int, list[range]]]:
+    """Runs of unit vectors: their count and, for each leaf, the entries that they stand at, counted from its own."""
+    if chunk_size is not None and chunk_size < 1:
+        raise ArgumentError(f"chunk_size must be a positive integer or None, not {chunk_size}.")
+    *starts, total = itertools.accumulate((math.prod(of.shape) for of in types), initial=0)
+    step = chunk_size or total or 1
+    for first in range(0, total or 1, step):
+        count = min(step, total - first)
+        yield count, [range(first - start, first - start + count) for start in starts]
+
+
+def _columns(
+    linear: Callable[[list[Derivative]], Sequence[Array]], types: Sequence[ArrayType], chunk_size: int | None, name: str
+) -> list[list[list[Array]]]:
+    """`linear` of every unit vector: for each leaf of `types` and each result, its pieces along axis 0."""
+    pieces: list[list[list[Array]]] = [[] for _ in types]
+
+    def seeded(*hot: Array) -> Sequence[Array]:
+        # The zeros of a unit vector are structural, so one infinite slope spoils no other entry.
+        return linear(
+            [None if m is None else Masked(cast(m, of.dtype), m, True) for m, of in zip(hot, types, strict=True)]
+        )
+
+    for count, spans in _chunks(types, chunk_size):
+        rows = [
+            slice(max(-span.start, 0), max(math.prod(of.shape) - span.start, 0))
+            for of, span in zip(types, spans, strict=True)
+        ]
+        hot = [
+            np.eye(count, math.prod(of.shape), span.start, bool).reshape(count, *of.shape)
+            if of.inexact and span[row]
+            else None
+            for of, span, row in zip(types, spans, rows, strict=True)
+        ]
+        results, batched = vmap_flat(seeded, hot, [True] * len(hot), name)
+        results = [with_batch(x, flag, count) for x, flag in zip(results, batched, strict=True)]
+        for leaf, (span, row) in enumerate(zip(spans, rows, strict=True)):
+            if span[row] or not pieces[leaf]:
+                pieces[leaf].append([x[row] for x in results])
+    return [[list(parts) for parts in zip(*chunks, strict=True)] for chunks in pieces]
+
+
+def _block(parts: list[Array], axis: int, out: ArrayType, arg: ArrayType) -> Array:
+    joined = np.concatenate([np.moveaxis(part, 0, axis) for part in parts], axis)
+    parts.clear()
+    return joined.reshape(out.shape + arg.shape)[()]
+
+
+def _nested(out_def: TreeDef, in_def: TreeDef, blocks: list[list[Array]]) -> Tree:
+    return tree.unflatten(out_def, [tree.unflatten(in_def, row) for row in blocks])
+
+
+def _check_field(name: str, seeded: Sequence[Array], others: Sequence[Array], holomorphic: bool, repair: str) -> None:
+    if holomorphic:
+        require_complex([*seeded, *others], name)
+    elif any(of.dtype.kind == "c" for of in types_of(seeded)):
+        raise ArgumentError(f"{name} needs real {repair}, or holomorphic=True.")
+
+
+def jacfwd(
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """The Jacobian by forward mode, which suits few inputs. Each block has shape `out.shape + arg.shape`.
+
+    `chunk_size` bounds how many columns are computed at a time; `f` then runs once per chunk.
+    """
+
+    @boundary.wraps(f, "jacfwd")
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        selection = Selection("jacfwd", argnums, args, kwargs)
+        last: dict[str, Any] = {}
+
+        def push(tangents: list[Derivative]) -> list[Array]:
+            run = Pushforward("jacfwd", f, selection, tangents, has_aux)
+            _check_field("jacfwd", selection.leaves, run.values, holomorphic, "arguments: use jacrev")
+            last.update(types=types_of(run.values), treedef=run.treedef, aux=run.aux)
+            return [*map(masks.dense, run.tangents, last["types"])]
+
+        in_types = types_of(selection.leaves)
+        with refusing_draws("jacfwd with chunk_size", f, args, kwargs) if chunk_size else nullcontext():
+            columns = _columns(push, in_types, chunk_size, "jacfwd")
+        blocks = [
+            [_block(column[i], len(out.shape), out, arg) for column, arg in zip(columns, in_types, strict=True)]
+            for i, out in enumerate(last["types"])
+        ]
+        result = _nested(last["treedef"], selection.treedef, blocks)
+        return (result, last["aux"]) if has_aux else result
+
+    return jacobian
+
+
+def jacrev(
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """The Jacobian by reverse mode, which suits few outputs. `chunk_size` bounds the rows computed at a time."""
+
+    @boundary.wraps(f, "jacrev")
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        selection = Selection("jacrev", argnums, args, kwargs, allow_int)
+        run = Recording("jacrev", f, selection, has_aux, lasting=False)
+        _check_field("jacrev", run.values, selection.leaves, holomorphic, "results: use jacfwd")
+        in_types, out_types = types_of(selection.leaves), types_of(run.values)
+
+        def pull(seeds: list[Derivative]) -> list[Array]:
+            return [*map(masks.dense, run.tape.pull(run.slots, seeds), in_types)]
+
+        if [of.shape for of in out_types] == [()] and out_types[0].inexact:  # a gradient needs no batch
+            blocks = [finished(pull([out_types[0].dtype.type(1)]), selection.leaves)]
+        else:
+            rows = zip(_columns(pull, out_types, chunk_size, "jacrev"), out_types, strict=True)
+            blocks = [
+                [_block(parts, 0, out, arg) for parts, arg in zip(row, in_types, strict=True)] for row, out in rows
+            ]
+        result = _nested(run.treedef, selection.treedef, blocks)
+        return (result, run.aux) if has_aux else result
+
+    return jacobian
+
+
+def hessian(
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """The Hessian, by forward mode over reverse mode."""
+    inner = jacrev(f, argnums, has_aux, holomorphic, chunk_size=chunk_size)
+    return jacfwd(inner, argnums, has_aux, holomorphic, chunk_size=chunk_size)
+
+
+def hvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple[Tree, ...]:
+    """The Hessian of a scalar function times `tangents`, as a tuple with one product per primal."""
+    return jvp(lambda *args: grad(f, range(len(args)))(*args), primals, tangents)[1]

@@ -1,0 +1,93 @@
+"""What a function can reach: its closure, its globals and their attributes."""
+
+import functools
+import gc
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.errors import TracingError, is_library
+from funcgrad.core.tracer import TRACER_TYPES
+
+_INERT = {int, float, complex, bool, str, bytes, type(None), np.float64, np.float32, np.int64, np.ndarray, np.ufunc}
+_HOLDERS = (tuple, list, dict, set, functools.partial, types.SimpleNamespace, property, staticmethod, classmethod)
+_OUR_HOLDERS = ("funcgrad.nn", "funcgrad.transforms.custom")
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: types.CodeType) -> frozenset[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return frozenset(code.co_names).union(*inner)
+
+
+def _used_by(f: types.FunctionType) -> list[Any]:
+    used = [f.__defaults__, f.__kwdefaults__]
+    for cell in f.__closure__ or ():
+        with suppress(ValueError):  # a variable that is not assigned yet
+            used.append(cell.cell_contents)
+    if not is_library(f.__globals__.get("__name__")):
+        names = _names(f.__code__)
+        used += [f.__globals__[name] for name in names if name in f.__globals__]
+        modules: set[types.ModuleType] = set()
+        for item in used:  # it grows, to follow `package.module.name`
+            if type(item) is types.ModuleType and item not in modules and not is_library(item.__name__):
+                modules.add(item)
+                used += [value for name, value in vars(item).items() if name in names]
+    return used
+
+
+def _held_by(item: Any) -> Iterable[Any]:
+    kind = type(item)
+    if kind is types.FunctionType:
+        return _used_by(item)
+    if kind in TRACER_TYPES or kind is types.ModuleType:
+        return ()
+    if isinstance(item, type):
+        return () if is_library(item.__module__) else (*vars(item).values(), *item.__bases__)
+    if isinstance(item, _HOLDERS) or not is_library(kind.__module__) or kind.__module__.startswith(_OUR_HOLDERS):
+        return gc.get_referents(item)
+    return getattr(item, "__self__", None), getattr(item, "__func__", None)
+
+
+def reachable(*roots: Any) -> Iterable[Any]:
+    """The objects that `roots` can reach, apart from plain numbers, arrays and what libraries hold."""
+    found: dict[int, Any] = {}
+    pending = list(roots)
+    while pending:
+        item = pending.pop()
+        if type(item) not in _INERT and id(item) not in found:
+            found[id(item)] = item
+            pending.extend(_held_by(item))
+    return found.values()
+
+
+def _generator_states(roots: tuple[Any, ...]) -> list[Callable[[], Any]]:
+    readers: list[Callable[[], Any]] = [random.getstate]
+    numpy_random = sys.modules.get("numpy.random")  # imported lazily, so there may be no generator yet
+    if numpy_random:
+        readers.append(lambda: pickle.dumps(numpy_random.get_state(legacy=False)))
+    for item in reachable(*roots):
+        if type(item) is random.Random:
+            readers.append(item.getstate)
+        elif numpy_random and isinstance(item, numpy_random.Generator | numpy_random.RandomState):
+            readers.append(functools.partial(pickle.dumps, item))
+    return readers
+
+
+@contextmanager
+def refusing_draws(transform: str, *roots: Any) -> Iterator[None]:
+    """Raise if the block draws random numbers, since every step or example would get the same ones."""
+    readers = _generator_states(roots)
+    before = [read() for read in readers]
+    yield
+    if before != [read() for read in readers]:
+        raise TracingError(
+            f"the function drew random numbers under {transform}, which runs it once and would repeat the same draw. "
+            "Draw the noise outside and pass it in as an argument."
+        )

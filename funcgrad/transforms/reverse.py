@@ -1,0 +1,143 @@
+"""`grad`, `value_and_grad`, `vjp` and `stop_gradient`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError
+from funcgrad.core.tracer import is_traced
+from funcgrad.core.types import Array, ArrayType, Tree, type_of
+from funcgrad.numpy.operands import READY
+from funcgrad.ops import casts, masks
+from funcgrad.ops.masks import Derivative
+from funcgrad.transforms import boundary
+from funcgrad.transforms.boundary import Selection
+from funcgrad.transforms.tape import Tape
+
+
+def finished(derivatives: Sequence[Derivative], primals: Sequence[Array], taken: Sequence[Any] = ()) -> list[Array]:
+    """Derivatives as the caller gets them: dense, fresh, and scalars where their primals are."""
+    values = []
+    for d, primal in zip(derivatives, primals, strict=True):
+        d = masks.zeros(type_of(primal)) if d is None else masks.dense(d)
+        if not d.shape and not is_traced(d):
+            d = np.array(d) if type(primal) is np.ndarray else d[()]
+        values.append(d)
+    return boundary.fresh(values, taken)
+
+
+def _loss_type(loss: Any, f: Callable[..., Any], holomorphic: bool) -> ArrayType:
+    of = type_of(loss) if type(loss) in READY or isinstance(loss, np.generic) else None
+    if of and not of.shape and of.dtype.kind in ("c" if holomorphic else "f" if is_traced(loss) else "fi"):
+        return of
+    if of is None:
+        repair = "Return one number, or (loss, aux) with has_aux=True."
+    elif of.shape:
+        repair = "Reduce it with np.sum or np.mean, or use fg.vjp or fg.jacrev for an array."
+    else:
+        repair = "Return a real float, or a complex one with holomorphic=True."
+    name = getattr(f, "__name__", "the function")
+    raise ArgumentError(f"grad needs a scalar loss, but {name} returned {of or type(loss).__name__}. {repair}")
+
+
+def require_complex(leaves: Sequence[Array], transform: str) -> None:
+    if any(type_of(x).dtype.kind != "c" for x in leaves):
+        raise ArgumentError(f"{transform}: holomorphic=True needs complex arguments and results. Cast them.")
+
+
+def value_and_grad(
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[..., Any]:
+    """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
+
+    @boundary.wraps(f, "grad")
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        selection = Selection("grad", argnums, args, kwargs, allow_int)
+        if holomorphic:
+            require_complex(selection.leaves, "grad")
+        with Tape("grad", f) as tape:
+            loss = selection.call(f, tape.watch(selection.leaves))
+            if has_aux:
+                loss, aux = boundary.split_aux(loss, "grad")
+                aux = boundary.release(tape, aux)
+            one = _loss_type(loss, f, holomorphic).dtype.type(1)
+            value, slot = tape.unwrap(loss)
+        gradients = finished(tape.pull([slot], [one], once=True), selection.leaves)
+        value = value[()] if type(value) is np.ndarray else casts.strong(value)
+        return (value, aux) if has_aux else value, tree.unflatten(selection.treedef, gradients)
+
+    return value_and_gradient
+
+
+def grad(
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[..., Any]:
+    """The gradient of a scalar function, with the structure, shapes and dtypes of its argument.
+
+    Args:
+        f: plain NumPy code. Python's `if`, `while`, recursion and `print` work on traced values.
+        argnums: the positional argument to differentiate in, or several for a tuple of gradients.
+        has_aux: `f` returns `(loss, aux)`, and the result is `(gradient, aux)`.
+        holomorphic: `f` is a holomorphic function of complex arguments.
+        allow_int: integer and boolean leaves get zeros instead of raising.
+    """
+    both = value_and_grad(f, argnums, has_aux, holomorphic, allow_int)
+
+    @boundary.wraps(f, "grad")
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = both(*args, **kwargs)
+        return (result, value[1]) if has_aux else result
+
+    return gradient
+
+
+class Recording:
+    """A finished run of `f` on a tape, whose results may be any tree."""
+
+    def __init__(self, name: str, f: Callable[..., Any], selection: Selection, has_aux: bool, lasting: bool) -> None:
+        with Tape(name, f, lasting) as self.tape:
+            result = selection.call(f, self.tape.watch(selection.leaves))
+            result, aux = boundary.split_aux(result, name) if has_aux else (result, None)
+            self.aux = boundary.release(self.tape, aux)
+            leaves, self.treedef = boundary.flatten_arrays(result, f"{name}: the result")
+            unwrapped = [self.tape.unwrap(x) for x in leaves]
+        self.values = [casts.strong(value) for value, _ in unwrapped]
+        self.slots = [slot for _, slot in unwrapped]
+
+
+def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
+    """Run `f` and return `(out, pullback)`, or `(out, pullback, aux)`.
+
+    `pullback(cotangent)` gives a tuple with one cotangent per primal. It can be called many times,
+    whatever has been overwritten since.
+    """
+    selection = Selection("vjp", range(len(primals)), primals, {})
+    run = Recording("vjp", f, selection, has_aux, lasting=True)
+
+    def pullback(cotangent: Tree) -> tuple[Tree, ...]:
+        seeds = boundary.fit_derivatives(cotangent, run.treedef, run.values, "vjp: the cotangent")
+        return tree.unflatten(selection.treedef, finished(run.tape.pull(run.slots, seeds), selection.leaves, seeds))
+
+    out = tree.unflatten(run.treedef, map(boundary.own_copy, run.values))
+    return (out, pullback, run.aux) if has_aux else (out, pullback)
+
+
+def stop_gradient(value: Tree) -> Tree:
+    """A copy of a tree through which no derivative flows. Under `grad` alone its arrays are plain."""
+
+    def stop(x: Any) -> Any:
+        if not is_traced(x):
+            return boundary.own_copy(x)
+        return casts.weaken(casts.stop_gradient(x)) if x.weak else casts.stop_gradient(x)
+
+    return tree.map(stop, value)

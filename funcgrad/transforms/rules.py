@@ -1,0 +1,168 @@
+"""`custom_call`: a flat function that brings its own derivatives, under every transform."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from funcgrad.core.errors import RuleError, TracingError
+from funcgrad.core.graph import Graph
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import is_traced
+from funcgrad.core.types import Array, ArrayType
+from funcgrad.ops import masks
+from funcgrad.ops.casts import strong
+from funcgrad.ops.families import batch_size, types_of, with_batch
+from funcgrad.ops.shapes import total
+from funcgrad.transforms.batching import vmap_flat
+from funcgrad.transforms.linear import transpose
+from funcgrad.transforms.staging import derive, stage
+
+Flat: TypeAlias = Callable[..., Sequence[Array]]
+# (residuals, cotangents) -> a cotangent per argument. Here a derivative is an array, or None for zero.
+Backward: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
+Vjp: TypeAlias = Callable[..., tuple[Sequence[Array], Sequence[Array], Backward]]  # of (wanted, *args)
+Jvp: TypeAlias = Callable[..., tuple[Sequence[Array], Sequence[Array]]]  # of (tangents, *args)
+
+
+class Rules:
+    """A function of flat arguments, closing over nothing traced, with its VJP and JVP.
+
+    Once staged it is its graph, and equals any other with the same graph: that is all the compiler reads.
+    """
+
+    def __init__(self, name: str, function: Flat, vjp: Vjp, jvp: Jvp) -> None:
+        self.name, self.function, self.vjp, self.jvp = name, function, vjp, jvp
+        self.graph: Graph | None = None
+
+    def __call__(self, *args: Array) -> list[Array]:
+        return self.graph(*map(strong, args)) if self.graph else [*map(strong, self.function(*args))]
+
+    def staged(self, types: Sequence[ArrayType]) -> Graph:
+        self.graph = self.graph or derive(self.function, types, f"staging of {self.name}")
+        return self.graph
+
+    def __hash__(self) -> int:
+        return hash(self.graph)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rules) and self.graph == other.graph
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _dense(ds: Sequence[masks.Derivative]) -> list[Array]:
+    return [None if d is None else masks.dense(d) for d in ds]
+
+
+def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, rules: Rules) -> Any:
+    outs, residuals, backward = rules.vjp(wanted, *args)
+    kept = [*map(keep, residuals)]
+    return outs, lambda gs: backward(kept, _dense(gs))
+
+
+def _batch(batched: Sequence[bool], *args: Array, rules: Rules) -> tuple[list[Array], list[bool]]:
+    size = batch_size(batched, args)
+
+    def spread(values: Sequence[Array], flags: Sequence[bool]) -> list[Array]:
+        return [
+            None if x is None else with_batch(strong(x), flag, size) for x, flag in zip(values, flags, strict=False)
+        ]
+
+    def vjp(wanted: Sequence[bool], *args: Array) -> Any:
+        inner: dict[str, Any] = {}
+
+        def forward(*args: Array) -> list[Array]:
+            outs, residuals, inner["backward"] = rules.vjp(wanted, *args)
+            inner["count"] = len(residuals)
+            return [*residuals, *outs]
+
+        results, flags = vmap_flat(forward, args, batched)
+        count = inner["count"]
+
+        def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
+            in_flags = [*flags[:count], *[True] * len(gs)]
+            ds = spread(*vmap_flat(lambda *xs: inner["backward"](xs[:count], xs[count:]), [*residuals, *gs], in_flags))
+            return [
+                d if d is None or flag else total(d, axes=(0,), keepdims=False)
+                for d, flag in zip(ds, batched, strict=False)
+            ]
+
+        return spread(results[count:], flags[count:]), results[:count], backward
+
+    def jvp(tangents: Sequence[Array], *args: Array) -> Any:
+        def forward(*xs: Array) -> list[Array]:
+            outs, out_tangents = rules.jvp(xs[len(args) :], *xs[: len(args)])
+            return [*outs, *out_tangents]
+
+        results = spread(*vmap_flat(forward, [*args, *tangents], [*batched, *batched]))
+        return results[: len(results) // 2], results[len(results) // 2 :]
+
+    outs = custom_call(*args, rules=Rules(rules.name, lambda *args: spread(*vmap_flat(rules, args, batched)), vjp, jvp))
+    return outs, [True] * len(outs)
+
+
+custom_call: Primitive = Primitive(
+    "custom_call",
+    lambda *args, rules: rules(*args),
+    shape=lambda *types, rules: rules.staged(types).out_types,
+    linearize=_linearize,
+    jvp=lambda tangents, *args, rules: rules.jvp(_dense(tangents), *args),
+    batch=_batch,
+    lower=lambda e, *operands, rules: e.inline(rules.graph, operands),
+    multiple=True,
+    foreign=True,
+)
+
+
+def _spread_over(flags: Sequence[bool], values: Sequence[Array]) -> list[Array]:
+    remaining = iter(values)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+def jvp_from_vjp(name: str, vjp: Vjp) -> Jvp:
+    refusal = (
+        f"forward mode through {name} transposes its VJP rule, which must be traceable and linear in the cotangent. "
+        "Use reverse mode, or give it a JVP rule."
+    )
+
+    def jvp(tangents: Sequence[Array], *args: Array) -> Any:
+        wanted = [t is not None for t in tangents]
+        outs, residuals, backward = vjp(wanted, *args)
+        inexact = [of.inexact for of in types_of(outs)]
+
+        def linear(*gs: Array) -> list[Array]:
+            ds = backward(residuals, _spread_over(inexact, gs))
+            return [masks.dense(d, of) for d, of, flag in zip(ds, types_of(args), wanted, strict=False) if flag]
+
+        try:
+            graph, consts = stage(linear, [of.strong() for of in types_of(outs) if of.inexact], "forward mode")
+        except TracingError as error:
+            raise RuleError(f"{refusal} Tracing it failed: {error.args[0]}", error.source) from error
+        return outs, _spread_over(inexact, transpose(graph, consts, [t for t in tangents if t is not None], refusal))
+
+    return jvp
+
+
+def vjp_from_jvp(name: str, jvp: Jvp, trusted: bool = False) -> Vjp:
+    """With `trusted`, the map is known to be linear, and the caller does not use the results."""
+    refusal = f"reverse mode through {name} transposes its JVP rule, which must be linear in the tangents."
+
+    def vjp(wanted: Sequence[bool], *args: Array) -> Any:
+        outs: list[Array] = []
+
+        def linear(*tangents: Array) -> list[Array]:
+            results, out_tangents = jvp(_spread_over(wanted, tangents), *args)
+            outs.extend(results)
+            return [*map(masks.dense, out_tangents, types_of(results))]
+
+        types = [of.strong() for of, flag in zip(types_of(args), wanted, strict=True) if flag]
+        graph, consts = stage(linear, types, f"reverse mode through {name}")
+        if not trusted and any(is_traced(x) and x.owner.finished for x in outs):
+            raise RuleError(f"{refusal} Its first result depends on them: compute that from the primals alone.")
+
+        def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
+            return _spread_over(wanted, _dense(transpose(graph, residuals, gs, None if trusted else refusal)))
+
+        return outs, consts, backward
+
+    return vjp

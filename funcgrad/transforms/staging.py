@@ -1,0 +1,131 @@
+"""Staging: running a function once on types alone, to get its graph."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.constants import Keeper, compact
+from funcgrad.core.errors import TracingError, user_source
+from funcgrad.core.graph import Atom, Graph, Literal, Node, Var
+from funcgrad.core.nans import replayed_source
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import Trace, Tracer, capturing, example_of, is_traced, snapshot, tracer_of_type
+from funcgrad.core.types import Array, ArrayType, Params, type_of
+from funcgrad.ops import casts, shapes
+
+
+def _is_formula_constant(x: Array) -> bool:
+    """Small halves and infinities belong to a formula. Any other number may differ in the next call."""
+    return type(x) is bool or (type(x) in (int, float) and (abs(x) == np.inf or (abs(x) <= 16 and 2 * x % 1 == 0)))
+
+
+class Stage(Trace):
+    """A tracer's payload is its `Var`.
+
+    With `lifting`, whatever the function closes over becomes a leading input of the graph, so that
+    another closure of the same code has an equal graph. Without it, plain values become literals.
+    """
+
+    keeps_values = False
+
+    def __init__(self, name: str, function: Callable[..., Any] | None = None, lifting: bool = False) -> None:
+        super().__init__(name, function)
+        self.lifting = lifting
+        self.nodes: list[Node] = []
+        self.inputs: list[Var] = []
+        self.examples: Callable[[], Sequence[Array]] | None = None
+        self.closure: dict[Var, Array] = {}
+        self.known: dict[Hashable, tuple[Atom, Array]] = {}  # it holds each value, so that its id stays its own
+        self.keeper = Keeper(lasting=not lifting)
+
+    def add_input(self, of: ArrayType) -> Tracer:
+        self.inputs.append(Var(of.strong()))
+        return self._tracer(self._weakened(self.inputs[-1]) if of.weak else self.inputs[-1])
+
+    def _tracer(self, var: Var) -> Tracer:
+        return tracer_of_type(self, None, var, var.type)
+
+    def _record(self, primitive: Primitive, inputs: Sequence[Atom], params: Params) -> tuple[Var, ...]:
+        types = primitive.shape(*(atom.type for atom in inputs), **params)
+        outputs = tuple(map(Var, types if primitive.multiple else [types]))
+        self.nodes.append(Node(primitive, tuple(inputs), params, outputs, replayed_source.get() or user_source()))
+        return outputs
+
+    def _weakened(self, var: Var) -> Var:
+        return self._record(casts.weaken, [var], {})[0]
+
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        results = [*map(self._tracer, self._record(primitive, [*map(self.atom, args)], params))]
+        return results if primitive.multiple else results[0]
+
+    def atom(self, x: Array) -> Atom:
+        if is_traced(x):
+            x = snapshot(x)
+            if x.owner is self:
+                return x.payload
+            if not self.lifting:
+                raise TracingError(
+                    f"a rule closes over a value that {x.owner.name} traces. Pass that value as an argument instead."
+                )
+            return self._lifted((id(x.owner), id(x.value), id(x.payload)), x, x)
+        if type(x) is np.ndarray and (entries := compact(x)).size < x.size:
+            single = entries.reshape(()).copy()[()] if entries.size == 1 else entries.copy()
+            inner = Literal(single) if entries.size == 1 and single in (0, 1) else self.atom(single)
+            return self._record(shapes.broadcast, [inner], {"shape": x.shape})[0]
+        kept = self.keeper.keep(x)
+        if self.lifting and not _is_formula_constant(x):
+            return self._lifted((id(x), id(kept)), kept, x)
+        if type(kept) is np.ndarray:
+            kept.flags.writeable = False
+        return Literal(kept)
+
+    def _lifted(self, key: Hashable, value: Array, original: Array) -> Atom:
+        if key not in self.known:
+            of = type_of(value)
+            var = Var(of.strong())
+            self.closure[var] = value
+            self.known[key] = self._weakened(var) if of.weak else var, original
+        return self.known[key][0]
+
+    def output(self, x: Array) -> Atom:
+        atom = self.atom(x if is_traced(x) or self.lifting else casts.strong(x))
+        if isinstance(atom, Literal):
+            return Literal(casts.strong(atom.value))
+        return self._record(casts.astype, [atom], {"dtype": atom.type.dtype})[0] if atom.type.weak else atom
+
+    def example(self, tracer: Tracer) -> Array:
+        if self.examples is None:
+            return None
+        values = [example_of(x) for x in (*self.closure.values(), *self.examples())]
+        if any(x is None for x in values):
+            return None
+        return Graph([*self.closure, *self.inputs], self.nodes, [tracer.payload])(*map(casts.strong, values))[0]
+
+
+def stage(
+    f: Callable[..., Sequence[Array]],
+    types: Sequence[ArrayType],
+    name: str,
+    function: Callable[..., Any] | None = None,
+    examples: Callable[[], Sequence[Array]] | None = None,
+    capture: bool = False,
+) -> tuple[Graph, list[Array]]:
+    """The graph of a user's flat function, and the closed-over values that are its first inputs.
+
+    With `capture`, work that involves only outer tracers is staged too, instead of done at once.
+    """
+    with Stage(name, function, lifting=True) as trace, capturing(trace) if capture else nullcontext():
+        trace.examples = examples
+        outputs = [*map(trace.output, f(*map(trace.add_input, types)))]
+    trace.keeper.verify()
+    graph = Graph([*trace.closure, *trace.inputs], trace.nodes, outputs)
+    return graph, [*map(casts.strong, trace.closure.values())]
+
+
+def derive(f: Callable[..., Sequence[Array]], types: Sequence[ArrayType], name: str = "a loop or a branch") -> Graph:
+    """The graph of a flat function that closes over nothing traced, such as a transform of another graph."""
+    with Stage(name) as trace:
+        outputs = [*map(trace.output, f(*map(trace.add_input, types)))]
+    return Graph(trace.inputs, trace.nodes, outputs)

@@ -1,0 +1,179 @@
+"""The reverse-mode engine: a flat tape, recorded as the function runs and then walked backward."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.constants import Keeper
+from funcgrad.core.errors import user_source
+from funcgrad.core.nans import check_result, replayed_source, replaying, watching_nans
+from funcgrad.core.primitive import OUT, Primitive, Rule
+from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, is_traced, snapshot, tracer_on
+from funcgrad.core.types import Array, Params
+from funcgrad.ops import masks
+from funcgrad.ops.indexing import Scattered
+from funcgrad.ops.masks import Derivative, Masked
+from funcgrad.transforms import cotangents
+from funcgrad.transforms.cotangents import Slot, Total, settled
+
+
+class Tape(Trace):
+    """A tracer's payload is its `Slot`. An entry of the tape is one of:
+
+    - `(number, edges, params, pointwise)`, with an edge `(rule, saved, slot)` per traced argument;
+    - `(numbers, pullback, parents, None)` for a joint rule, with a `(position, slot)` per traced argument.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any] | None = None, lasting: bool = False) -> None:
+        super().__init__(name, function)
+        self.entries: list[tuple[Any, ...]] = []
+        self.inputs: list[Slot | None] = []
+        self.numbers = itertools.count()
+        self.keeper = Keeper(lasting)
+        self.debugging = watching_nans.get()
+
+    def watch(self, values: Iterable[Array], wanted: Iterable[bool] | None = None) -> list[Array]:
+        """Make these the inputs. One that is not wanted, or has no derivative, stays as it is."""
+        flags = itertools.repeat(True) if wanted is None else wanted
+        tracers = [self._track(x) if flag else x for x, flag in zip(values, flags, strict=False)]
+        self.inputs = [x.payload if is_traced(x) and x.owner is self else None for x in tracers]
+        self.first_result = next(self.numbers)
+        return tracers
+
+    def unwrap(self, x: Array) -> tuple[Array, Slot | None]:
+        """A result's value, and its slot if it depends on the inputs."""
+        x = snapshot(x)
+        return (x.value, x.payload) if is_traced(x) and x.owner is self else (x, None)
+
+    def _track(self, value: Array) -> Array:
+        tracer = tracer_on(self, value, None)
+        if tracer.dtype.kind not in "fc":
+            return value
+        tracer.payload = next(self.numbers), tracer.shape, tracer.dtype
+        return tracer
+
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        values, traced, nested = list(args), [], self.debugging
+        for position, arg in enumerate(args):
+            if type(arg) in TRACER_TYPES:
+                if arg.owner is self:
+                    values[position] = arg = arg.value
+                    traced.append(position)
+                if type(arg) in TRACER_TYPES:
+                    nested = True
+        vjps = primitive.vjps
+        if vjps is None:
+            return self._process_joint(primitive, args, values, traced, params)
+        out = bind(primitive, values, params) if nested else primitive.forward(*values, **params)
+        dtype = out.dtype
+        if not vjps or dtype.kind not in "fc":
+            return out
+        edges = []
+        for position in traced:
+            rule, reads = vjps[position]  # type: ignore[misc]
+            slot, saved = args[position].payload, []
+            for read in reads:
+                if read < 0:
+                    saved.append(out if read == OUT else slot[1])
+                else:
+                    saved.append(values[read] if read in traced else self.keeper.keep(values[read]))
+            edges.append((_watched(primitive, rule) if self.debugging else rule, saved, slot))
+        number, shape = next(self.numbers), out.shape
+        self.entries.append((number, edges, params, primitive.pointwise and not self.debugging))
+        if type(out) is np.ndarray:
+            return ArrayTracer(self, out, (number, shape, dtype), shape, dtype)
+        return tracer_on(self, out, (number, shape, dtype))
+
+    def _process_joint(
+        self, primitive: Primitive, args: Sequence[Array], values: list[Array], traced: list[int], params: Params
+    ) -> Any:
+        wanted = [False] * len(args)
+        for position in traced:
+            wanted[position] = True
+        out, pullback = primitive.linearize(wanted, self.keeper.keep, *values, **params)  # type: ignore[misc]
+        if self.debugging:
+            pullback = _watched(primitive, pullback)
+        if primitive.multiple:
+            result = [self._track(x) for x in out]
+            numbers: Any = [None if x is plain else x.payload[0] for x, plain in zip(result, out, strict=True)]
+        elif (result := self._track(out)) is out:
+            return out
+        else:
+            numbers = result.payload[0]
+        self.entries.append((numbers, pullback, [(i, args[i].payload) for i in traced], None))
+        return result
+
+    def pull(self, slots: Iterable[Slot | None], seeds: Iterable[Derivative], once: bool = False) -> list[Derivative]:
+        """The inputs' cotangents, from those of results. With `once`, the tape is freed on the way."""
+        self.keeper.verify()
+        sums: dict[int | None, Derivative] = {}
+        for slot, seed in zip(slots, seeds, strict=True):
+            if slot is not None and seed is not None:
+                sums[slot[0]] = cotangents.add(sums[slot[0]], seed) if slot[0] in sums else seed
+        entries = self.entries if once else self.entries.copy()
+        with np.errstate(all="ignore"):  # rules run on discarded entries too
+            while entries:
+                self._pull_entry(sums, *entries.pop())
+        return [None if slot is None else settled(sums.get(slot[0])) for slot in self.inputs]
+
+    def _pull_entry(self, sums: dict, number: Any, edges: Any, params: Any, pointwise: bool | None) -> None:
+        if pointwise is None:
+            return self._pull_joint(sums, number, edges, params)
+        g = sums.pop(number, None)
+        if g is None:
+            return None
+        if type(g) is Total:
+            g = settled(g)
+        carry_mask = pointwise and type(g) is Masked
+        for rule, saved, (parent, shape, dtype) in edges:
+            d = masks.pointwise(rule, g, saved, params) if carry_mask else rule(g, *saved, **params)
+            if d is not None:
+                if d.shape != shape or d.dtype != dtype:
+                    d = cotangents.fit(d, shape, dtype)
+                sums[parent] = cotangents.add(sums[parent], d) if parent in sums else d
+        return None
+
+    def _pull_joint(self, sums: dict, numbers: Any, pullback: Rule, parents: list[tuple[int, Slot]]) -> None:
+        if type(numbers) is list:
+            g = [settled(sums.pop(number, None)) for number in numbers]
+            if all(d is None for d in g):
+                return
+        elif (g := settled(sums.pop(numbers, None))) is None:
+            return
+        results = pullback(g)
+        for position, slot in parents:
+            d, parent = results[position], slot[0]
+            if type(d) is Scattered:
+                sums[parent] = cotangents.scatter(sums.get(parent), d, slot, needs_mask=parent >= self.first_result)
+            elif d is not None:
+                d = cotangents.fit(d, slot[1], slot[2])
+                sums[parent] = cotangents.add(sums[parent], d) if parent in sums else d
+
+
+def _watched(primitive: Primitive, rule: Rule) -> Rule:
+    """`rule`, checking what it returns for NaNs on behalf of the line that is running now."""
+    source = replayed_source.get() or user_source()
+
+    def entries(ds: Any) -> list[Array]:
+        ds = ds if isinstance(ds, list | tuple) and type(ds) is not Scattered else [ds]
+        return [masks.dense(d) for d in ds if d is not None and type(d) is not Scattered]
+
+    def checked(g: Derivative, *saved: Array, **params: Any) -> Any:
+        with replaying(source):
+            d = masks.pointwise(rule, g, saved, params) if primitive.pointwise else rule(g, *saved, **params)
+            check_result(f"the derivative of {primitive.name}", [*entries(g), *saved], entries(d))
+        return d
+
+    return checked
+
+
+def vjp_flat(
+    f: Callable[..., Sequence[Array]], primals: Sequence[Array], wanted: Sequence[bool], once: bool = True
+) -> tuple[list[Array], list[bool], Callable[[Sequence[Derivative]], list[Derivative]]]:
+    """For the rules of other transforms: the results, which of them are traced, and the pullback."""
+    with Tape("vjp", f) as tape:
+        results = [tape.unwrap(x) for x in f(*tape.watch(primals, wanted))]
+    slots = [slot for _, slot in results]
+    return [x for x, _ in results], [slot is not None for slot in slots], lambda gs: tape.pull(slots, gs, once)
