@@ -1,0 +1,6 @@
+"""Property tests draw the same examples on every run, and leave no database behind."""
+
+from hypothesis import settings
+
+settings.register_profile("funcgrad", derandomize=True, deadline=None, database=None)
+settings.load_profile("funcgrad")
