@@ -18,7 +18,7 @@ from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.boundary import flatten_arrays
 from funcgrad.transforms.forward import jvp_flat
-from funcgrad.transforms.reach import refusing_draws
+from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.staging import derive, stage
 from funcgrad.transforms.tape import vjp_flat
 
@@ -65,7 +65,7 @@ def stage_body(
         found.extend((out_def, types_of(outs)))
         return outs
 
-    with refusing_draws(name, f):
+    with refusing_effects(name, f):
         return Body(*stage(flat, types, name, f, examples, capture), *found)
 
 

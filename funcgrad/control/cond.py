@@ -1,6 +1,7 @@
 """`cond`: one of two branches, chosen when the program runs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from funcgrad.ops.families import batch_size, common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays, fresh
 from funcgrad.transforms.staging import derive
+
+_OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # what a predicate is there to prevent
 
 
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, if_true: Graph, if_false: Graph) -> Any:
@@ -124,11 +127,18 @@ def cond(p: Array, if_true: Callable[..., Tree], if_false: Callable[..., Tree], 
     """
     p = as_predicate(p, "cond: the predicate")
     leaves, in_def = flatten_arrays(operands, "cond: the operands")
-    staged = (bodies.stage_body("cond", f, in_def, types_of(leaves), lambda: leaves, True) for f in (if_true, if_false))
-    true, false = _matched(*staged)
     args = [*map(strong, leaves)]
+
+    def staged(branch: Callable[..., Tree], certain: bool = False) -> Body:
+        # Work on plain closed-over values is done while staging, and must not warn for a branch that may not run.
+        with nullcontext() if certain else np.errstate(all="ignore"):
+            return bodies.stage_body("cond", branch, in_def, types_of(leaves), lambda: leaves, capture=True)
+
     if is_traced(p):
+        true, false = _matched(staged(if_true), staged(if_false))
         true_graph, false_graph, consts = bodies.sharing_consts(true, false)
         return tree.unflatten(true.out_def, cond_p(p, *consts, *args, if_true=true_graph, if_false=false_graph))
-    taken = true if p else false
-    return tree.unflatten(true.out_def, fresh(taken.graph(*taken.consts, *args), [*taken.consts, *args]))
+    taken = staged(if_true if p else if_false, certain=True)
+    with suppress(*_OUT_OF_DOMAIN):
+        taken = _matched(taken, staged(if_false))[0] if p else _matched(staged(if_true), taken)[1]
+    return tree.unflatten(taken.out_def, fresh(taken.graph(*taken.consts, *args), [*taken.consts, *args]))

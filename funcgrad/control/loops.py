@@ -11,7 +11,7 @@ import numpy as np
 from funcgrad.control import backend, bodies
 from funcgrad.control.bodies import cut
 from funcgrad.control.cond import as_predicate, cond_p
-from funcgrad.control.scan import scan, scan_p
+from funcgrad.control.scan import scan_p
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ConvergenceError, Source, user_source
 from funcgrad.core.graph import Graph, derivation
@@ -20,7 +20,7 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Tree, type_of
 from funcgrad.numpy.operands import operand
 from funcgrad.ops import masks
-from funcgrad.ops.casts import attach, weaken
+from funcgrad.ops.casts import attach, cast
 from funcgrad.ops.families import batch_size, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import fresh
@@ -172,16 +172,30 @@ def while_loop(
     )
 
 
+@derivation
+def _counted(step: Graph) -> tuple[Graph, Graph]:
+    """The test and body of a counting loop. They take the end, then `step`'s inputs, whose last is the index."""
+    types = [_COUNT, *step.in_types]
+    test = derive(lambda stop, *args: [args[-1] < stop], types)
+    return test, derive(lambda _, *args: [*step(*args), args[-1] + 1], types)
+
+
 def fori_loop(lo: Array, hi: Array, body: Callable[[Array, Tree], Tree], init: Tree) -> Tree:
     """`for i in range(lo, hi): carry = body(i, carry)`, traced once and compiled. The bounds may be traced."""
     lo, hi = operand(lo), operand(hi)
     if any(of.shape or of.dtype.kind not in "iu" for of in (type_of(lo), type_of(hi))):
         raise ArgumentError(f"fori_loop needs integer bounds, but got {type_of(lo)} and {type_of(hi)}.")
 
-    def step(state: tuple[Array, Tree]) -> tuple[Array, Tree]:
-        return state[0] + 1, body(*state)
-
-    start = weaken(np.astype(lo + np.int64(0), np.int64)), init  # the index acts as a Python int does
+    start, stop = cast(lo, _COUNT.dtype), cast(hi, _COUNT.dtype)
+    index = _COUNT._replace(weak=True)  # it acts as a Python int does
+    step, carry = bodies.stage_loop("fori_loop", lambda c, i: body(i, c), (init, start), [index], lambda: [start])
+    args, consts = [stop, *step.consts, *carry, start], 1 + len(step.consts)
+    test, counting = _counted(step.graph)
     if is_traced(lo) or is_traced(hi):
-        return run_while("fori_loop", lambda state: state[0] < hi, step, start, None)[1]
-    return scan(lambda state, _: (step(state), None), start, length=max(int(hi) - int(lo), 0))[0][1]
+        _, *results = while_p(*args, test=test, body=counting, consts=consts, limit=None)
+    else:
+        length = max(int(hi) - int(lo), 0)
+        results = scan_p(
+            *args, body=counting, consts=consts, carries=len(carry) + 1, sums=0, length=length, reverse=False
+        )
+    return tree.unflatten(step.out_def, results[:-1])

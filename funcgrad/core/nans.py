@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.errors import NaNError, Source
+from funcgrad.core.errors import NaNError, Source, user_source
 
 watching_nans: ContextVar[bool] = ContextVar("watching_nans", default=False)
 # The line that staged the operation now being replayed, which the call stack no longer shows.
@@ -27,13 +27,31 @@ def debug_nans(enabled: bool = True) -> Iterator[None]:
         watching_nans.reset(token)
 
 
+class InRule(Source):
+    """The line of an operation whose derivative rule is running. The rule's own steps go unchecked."""
+
+    __slots__ = ()
+
+
+def current_source() -> Source | None:
+    """The user's line that the running operation belongs to."""
+    return replayed_source.get() or user_source()
+
+
 @contextmanager
-def replaying(source: Source | None) -> Iterator[None]:
-    token = replayed_source.set(source)
+def in_rule(source: Source | None) -> Iterator[None]:
+    token = replayed_source.set(InRule(*source or ("<unknown>", 0)))
     try:
         yield
     finally:
         replayed_source.reset(token)
+
+
+def nan_message(what: str) -> str:
+    return (
+        f"debug_nans: {what} made a NaN. Keep its arguments inside its domain, for instance with np.where or "
+        "np.clip before the operation."
+    )
 
 
 def _any_nan(values: Iterable[Any]) -> bool:
@@ -43,9 +61,6 @@ def _any_nan(values: Iterable[Any]) -> bool:
 
 def check_result(what: str, inputs: Iterable[Any], out: Any) -> None:
     """Raise if `out` holds a NaN that did not come in with `inputs`."""
-    if _any_nan(out if isinstance(out, tuple | list) else [out]) and not _any_nan(inputs):
-        raise NaNError(
-            f"debug_nans: {what} made a NaN. Keep its arguments inside its domain, for instance with np.where or "
-            "np.clip before the operation.",
-            replayed_source.get(),
-        )
+    source, results = replayed_source.get(), out if isinstance(out, tuple | list) else [out]
+    if type(source) is not InRule and _any_nan(results) and not _any_nan(inputs):
+        raise NaNError(nan_message(what), source)

@@ -13,7 +13,7 @@ from funcgrad.core.types import Array, ArrayType, Params, shape_of, type_of
 from funcgrad.ops.casts import cast, strong, weaken
 from funcgrad.ops.families import with_batch
 from funcgrad.transforms import boundary
-from funcgrad.transforms.reach import refusing_draws
+from funcgrad.transforms.reach import refusing_effects
 
 
 class Batch(Trace):
@@ -101,7 +101,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 axis = _check_axis(axis, len(shape_of(x)), lambda i=i: name(i))  # type: ignore[misc]
                 leaves[i], sizes[i] = np.moveaxis(x, axis, 0) if axis else snapshot(x), x.shape[axis]
         size = _common_size(sizes, name)
-        with refusing_draws("vmap", f, leaves), Batch("vmap", f) as trace:
+        with refusing_effects("vmap", f, leaves), Batch("vmap", f) as trace:
             *inner, named = tree.unflatten(
                 treedef, [trace.attach(x) if i in sizes else x for i, x in enumerate(leaves)]
             )

@@ -6,6 +6,7 @@ The derivative in whatever such a function closes over comes from tracing it, as
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ def checked_derivative(d: Any, of: ArrayType, what: str) -> Array:
 def checked_derivatives(given: Tree, treedef: TreeDef, types: Sequence[ArrayType], what: str) -> list[Array]:
     """The same for a tree, in which None stands for the zeros of a whole branch."""
     ds = tree.spread_prefix(given, tree.unflatten(treedef, [0] * len(types)), what)
+    if sum(d is not None for d in ds) > len(tree.leaves(given)):
+        raise RuleError(f"{what} must have the structure {treedef}, but has {tree.flatten(given)[1]}.")
     return [checked_derivative(d, of, treedef.name(i, what)) for i, (d, of) in enumerate(zip(ds, types, strict=True))]
 
 
@@ -54,6 +57,11 @@ class _Call:
 
     def __init__(self, custom: "_Custom", args: Sequence[Any]) -> None:
         self.name, self.function, self.user_rules = custom.name, custom.function, custom.rules
+        if not all(-len(args) <= i < len(args) for i in custom.nondiff_argnums):
+            raise ArgumentError(
+                f"{self.name}: nondiff_argnums={custom.nondiff_argnums} must name arguments among the {len(args)} "
+                "that were passed."
+            )
         self.static = {i: private(args[i]) for i in sorted(i % len(args) for i in custom.nondiff_argnums)}
         dynamic = tuple(arg for i, arg in enumerate(args) if i not in self.static)
         self.leaves, self.in_def = flatten_arrays(dynamic, f"{self.name}: the arguments")
@@ -159,10 +167,14 @@ class _Custom:
     def _derivatives(self, call: _Call) -> tuple[Callable[..., Any], Callable[..., Any]]:
         raise NotImplementedError
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """As a method, it takes `self` as argument 0."""
+        return self if instance is None else MethodType(self, instance)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.rules:
             raise RuleError(f"{self.name} has no rule yet. Call {self.name}.def{type(self).__name__[-3:]}(...) first.")
-        if kwargs or self._has_defaults:
+        if kwargs or getattr(self.function, "__defaults__", None):
             bound = inspect.signature(self.function).bind(*args, **kwargs)
             bound.apply_defaults()
             if bound.kwargs:
@@ -175,10 +187,6 @@ class _Custom:
         if any(is_traced(x) and x.owner.finished for x in outs):
             raise TracingError(f"{self.name} uses a traced value that funcgrad cannot find. Pass it as an argument.")
         return tree.unflatten(call.out_def, outs)  # type: ignore[arg-type]
-
-    @property
-    def _has_defaults(self) -> bool:
-        return bool(getattr(self.function, "__defaults__", None))
 
 
 class custom_vjp(_Custom):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from funcgrad.core import tree
-from funcgrad.core.errors import ArgumentError, EscapedTracerError, RuleError, TracingError
+from funcgrad.core.errors import ArgumentError, EscapedTracerError, RuleError
 from funcgrad.core.graph import hashable
 from funcgrad.core.primitive import Rule
 from funcgrad.core.tracer import example_of, is_traced, snapshot
@@ -16,7 +16,7 @@ from funcgrad.core.types import Array, ArrayType, Params, Tree
 from funcgrad.numpy.operands import operand
 from funcgrad.ops import masks
 from funcgrad.ops.families import types_of
-from funcgrad.transforms.boundary import own_copy
+from funcgrad.transforms.boundary import own_copy, private
 from funcgrad.transforms.custom import checked_derivative, checked_derivatives, writable
 from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
@@ -34,6 +34,10 @@ def _static_key(value: Any) -> Hashable:
     leaves, treedef = tree.flatten(value)
     keys = [hashable(x) if isinstance(x, Hashable | np.ndarray) else id(x) for x in leaves]
     return treedef, *keys
+
+
+def _with_keywords(code: Callable[..., Any], keywords: Params) -> Callable[..., Any]:
+    return lambda *args: code(*args, **private(keywords))
 
 
 class ForeignPrimitive(OpaquePrimitive):
@@ -77,17 +81,16 @@ class ForeignPrimitive(OpaquePrimitive):
 
     def _opaque(self, args: Sequence[Array], keywords: Params) -> Opaque:
         key = _static_key(keywords), self._rules.get("batch")
-        call = Opaque(self.name, functools.partial(self._function, **keywords), key, types_of(args))
+        call = Opaque(self.name, _with_keywords(self._function, keywords), key, types_of(args))
         call.predict = functools.partial(self._predict, call, [*map(snapshot, args)], keywords)
         if "batch" in self._rules:
-            call.batched_code = functools.partial(self._rules["batch"], **keywords)
+            call.batched_code = _with_keywords(self._rules["batch"], keywords)
         return call
 
     def _predict(self, call: Opaque, args: Sequence[Array], keywords: Params) -> Result:
         if "shape" in self._rules:
-            return call.observe(
-                functools.partial(self._rules["shape"], **keywords), writable([None] * len(args), call.types)
-            )[1]
+            zeros = writable([None] * len(args), call.types)
+            return call.observe(_with_keywords(self._rules["shape"], keywords), zeros)[1]
         failure = None
         for values in (map(example_of, args), map(_stand_in, call.types)):
             try:
@@ -118,12 +121,9 @@ class _Application:
         self.vjps, self.jvps = primitive._rules.get("vjp"), primitive._rules.get("jvp")
 
     def leaves(self, args: Sequence[Array], for_rule: bool = True) -> list[Array]:
-        jvp = jvp_from_vjp(self.name, self.vjp) if self.jvps is None else self.jvp
-        vjp = vjp_from_jvp(self.name, self.jvp) if self.vjps is None and self.jvps else self.vjp
-        if for_rule and self.primitive._residuals:
-            jvp = self.refuse_saved
+        jvp = self.refuse_saved if for_rule and self.primitive._residuals else self.jvp
         run = functools.partial(self.primitive.run, self.call)
-        leaves = custom_call(*args, rules=Rules(self.name, run, vjp, jvp))
+        leaves = custom_call(*args, rules=Rules(self.name, run, self.vjp, jvp))
         self.primitive._remember(self.call)
         return leaves
 
@@ -159,9 +159,25 @@ class _Application:
     def use(self, rule: Rule, derivative: Callable[[], Tree], values: Sequence[Array]) -> Any:
         """Call a rule on copies of `values`, which are the arguments and then the leaves."""
         copies, count = [*map(own_copy, values)], len(self.call.types)
-        return rule(derivative(), self.parts(copies[count:])[1], *copies[:count], **self.keywords)
+        return rule(derivative(), self.parts(copies[count:])[1], *copies[:count], **private(self.keywords))
 
     def jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
+        if self.jvps is None:
+            return jvp_from_vjp(self.name, self.user_vjp)(tangents, *args)
+        return self.user_jvp(tangents, *args)
+
+    def vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
+        rule = vjp_from_jvp(self.name, self.user_jvp) if self.vjps is None and self.jvps else self.user_vjp
+        leaves, residuals, backward = rule(wanted, *args)
+
+        def guarded(residuals: Sequence[Array], gs: Sequence[Array]) -> Sequence[Array]:
+            if any(g is not None for g in gs[len(self.out_layout()[1]) :]):
+                self.refuse_saved()
+            return backward(residuals, gs)
+
+        return leaves, residuals, guarded
+
+    def user_jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
         leaves = self.leaves(args)
         treedef, types = self.out_layout()
         total: list[Array] = [None] * len(types)
@@ -173,7 +189,7 @@ class _Application:
                 total = [*map(masks.add, total, checked_derivatives(term, treedef, types, f"the JVP of {self.name}"))]
         return leaves, total + [None] * (len(leaves) - len(types))
 
-    def vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
+    def user_vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
         positions = [i for i, flag in enumerate(wanted) if flag]
         rules = [self.vjps] if callable(self.vjps) else [self.rule_for(self.vjps, i, "VJP") for i in positions]
         leaves = self.leaves(args)
@@ -195,13 +211,11 @@ class _Application:
             return [checked_derivative(d, in_types[i], f"{what}{i}") for d, i in zip(ds, positions, strict=True)]
 
         def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            if any(g is not None for g in gs[len(out_types) :]):
-                self.refuse_saved()
             flat = [*writable(gs[: len(out_types)], out_types), *residuals]
             try:
                 ds = cotangents(*flat)
-            except TracingError as error:
-                if isinstance(error, EscapedTracerError) or not any(map(is_traced, flat)):
+            except Exception as error:  # foreign code refuses a tracer in many ways; a real fault will recur
+                if isinstance(error, EscapedTracerError | RuleError) or not any(map(is_traced, flat)):
                     raise
                 # A rule that is foreign code too still serves under vmap and in loops, as an opaque call.
                 key = self.call.key, *rules, *positions

@@ -5,14 +5,14 @@ from typing import Any
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
-from funcgrad.core.nans import check_result, watching_nans
+from funcgrad.core.nans import InRule, current_source, in_rule, watching_nans
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import TRACER_TYPES, Trace, bind, is_traced, snapshot, tracer_on
 from funcgrad.core.types import Array, Params, Tree
-from funcgrad.ops import masks
 from funcgrad.ops.casts import cast_derivative
+from funcgrad.ops.checks import require
 from funcgrad.ops.masks import Derivative
-from funcgrad.transforms import boundary
+from funcgrad.transforms import boundary, nan_checks
 from funcgrad.transforms.boundary import Selection
 from funcgrad.transforms.reverse import finished
 
@@ -40,21 +40,30 @@ class Forward(Trace):
                 moving = moving or arg.payload is not None
         if primitive.vjps == ():
             return bind(primitive, values, params)
-        if moving:
-            out, tangent = primitive.jvp(tangents, *values, **params)  # type: ignore[misc]
-        else:
+        if not moving:
             out = bind(primitive, values, params)
-            tangent = [None] * len(out) if primitive.multiple else None
-        if watching_nans.get():
-            given = [*values, *_entries(tangents)]
-            check_result(
-                f"the derivative of {primitive.name}", given, _entries(tangent if primitive.multiple else [tangent])
-            )
+            tangent: Any = [None] * len(out) if primitive.multiple else None
+        elif watching_nans.get():
+            out, tangent = _checked_jvp(primitive, tangents, values, params)
+        else:
+            out, tangent = primitive.jvp(tangents, *values, **params)  # type: ignore[misc]
         return [*map(self.attach, out, tangent)] if primitive.multiple else self.attach(out, tangent)
 
 
-def _entries(tangents: Sequence[Derivative]) -> list[Array]:
-    return [masks.dense(t) for t in tangents if t is not None]
+def _checked_jvp(primitive: Primitive, tangents: Sequence[Derivative], args: Sequence[Array], params: Params) -> Any:
+    """The JVP rule under `debug_nans`. Within another rule, only the check that ends that rule looks at tangents."""
+    source = current_source()
+    with in_rule(source):
+        out, tangent = primitive.jvp(tangents, *args, **params)  # type: ignore[misc]
+        if type(source) is InRule and primitive is not require:
+            return out, tangent
+        in_args = nan_checks.has_nan(args)
+        in_either = in_args if primitive is require else in_args | nan_checks.has_nan(tangents)
+        what = "a second derivative" if primitive is require else f"the derivative of {primitive.name}"
+        outs, ts = (out, tangent) if primitive.multiple else ([out], [tangent])
+        outs = [nan_checks.checked(x, in_args, primitive.name, source) for x in outs]
+        ts = [nan_checks.checked(t, in_either, what, source) for t in ts]
+    return (outs, ts) if primitive.multiple else (outs[0], ts[0])
 
 
 def jvp_flat(

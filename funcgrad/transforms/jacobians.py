@@ -20,7 +20,7 @@ from funcgrad.transforms import boundary
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.boundary import Selection
 from funcgrad.transforms.forward import Pushforward, jvp
-from funcgrad.transforms.reach import refusing_draws
+from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.reverse import Recording, finished, grad, require_complex
 
 
@@ -108,7 +108,7 @@ def jacfwd(
             return [*map(masks.dense, run.tangents, last["types"])]
 
         in_types = types_of(selection.leaves)
-        with refusing_draws("jacfwd with chunk_size", f, args, kwargs) if chunk_size else nullcontext():
+        with refusing_effects("jacfwd with chunk_size", f, args, kwargs) if chunk_size else nullcontext():
             columns = _columns(push, in_types, chunk_size, "jacfwd")
         blocks = [
             [_block(column[i], len(out.shape), out, arg) for column, arg in zip(columns, in_types, strict=True)]

@@ -8,15 +8,20 @@ from funcgrad.core.errors import RuleError, user_source
 from funcgrad.core.graph import Atom, Graph, Node
 from funcgrad.core.primitive import OUT, SHAPE
 from funcgrad.core.types import Array, ArrayType
-from funcgrad.ops import masks
+from funcgrad.ops import arithmetic, masks
+from funcgrad.ops.casts import attach
 from funcgrad.ops.checks import require
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.tape import vjp_flat
 
+_FACTOR = -(2**20)  # it scales exactly, changes the sign, and takes a probe past any likely clipping bound
+
 
 def _is_linear(node: Node, varying: set[Atom]) -> bool:
-    """A slope that reads a varying value is not constant."""
+    """False if a slope reads a varying value, or the result jumps. A joint rule does not say, and must be probed."""
     vjps = node.primitive.vjps
+    if node.primitive is arithmetic.remainder or not any(var.type.inexact for var in node.outputs):
+        return False
     if vjps is None:
         return True
     reads = (read for vjp, x in zip(vjps, node.inputs, strict=False) if vjp and x in varying for read in vjp.reads)
@@ -30,8 +35,9 @@ def _probe(of: ArrayType) -> np.ndarray:
 def _scales(apply: Callable[..., Sequence[Array]], types: Sequence[ArrayType]) -> Array:
     """Whether scaling a probe scales its image, which is all that can be seen of opaque code."""
     ok = np.True_
-    for once, scaled in zip(apply(*map(_probe, types)), apply(*(-4 * _probe(of) for of in types)), strict=True):
-        ok = ok & ~(np.sum(abs(scaled + 4 * once)) > 1e-3 * np.sum(abs(scaled)))
+    probes = [*map(_probe, types)]
+    for once, scaled in zip(apply(*probes), apply(*(_FACTOR * x for x in probes)), strict=True):
+        ok = ok & ~(np.sum(abs(scaled - _FACTOR * once)) > 1e-3 * np.sum(abs(scaled)))
     return ok
 
 
@@ -40,10 +46,11 @@ def transpose(graph: Graph, consts: Sequence[Array], seeds: Sequence[Derivative]
     types, opaque = graph.in_types[len(consts) :], False
     varying: set[Atom] = set(graph.inputs[len(consts) :])
     for node in graph.nodes if refusal else ():
-        if not varying.isdisjoint(node.inputs):
+        # An array that is only modelled on a varying one, as by np.zeros_like, does not vary.
+        if not varying.isdisjoint(node.inputs[:1] if node.primitive is attach else node.inputs):
             if not _is_linear(node, varying):
                 raise RuleError(f"{refusal} It applies {node.primitive.name} to it.", node.source)
-            opaque = opaque or node.primitive.foreign or any(node.subgraphs())
+            opaque = opaque or node.primitive.vjps is None
             varying.update(node.outputs)
 
     def apply(*args: Array) -> list[Array]:

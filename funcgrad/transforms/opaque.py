@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from funcgrad.core import tree
 from funcgrad.core.errors import RuleError, TracingError
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import bind, is_traced
@@ -51,7 +52,9 @@ class Opaque:
             np.asarray(x).item() if of.weak and not np.ndim(x) else own_copy(x)
             for x, of in zip(args, self.types, strict=True)
         )
-        leaves, treedef = flatten_arrays(code(*copies), f"the result of {self.name}")
+        # A flag such as `converged` depends on the data, so here a Python bool is not structure.
+        out = tree.map(lambda x: np.bool(x) if type(x) is bool else x, code(*copies), is_leaf=lambda x: type(x) is bool)
+        leaves, treedef = flatten_arrays(out, f"the result of {self.name}")
         if any(map(is_traced, leaves)):
             raise TracingError(f"the forward rule of {self.name} closes over a traced value. Pass it as an argument.")
         outs = [own_copy(strong(x)) for x in leaves]
@@ -62,6 +65,11 @@ class Opaque:
         if vectorised:
             result = Result(result.treedef, tuple(of.unstacked() for of in result.types))
         self.result = self.result or result
+        if result.treedef != self.result.treedef:
+            raise RuleError(
+                f"{self.name} returned {result.treedef}, where each example must give {self.result.treedef}. "
+                "Containers and strings must not depend on the data."
+            )
         if result.types != self.result.types or (vectorised and any(x.shape[:1] != args[0].shape[:1] for x in outs)):
             raise RuleError(
                 f"{self.name} returned {', '.join(map(str, types_of(outs)))}, where each example must give "

@@ -1,10 +1,10 @@
 """What a function can reach: its closure, its globals and their attributes."""
 
+import collections
 import functools
 import gc
 import pickle
 import random
-import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +16,10 @@ from funcgrad.core.errors import TracingError, is_library
 from funcgrad.core.tracer import TRACER_TYPES
 
 _INERT = {int, float, complex, bool, str, bytes, type(None), np.float64, np.float32, np.int64, np.ndarray, np.ufunc}
-_HOLDERS = (tuple, list, dict, set, functools.partial, types.SimpleNamespace, property, staticmethod, classmethod)
+_HOLDERS = (
+    *(tuple, list, dict, set, collections.deque, functools.partial, property, staticmethod, classmethod),
+    *(types.SimpleNamespace, types.GeneratorType),
+)
 _OUR_HOLDERS = ("funcgrad.nn", "funcgrad.transforms.custom")
 
 
@@ -67,27 +70,34 @@ def reachable(*roots: Any) -> Iterable[Any]:
     return found.values()
 
 
-def _generator_states(roots: tuple[Any, ...]) -> list[Callable[[], Any]]:
-    readers: list[Callable[[], Any]] = [random.getstate]
-    numpy_random = sys.modules.get("numpy.random")  # imported lazily, so there may be no generator yet
-    if numpy_random:
-        readers.append(lambda: pickle.dumps(numpy_random.get_state(legacy=False)))
-    for item in reachable(*roots):
-        if type(item) is random.Random:
+def _generator_states(items: Iterable[Any]) -> list[Callable[[], Any]]:
+    readers: list[Callable[[], Any]] = [random.getstate, lambda: pickle.dumps(np.random.get_state(legacy=False))]
+    for item in items:
+        if isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
             readers.append(item.getstate)
-        elif numpy_random and isinstance(item, numpy_random.Generator | numpy_random.RandomState):
+        elif isinstance(item, np.random.Generator | np.random.RandomState | np.random.BitGenerator):
             readers.append(functools.partial(pickle.dumps, item))
     return readers
 
 
 @contextmanager
-def refusing_draws(transform: str, *roots: Any) -> Iterator[None]:
-    """Raise if the block draws random numbers, since every step or example would get the same ones."""
-    readers = _generator_states(roots)
-    before = [read() for read in readers]
+def refusing_effects(transform: str, f: Callable[..., Any], *arguments: Any) -> Iterator[None]:
+    """Raise if the block draws random numbers, or writes into a traced array that `f` closes over.
+
+    Either would happen once, where the user means it to happen for each step or example.
+    """
+    closed_over = reachable(f)
+    readers = _generator_states([*closed_over, *reachable(*arguments)])
+    arrays = [x.link.root if x.link else x for x in closed_over if type(x) in TRACER_TYPES]
+    states, versions = [read() for read in readers], [x.version for x in arrays]
     yield
-    if before != [read() for read in readers]:
+    if states != [read() for read in readers]:
         raise TracingError(
             f"the function drew random numbers under {transform}, which runs it once and would repeat the same draw. "
             "Draw the noise outside and pass it in as an argument."
+        )
+    if versions != [x.version for x in arrays]:
+        raise TracingError(
+            f"the function wrote into a traced array that it closes over, which {transform} cannot follow. Pass the "
+            "array in and return it (in a loop, as part of the carry), or write into a .copy() of it."
         )

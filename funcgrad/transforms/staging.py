@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.constants import Keeper, compact
-from funcgrad.core.errors import TracingError, user_source
+from funcgrad.core.errors import TracingError
 from funcgrad.core.graph import Atom, Graph, Literal, Node, Var
-from funcgrad.core.nans import replayed_source
+from funcgrad.core.nans import current_source
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import Trace, Tracer, capturing, example_of, is_traced, snapshot, tracer_of_type
 from funcgrad.core.types import Array, ArrayType, Params, type_of
@@ -50,7 +50,7 @@ class Stage(Trace):
     def _record(self, primitive: Primitive, inputs: Sequence[Atom], params: Params) -> tuple[Var, ...]:
         types = primitive.shape(*(atom.type for atom in inputs), **params)
         outputs = tuple(map(Var, types if primitive.multiple else [types]))
-        self.nodes.append(Node(primitive, tuple(inputs), params, outputs, replayed_source.get() or user_source()))
+        self.nodes.append(Node(primitive, tuple(inputs), params, outputs, current_source()))
         return outputs
 
     def _weakened(self, var: Var) -> Var:
@@ -69,7 +69,7 @@ class Stage(Trace):
                 raise TracingError(
                     f"a rule closes over a value that {x.owner.name} traces. Pass that value as an argument instead."
                 )
-            return self._lifted((id(x.owner), id(x.value), id(x.payload)), x, x)
+            return self._lifted((id(x.owner), id(x.value), id(x.payload), x.weak), x, x)
         if type(x) is np.ndarray and (entries := compact(x)).size < x.size:
             single = entries.reshape(()).copy()[()] if entries.size == 1 else entries.copy()
             inner = Literal(single) if entries.size == 1 and single in (0, 1) else self.atom(single)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.constants import Keeper
-from funcgrad.core.errors import user_source
-from funcgrad.core.nans import check_result, replayed_source, replaying, watching_nans
+from funcgrad.core.errors import Source
+from funcgrad.core.nans import current_source, in_rule, watching_nans
 from funcgrad.core.primitive import OUT, Primitive, Rule
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, is_traced, snapshot, tracer_on
 from funcgrad.core.types import Array, Params
 from funcgrad.ops import masks
 from funcgrad.ops.indexing import Scattered
 from funcgrad.ops.masks import Derivative, Masked
-from funcgrad.transforms import cotangents
+from funcgrad.transforms import cotangents, nan_checks
 from funcgrad.transforms.cotangents import Slot, Total, settled
 
 
@@ -33,6 +33,7 @@ class Tape(Trace):
         self.numbers = itertools.count()
         self.keeper = Keeper(lasting)
         self.debugging = watching_nans.get()
+        self.origins: dict[int, tuple[str, Source | None, list[Array]]] = {}  # of each entry, when debugging
 
     def watch(self, values: Iterable[Array], wanted: Iterable[bool] | None = None) -> list[Array]:
         """Make these the inputs. One that is not wanted, or has no derivative, stays as it is."""
@@ -63,6 +64,8 @@ class Tape(Trace):
                     traced.append(position)
                 if type(arg) in TRACER_TYPES:
                     nested = True
+        if self.debugging:
+            self.origins[len(self.entries)] = primitive.name, current_source(), [*map(snapshot, values)]
         vjps = primitive.vjps
         if vjps is None:
             return self._process_joint(primitive, args, values, traced, params)
@@ -79,9 +82,9 @@ class Tape(Trace):
                     saved.append(out if read == OUT else slot[1])
                 else:
                     saved.append(values[read] if read in traced else self.keeper.keep(values[read]))
-            edges.append((_watched(primitive, rule) if self.debugging else rule, saved, slot))
+            edges.append((rule, saved, slot))
         number, shape = next(self.numbers), out.shape
-        self.entries.append((number, edges, params, primitive.pointwise and not self.debugging))
+        self.entries.append((number, edges, params, primitive.pointwise))
         if type(out) is np.ndarray:
             return ArrayTracer(self, out, (number, shape, dtype), shape, dtype)
         return tracer_on(self, out, (number, shape, dtype))
@@ -93,8 +96,6 @@ class Tape(Trace):
         for position in traced:
             wanted[position] = True
         out, pullback = primitive.linearize(wanted, self.keeper.keep, *values, **params)  # type: ignore[misc]
-        if self.debugging:
-            pullback = _watched(primitive, pullback)
         if primitive.multiple:
             result = [self._track(x) for x in out]
             numbers: Any = [None if x is plain else x.payload[0] for x, plain in zip(result, out, strict=True)]
@@ -114,6 +115,8 @@ class Tape(Trace):
                 sums[slot[0]] = cotangents.add(sums[slot[0]], seed) if slot[0] in sums else seed
         entries = self.entries if once else self.entries.copy()
         with np.errstate(all="ignore"):  # rules run on discarded entries too
+            while entries and self.debugging:
+                self._pull_checked(sums, entries.pop(), *self.origins[len(entries)])
             while entries:
                 self._pull_entry(sums, *entries.pop())
         return [None if slot is None else settled(sums.get(slot[0])) for slot in self.inputs]
@@ -151,22 +154,18 @@ class Tape(Trace):
                 d = cotangents.fit(d, slot[1], slot[2])
                 sums[parent] = cotangents.add(sums[parent], d) if parent in sums else d
 
-
-def _watched(primitive: Primitive, rule: Rule) -> Rule:
-    """`rule`, checking what it returns for NaNs on behalf of the line that is running now."""
-    source = replayed_source.get() or user_source()
-
-    def entries(ds: Any) -> list[Array]:
-        ds = ds if isinstance(ds, list | tuple) and type(ds) is not Scattered else [ds]
-        return [masks.dense(d) for d in ds if d is not None and type(d) is not Scattered]
-
-    def checked(g: Derivative, *saved: Array, **params: Any) -> Any:
-        with replaying(source):
-            d = masks.pointwise(rule, g, saved, params) if primitive.pointwise else rule(g, *saved, **params)
-            check_result(f"the derivative of {primitive.name}", [*entries(g), *saved], entries(d))
-        return d
-
-    return checked
+    def _pull_checked(self, sums: dict, entry: tuple, name: str, source: Source | None, args: list[Array]) -> None:
+        """Pull an entry, and raise if that puts a NaN into the cotangent of one of its arguments."""
+        numbers, edges, parents, pointwise = entry
+        results = [n for n in (numbers if type(numbers) is list else [numbers]) if n in sums]
+        if not results:
+            return
+        targets = {edge[-1][0] for edge in (parents if pointwise is None else edges)}
+        with in_rule(source):
+            excused = nan_checks.has_nan([*args, *(settled(sums.get(n)) for n in (*results, *targets))])
+            self._pull_entry(sums, *entry)
+            for n in targets & sums.keys():
+                sums[n] = nan_checks.checked(settled(sums[n]), excused, f"the derivative of {name}", source)
 
 
 def vjp_flat(
