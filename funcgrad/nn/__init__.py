@@ -1,5 +1,21 @@
 """Layers and the functions that go with them."""
 
+from funcgrad.nn.feedforward import Bias, Embedding, Linear
+from funcgrad.nn.freezing import Frozen, freeze, unfreeze
+from funcgrad.nn.functions import (
+    cross_entropy,
+    gelu,
+    layer_norm,
+    log_softmax,
+    logsumexp,
+    relu,
+    sigmoid,
+    softmax,
+    softplus,
+)
 from funcgrad.nn.recurrent import GRU, LSTM, RNN
 
-__all__ = ["GRU", "LSTM", "RNN"]
+__all__ = [
+    "GRU", "LSTM", "RNN", "Bias", "Embedding", "Frozen", "Linear", "cross_entropy", "freeze", "gelu", "layer_norm",
+    "log_softmax", "logsumexp", "relu", "sigmoid", "softmax", "softplus", "unfreeze",
+]  # fmt: skip

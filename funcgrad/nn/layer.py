@@ -5,7 +5,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.types import Array, Shape, type_of
+from funcgrad.nn.freezing import is_frozen
 from funcgrad.numpy.operands import array
 
 
@@ -14,17 +16,46 @@ class Layer:
 
     __slots__ = ()
 
+    def __attrs_post_init__(self) -> None:
+        self._weights()
+
+    def _weights(self) -> Any:
+        """The weights, checked. Every call asks again, since a transform rebuilds a layer without `__init__`."""
+        raise NotImplementedError
+
+    @classmethod
+    def _check_init(cls, rng: Any, dtype: Any, **sizes: Any) -> None:
+        name = f"{cls.__name__}.init"
+        if not isinstance(rng, np.random.Generator):
+            raise ArgumentError(f"{name}: rng must be a Generator, but is {rng!r}. Pass np.random.default_rng(seed).")
+        for what, size in sizes.items():
+            if not isinstance(size, int | np.integer) or size < 0:
+                raise ShapeError(f"{name}: {what} must be an integer that is not negative, but is {size!r}.")
+        if np.dtype(dtype).kind != "f":
+            raise ArgumentError(f"{name}: weights of dtype {np.dtype(dtype)} cannot be trained. Use np.float32.")
+
     def __repr__(self) -> str:
-        values = ((field.name, getattr(self, field.name)) for field in attrs.fields(type(self)))  # type: ignore[arg-type]
-        shown = (f"{name}={type_of(x) if hasattr(x, 'dtype') else repr(x)}" for name, x in values)
-        return f"{type(self).__name__}({', '.join(shown)})"
+        names = (field.name for field in attrs.fields(type(self)))  # type: ignore[arg-type]
+        return f"{type(self).__name__}({', '.join(f'{name}={_outline(getattr(self, name))}' for name in names)})"
 
 
-def weight() -> Any:
-    """A field that holds an array."""
-    return attrs.field(converter=array)
+def _outline(x: Any) -> str:
+    if is_frozen(x):
+        return f"frozen {_outline(x.value)}"
+    return str(type_of(x)) if hasattr(x, "dtype") else repr(x)
 
 
-def uniform(rng: np.random.Generator, shape: Shape, fan: int, dtype: Any) -> Array:
+def _as_weight(x: Any) -> Array:
+    return x if is_frozen(x) else array(x)
+
+
+def weight(optional: bool = False) -> Any:
+    """A field that holds an array, which may be frozen."""
+    if optional:
+        return attrs.field(default=None, converter=attrs.converters.optional(_as_weight))
+    return attrs.field(converter=_as_weight)
+
+
+def uniform(rng: "np.random.Generator", shape: Shape, fan: int, dtype: Any) -> Array:
     """PyTorch's default initialisation: uniform within ±1/√fan."""
     return (rng.uniform(-1, 1, shape) / np.sqrt(max(fan, 1))).astype(dtype)

@@ -9,13 +9,13 @@ import numpy as np
 
 from funcgrad.control.bodies import cut
 from funcgrad.control.scan import scan_p
-from funcgrad.core.errors import ArgumentError, ShapeError, user_source
+from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array, ArrayType, Params, Shape, Tree
+from funcgrad.nn.inputs import floats, integers_between
 from funcgrad.nn.layer import Layer, uniform, weight
 from funcgrad.numpy.operands import array, promoted
-from funcgrad.ops.checks import require
 from funcgrad.ops.transcendental import sigmoid
 from funcgrad.transforms.staging import derive
 
@@ -49,24 +49,23 @@ def _recurrence(name: str, step: Callable[..., tuple[Array, ...]], weights: int,
         return [*(np.where(live, a, b) for a, b in zip(new, state, strict=True)), np.where(live, new[0], 0)]
 
     @functools.lru_cache(maxsize=128)
-    def body(dtype: np.dtype, *shapes: Shape) -> Graph:
-        dtypes = [dtype] * (weights + states + 1) + [np.dtype(bool)]
-        return derive(advance, [*map(ArrayType, shapes, dtypes)], name)
+    def body(*types: tuple[Shape, np.dtype]) -> Graph:
+        graph = derive(advance, [ArrayType(*of) for of in types], name)
+        first, last = graph.in_types[weights : weights + states], graph.out_types[:states]
+        if [*first] != [*last]:
+            raise ShapeError(f"{name}: a step turns a state of {first[0]} into {last[0]}. Call it through its layer.")
+        return graph
 
     def as_scan(args: Sequence[Any], reverse: bool, batched: Sequence[bool] = ()) -> Params:
-        shapes = [
-            x.shape[1:] if flag else x.shape for x, flag in zip(args, batched or [False] * len(args), strict=True)
-        ]
-        stacked = shapes[weights + states :]
-        graph = body(args[0].dtype, *shapes[: weights + states], *[shape[1:] for shape in stacked])
-        return {
-            "body": graph,
-            "consts": weights,
-            "carries": states,
-            "sums": 0,
-            "length": stacked[0][0],
-            "reverse": reverse,
-        }
+        types = [(x.shape, x.dtype) for x in args]
+        if batched:
+            types = [(shape[flag:], dtype) for (shape, dtype), flag in zip(types, batched, strict=True)]
+        stacked = types[weights + states :]
+        length = stacked[0][0][0]
+        if stacked[-1][0][0] != length:
+            raise ShapeError(f"{name}: the mask must have the {length} steps of xs. Call it through its layer.")
+        graph = body(*types[: weights + states], *[(shape[1:], dtype) for shape, dtype in stacked])
+        return {"body": graph, "consts": weights, "carries": states, "sums": 0, "length": length, "reverse": reverse}
 
     def delegate(rule: Any, leading: int) -> Rule:
         return lambda *args, reverse: rule(*args, **as_scan(args[leading:], reverse))
@@ -95,17 +94,14 @@ class _Cell(Layer):
     _primitive: ClassVar[Primitive]
 
     @classmethod
-    def init(cls, rng: np.random.Generator, input_size: int, hidden_size: int, dtype: Any = np.float32) -> Self:
+    def init(cls, rng: "np.random.Generator", input_size: int, hidden_size: int, dtype: Any = np.float32) -> Self:
         """A cell with PyTorch's default initialisation."""
+        cls._check_init(rng, dtype, input_size=input_size, hidden_size=hidden_size)
         width = cls._gates * hidden_size
         shapes = [(input_size, width), (hidden_size, width), *[(width,)] * len(cls._biases)]
         return cls(*(uniform(rng, shape, hidden_size, dtype) for shape in shapes))
 
-    def __attrs_post_init__(self) -> None:
-        self._weights()
-
     def _weights(self) -> list[Array]:
-        """The weights, checked: a transform rebuilds a layer without `__init__`."""
         weights = [array(self.w_ih), array(self.w_hh), *[array(getattr(self, name)) for name in self._biases]]
         shapes = [w.shape for w in weights]
         inputs, hidden = (shape[0] if shape else 0 for shape in shapes[:2])
@@ -148,7 +144,7 @@ class _Cell(Layer):
                     f"{[part.shape for part in parts]}. Start from cell.initial_state(batch)."
                 )
         operands = promoted([*weights, *parts, x])
-        return operands if operands[0].dtype.kind in "fc" else promoted(operands, float)
+        return operands if operands[0].dtype.kind == "f" else [floats(x, name) for x in operands]
 
     def step(self, state: Tree, x: Array) -> tuple[Tree, Array]:
         """One step, in the form that `scan` takes: `(state, x) -> (state, y)`."""
@@ -173,14 +169,10 @@ class _Cell(Layer):
 
     def _live_steps(self, lengths: Array, shape: Shape) -> Array:
         name, steps, batch = type(self).__name__, shape[0], shape[1:-1]
-        if lengths.dtype.kind not in "iu" and lengths.size:
-            raise ArgumentError(f"{name}: lengths must be integers, but have dtype {lengths.dtype}. Use astype(int).")
         if lengths.shape != batch:
             raise ShapeError(f"{name}: xs of shape {shape} needs lengths of shape {batch}, but got {lengths.shape}.")
-        message = f"{name}: lengths must lie between 0 and the {steps} steps of xs. Pad xs, or clip the lengths."
-        lengths = require(
-            lengths, (lengths >= 0) & (lengths <= steps), error=ShapeError, message=message, source=user_source()
-        )
+        repair = f"xs has {steps} steps; pad it, or clip the lengths."
+        lengths = integers_between(lengths, 0, steps, f"{name}: lengths", repair)
         return np.arange(steps).reshape(steps, *(1,) * (len(shape) - 1)) < lengths.reshape(*batch, 1)
 
 

@@ -1,0 +1,138 @@
+"""Train a character-level LSTM, then report how well it predicts the last tenth of the text."""
+
+import argparse
+import math
+import sys
+import time
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import attrs
+import numpy as np
+from matplotlib.figure import Figure
+from tqdm import trange
+
+import funcgrad as fg
+from funcgrad import nn, optim
+
+EMBEDDING, HIDDEN, BATCH, WINDOW, RATE = 64, 128, 32, 100, 0.01
+STEPS, PASSES = 800, 8  # training stops at whichever comes first, since a short text is soon learnt by heart
+SHORTEST_TEXT = 2 * WINDOW
+QUICK_TEXT = 4000
+
+
+@attrs.frozen
+class Model:
+    embed: nn.Embedding
+    cell: nn.LSTM
+    read_out: nn.Linear
+
+    @classmethod
+    def init(cls, rng, symbols):
+        return cls(
+            nn.Embedding.init(rng, symbols, EMBEDDING),
+            nn.LSTM.init(rng, EMBEDDING, HIDDEN),
+            nn.Linear.init(rng, HIDDEN, symbols),
+        )
+
+    def __call__(self, ids, state=None):
+        """Scores for the character after each of `ids`, whose first axis is time, and the last state."""
+        hidden, state = self.cell(self.embed(ids), state)
+        return self.read_out(hidden), state
+
+
+def loss(model, windows):
+    logits, _ = model(windows[:-1])
+    return nn.cross_entropy(logits, windows[1:])
+
+
+def train(model, ids, steps, rng):
+    """The trained model, and each step's loss in bits per character."""
+    optimizer = optim.adam(lambda count: RATE * np.minimum(1, 3 * (1 - count / steps)))  # fades over the last third
+    state, history = optimizer.init(model), []
+    for _ in (progress := trange(steps, desc="training", unit="step")):
+        starts = rng.integers(len(ids) - WINDOW, size=BATCH)
+        nats, grads = fg.value_and_grad(loss)(model, ids[starts + np.arange(WINDOW + 1)[:, None]])
+        updates, state = optimizer.update(grads, state, model)
+        model = optim.apply_updates(model, updates)
+        history.append(nats / math.log(2))
+        progress.set_postfix_str(f"{history[-1]:.2f} bits per character", refresh=False)
+    return model, history
+
+
+def bits_per_character(model, ids, piece=4096):
+    """The mean loss on all but the first of `ids`, read as one sequence, a piece at a time to bound memory."""
+    nats, state = 0.0, None
+    for start in range(0, len(ids) - 1, piece):
+        window = ids[start : start + piece + 1]
+        logits, state = model(window[:-1], state)
+        nats += float(nn.cross_entropy(logits, window[1:], reduction="sum"))
+    return nats / (len(ids) - 1) / math.log(2)
+
+
+def sample(model, prompt, rng, length=400, temperature=0.7):
+    """The ids of `prompt`, followed by `length` more that the model draws one at a time."""
+    ids = list(prompt)
+    logits, state = model(prompt)
+    for _ in range(length):
+        ids.append(np.argmax(logits[-1] / temperature + rng.gumbel(size=logits.shape[-1])))
+        logits, state = model(ids[-1:], state)
+    return ids
+
+
+def plot(history, held_out, path):
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(range(1, len(history) + 1), history, linewidth=1, label="training batch")
+    axes.axhline(held_out, color="C1", linestyle="--", label=f"held-out text, after training: {held_out:.2f}")
+    axes.set(title="Character-level LSTM", xlabel="step", ylabel="bits per character", ylim=(0, None))
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=120)
+
+
+def read_text(path, encoding):
+    try:
+        text = path.expanduser().read_text(encoding)
+    except OSError as error:
+        sys.exit(f"Cannot read {path}: {error.strerror}.")
+    except (UnicodeError, LookupError) as error:
+        sys.exit(f"Cannot decode {path}: {error}. Name its encoding, as in --encoding cp1252 (make: ENCODING=cp1252).")
+    if len(text) < SHORTEST_TEXT:
+        sys.exit(f"{path} has {len(text)} characters, and training needs at least {SHORTEST_TEXT}. Use a longer text.")
+    return text
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("text", nargs="?", type=Path, help="a text file (default: Python's own help topics)")
+    parser.add_argument("--encoding", default="utf-8-sig", help="the file's encoding (default: UTF-8)")
+    parser.add_argument("--plot", type=Path, default="loss.png", help="where to save the plot (default: %(default)s)")
+    parser.add_argument("--quick", action="store_true", help=f"use only the first {QUICK_TEXT:,} characters")
+    options = parser.parse_args(argv)
+    if not options.plot.parent.is_dir():
+        sys.exit(f"Cannot save the plot: there is no folder {options.plot.parent}.")
+
+    text = read_text(options.text, options.encoding) if options.text else "".join(topics.values())
+    text = text[:QUICK_TEXT] if options.quick else text
+    # The alphabet covers the whole text, so a character that training never sees is costly but possible.
+    alphabet, ids = np.unique(np.fromiter(map(ord, text), np.int32), return_inverse=True)
+    split = len(ids) - len(ids) // 10
+    print(f"{len(ids):,} characters, {len(alphabet)} distinct; the last {len(ids) - split:,} are held out")
+
+    rng, start = np.random.default_rng(0), time.perf_counter()
+    steps = min(STEPS, math.ceil(PASSES * split / (BATCH * WINDOW)))
+    model, history = train(Model.init(rng, len(alphabet)), ids[:split], steps, rng)
+    print(f"trained for {steps} steps in {time.perf_counter() - start:.1f} s")
+
+    written = "".join(map(chr, alphabet[sample(model, ids[:20], rng)]))
+    print(f"\n--- sample ---\n{written}\n--------------\n")
+    held_out = bits_per_character(model, ids[split - 1 :])
+    plot(history, held_out, options.plot)
+    print(f"loss plot: {options.plot}")
+    print(f"held-out: {held_out:.2f} bits per character")
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="replace")  # the sample may hold characters that the terminal lacks
+    main()

@@ -1,0 +1,110 @@
+"""Activations, normalisations and losses. Each keeps a float's dtype and is stable at large arguments."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.types import Array
+from funcgrad.nn.inputs import floats, integers_between
+from funcgrad.numpy.indexing import take_along_axis
+from funcgrad.numpy.operands import array, operand
+from funcgrad.ops import transcendental
+from funcgrad.ops.casts import cast, stop_gradient
+
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_GELU_SATURATION = 30.0  # beyond it the gate is exactly 0 or 1, in float64 too
+
+
+def sigmoid(x: Any) -> Array:
+    """`1 / (1 + exp(-x))`."""
+    return transcendental.sigmoid(floats(x, "sigmoid"))
+
+
+def relu(x: Any) -> Array:
+    """`max(x, 0)`, with a slope of 0 at 0. A NaN stays one."""
+    x = floats(x, "relu")
+    y = np.where(x <= 0, 0, x)
+    return y if y.shape else y[()]
+
+
+def softplus(x: Any) -> Array:
+    """`log(1 + exp(x))`."""
+    return np.logaddexp(floats(x, "softplus"), 0)
+
+
+def gelu(x: Any) -> Array:
+    """The tanh form of GELU, `x/2 * (1 + tanh(√(2/π) * (x + 0.044715 * x**3)))`."""
+    x = np.clip(floats(x, "gelu"), -_GELU_SATURATION, np.inf)
+    bounded = np.clip(x, -np.inf, _GELU_SATURATION)
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its digits in the left tail.
+    return x * transcendental.sigmoid(bounded * (_GELU_SLOPE + _GELU_SLOPE * 0.044715 * np.square(bounded)))
+
+
+def _peak(x: Array, axis: Any) -> Array:
+    """The largest entries along `axis`, or 0 where none is finite. Callers' results do not depend on this shift."""
+    peak = stop_gradient((np.max if x.size else np.sum)(x, axis, keepdims=True))
+    return np.where(np.isfinite(peak), peak, 0)
+
+
+def softmax(x: Any, axis: Any = -1) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`."""
+    x = floats(x, "softmax")
+    weights = np.exp(x - _peak(x, axis))
+    return weights * (1 / np.sum(weights, axis, keepdims=True))
+
+
+def log_softmax(x: Any, axis: Any = -1) -> Array:
+    """`x - logsumexp(x)` along `axis`."""
+    x = floats(x, "log_softmax")
+    shifted = x - _peak(x, axis)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x)))` along `axis`, or over all of `x`."""
+    x = floats(x, "logsumexp")
+    peak = _peak(x, axis)
+    with np.errstate(divide="ignore", over="ignore"):  # only where the right result is infinite
+        total = np.log(np.sum(np.exp(x - peak), axis, keepdims=keepdims))
+    return total + peak.reshape(total.shape)
+
+
+def cross_entropy(logits: Any, labels: Any, *, reduction: Literal["mean", "sum", "none"] = "mean") -> Array:
+    """`-log(softmax(logits)[label])` in nats, averaged over all positions.
+
+    Args:
+        logits: scores with the classes on the last axis. A score of `-inf` rules its class out.
+        labels: one integer class per position, so of shape `logits.shape[:-1]`.
+        reduction: "sum" adds the positions up, and "none" returns each one's loss.
+    """
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentError(f"cross_entropy: reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+    logits, labels = floats(logits, "cross_entropy"), array(labels)
+    if not logits.shape or labels.shape != logits.shape[:-1]:
+        raise ShapeError(
+            f"cross_entropy: logits of shape {logits.shape} do not fit labels of shape {labels.shape}. Put the classes "
+            "on the last axis, and give one integer per position (np.argmax turns one-hot labels into those)."
+        )
+    repair = "To skip a position, give it any class and mask its loss from reduction='none'."
+    labels = integers_between(labels, 0, logits.shape[-1] - 1, "cross_entropy: labels", repair)
+    shifted = logits - _peak(logits, -1)
+    # Picked first, its sparse cotangent arrives last and is added into the dense one.
+    picked = take_along_axis(shifted, labels.reshape(*labels.shape, 1)).reshape(labels.shape)
+    losses = np.log(np.sum(np.exp(shifted), -1)) - picked
+    return losses if reduction == "none" else np.mean(losses) if reduction == "mean" else np.sum(losses)
+
+
+def layer_norm(x: Any, scale: Any = None, bias: Any = None, *, axis: Any = -1, eps: float = 1e-5) -> Array:
+    """`(x - mean(x)) / sqrt(var(x) + eps) * scale + bias` along `axis`. `scale` and `bias` broadcast against `x`."""
+    x = floats(x, "layer_norm")
+    if x.size:
+        # Moved into [-1, 0], a large offset costs no digits and no square overflows.
+        peak = _peak(x, axis)
+        unit = np.maximum(peak - stop_gradient(np.min(x, axis, keepdims=True)), 1)
+        x = (x - peak) / unit
+        x = x - np.mean(x, axis, keepdims=True)
+        x = x * (1 / np.sqrt(np.mean(np.square(x), axis, keepdims=True) + cast(eps, x.dtype) / unit / unit))
+    x = x if scale is None else x * operand(scale)
+    return x if bias is None else x + operand(bias)
