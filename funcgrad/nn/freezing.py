@@ -1,7 +1,7 @@
 """Freezing. Each array is wrapped where it stands, so the layers and containers around it work as before."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -13,6 +13,10 @@ from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.numpy.indexing import getitem
 from funcgrad.numpy.operands import operand
 from funcgrad.transforms.reverse import stop_gradient
+
+
+def _refuse_write(*_: Any) -> NoReturn:
+    raise ArgumentError("a frozen array cannot be changed in place. Call nn.unfreeze on it first.")
 
 
 class Frozen(NDArrayOperatorsMixin):
@@ -32,7 +36,7 @@ class Frozen(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if any(map(is_frozen, inputs[:1] if method == "at" else kwargs.get("out", ()))):
-            raise ArgumentError("a frozen array cannot be changed in place. Call nn.unfreeze on it first.")
+            _refuse_write()
         return getattr(ufunc, method)(*unfreeze(inputs), **kwargs)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
@@ -50,6 +54,8 @@ class Frozen(NDArrayOperatorsMixin):
     def dot(self, other: Array) -> Array:
         return np.dot(self.value, other)
 
+    __setitem__ = _refuse_write
+
     def __len__(self) -> int:
         return len(self.value)
 
@@ -61,6 +67,9 @@ class Frozen(NDArrayOperatorsMixin):
 
     def __float__(self) -> float:
         return float(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec)
 
     def __repr__(self) -> str:
         return f"Frozen({self.value!r})"

@@ -48,26 +48,36 @@ def _peak(x: Array, axis: Any) -> Array:
     return np.where(np.isfinite(peak), peak, 0)
 
 
+def _total(weights: Array, axis: Any, keepdims: bool) -> Array:
+    """Their sum, in float32 for float16, which cannot count a large vocabulary."""
+    return np.sum(weights, axis, np.float32 if weights.dtype == np.float16 else None, keepdims=keepdims)
+
+
+def _log_total(shifted: Array, axis: Any, keepdims: bool) -> Array:
+    with np.errstate(divide="ignore", over="ignore"):  # only where the right result is infinite
+        return cast(np.log(_total(np.exp(shifted), axis, keepdims)), shifted.dtype)
+
+
 def softmax(x: Any, axis: Any = -1) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`."""
     x = floats(x, "softmax")
     weights = np.exp(x - _peak(x, axis))
-    return weights * (1 / np.sum(weights, axis, keepdims=True))
+    with np.errstate(divide="ignore"):  # an empty axis; a product's derivative takes fewer passes than a quotient's
+        return weights * cast(1 / _total(weights, axis, keepdims=True), x.dtype)
 
 
 def log_softmax(x: Any, axis: Any = -1) -> Array:
     """`x - logsumexp(x)` along `axis`."""
     x = floats(x, "log_softmax")
     shifted = x - _peak(x, axis)
-    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+    return shifted - _log_total(shifted, axis, keepdims=True)
 
 
 def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))` along `axis`, or over all of `x`."""
     x = floats(x, "logsumexp")
     peak = _peak(x, axis)
-    with np.errstate(divide="ignore", over="ignore"):  # only where the right result is infinite
-        total = np.log(np.sum(np.exp(x - peak), axis, keepdims=keepdims))
+    total = _log_total(x - peak, axis, keepdims)
     return total + peak.reshape(total.shape)
 
 
@@ -92,7 +102,7 @@ def cross_entropy(logits: Any, labels: Any, *, reduction: Literal["mean", "sum",
     shifted = logits - _peak(logits, -1)
     # Picked first, its sparse cotangent arrives last and is added into the dense one.
     picked = take_along_axis(shifted, labels.reshape(*labels.shape, 1)).reshape(labels.shape)
-    losses = np.log(np.sum(np.exp(shifted), -1)) - picked
+    losses = _log_total(shifted, -1, keepdims=False) - picked
     return losses if reduction == "none" else np.mean(losses) if reduction == "mean" else np.sum(losses)
 
 
