@@ -88,7 +88,7 @@ def leaves(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> list[Any
 def leaves_like(treedef: TreeDef, tree: Tree, what: str, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:
     """The leaves of a tree that must have the given structure."""
     found, actual = flatten(tree, is_leaf)
-    if actual.spec != treedef.spec or len(found) != treedef.num_leaves:
+    if actual.spec != treedef.spec or [i for i, _ in actual.statics] != [i for i, _ in treedef.statics]:
         raise ShapeError(f"{what} must have the structure {treedef}, but has {actual}. Use the same containers.")
     return found
 
@@ -127,7 +127,7 @@ def ravel(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
             raise ShapeError(f"unravel needs a vector of shape ({bounds[-1]},), but got {np.shape(vector)}.")
         parts = np.split(vector, bounds[1:])
         fitted = (
-            (part if dtype.kind == "c" else np.real(part)).astype(dtype).reshape(shape)
+            (part if dtype.kind == "c" else np.real(part)).astype(dtype).reshape(shape)[()]
             for part, (shape, dtype) in zip(parts, layout, strict=False)
         )
         return unflatten(treedef, fitted)
@@ -139,6 +139,8 @@ def register(
     cls: type, flatten: Callable[[Any], tuple[Iterable[Any], Hashable]], unflatten: Callable[[Any, Any], Any]
 ) -> None:
     """Make `cls` a tree: `flatten(obj) -> (children, static)`, and `unflatten(static, children) -> obj`."""
+    with contextlib.suppress(ValueError):  # a later registration replaces an earlier or an automatic one
+        optree.unregister_pytree_node(cls, namespace=_NAMESPACE)
     optree.register_pytree_node(cls, flatten, unflatten, namespace=_NAMESPACE)
 
 
@@ -146,11 +148,14 @@ class _StaticField:
     """A field for both libraries: attrs reads the class's dict, and dataclasses calls `getattr`."""
 
     def __init__(self, options: dict[str, Any]) -> None:
-        self._for_dataclass = dataclasses.field(metadata={_STATIC: True}, **options)
-        self._for_attrs = attrs.field(metadata={_STATIC: True}, **options)
+        self._options = {**options, "metadata": {**options.get("metadata", {}), _STATIC: True}}
+        self._for_attrs = attrs.field(**self._renamed(default_factory="factory", compare="eq"))
+
+    def _renamed(self, **names: str) -> dict[str, Any]:
+        return {names.get(name, name): value for name, value in self._options.items()}
 
     def __get__(self, instance: object, owner: type) -> Any:
-        return self._for_dataclass
+        return dataclasses.field(**self._renamed(factory="default_factory", eq="compare"))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._for_attrs, name)
@@ -175,14 +180,15 @@ def _register_record(cls: Any) -> None:
         extras = getattr(record, "__dict__", None)
         names = field_names + tuple(sorted(extras.keys() - known)) if extras else field_names
         statics = tuple(getattr(record, name) for name in static_names) if static_names else ()
-        return [getattr(record, name, None) for name in names], (names, statics), names
+        kinds = tuple(type(value) for value in statics)  # 1, 1.0 and True are equal, but trace differently
+        return [getattr(record, name, None) for name in names], (names, statics, kinds), names
 
     def rebuild(structure: Any, children: Any) -> Any:
         record = object.__new__(cls)  # no `__init__`, so validators and converters never see a gradient
-        names, statics = structure
+        names, statics, _ = structure
         for name, value in zip(names + static_names, (*children, *statics), strict=True):
             object.__setattr__(record, name, value)
         return record
 
     with contextlib.suppress(ValueError):  # another thread was first
-        register(cls, take_apart, rebuild)
+        optree.register_pytree_node(cls, take_apart, rebuild, namespace=_NAMESPACE)

@@ -4,7 +4,19 @@ Plain `import numpy as np` code reaches all of it through NumPy's protocols. `ta
 one call that they cannot see: a plain table with a traced index.
 """
 
-from funcgrad.numpy import creation, discrete, methods, products, rearranging, reductions, ufuncs  # noqa: F401
+from funcgrad.numpy import (  # noqa: F401
+    creation,
+    diagonals,
+    discrete,
+    einsum,
+    linalg,
+    methods,
+    products,
+    rearranging,
+    reductions,
+    sequences,
+    ufuncs,
+)
 from funcgrad.numpy.indexing import take
 
 __all__ = ["take"]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.tracer import snapshot
+from funcgrad.core.tracer import ArrayTracer, snapshot
 from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch
 from funcgrad.numpy.dispatch import implements
@@ -35,4 +35,5 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     if dtype.kind not in "biufc":
         dispatch.refuse(f"a cast to {dtype}")
     out = cast(x, dtype)
-    return snapshot(out) if copy else out
+    out = snapshot(out) if copy else out
+    return as_array(out) if type(x) is ArrayTracer else out

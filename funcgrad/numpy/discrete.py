@@ -14,7 +14,7 @@ _OF_VALUES = (
     *(np.allclose, np.isclose, np.array_equal, np.array_equiv, np.isin, np.count_nonzero, np.signbit),
     *(np.isneginf, np.isposinf, np.iscomplex, np.isreal, np.array2string, np.array_repr, np.array_str),
     *(np.argsort, np.argpartition, np.argwhere, np.lexsort, np.nanargmax, np.nanargmin, np.nonzero, np.flatnonzero),
-    *(np.searchsorted, np.digitize, np.setdiff1d, np.setxor1d, np.intersect1d, np.union1d),
+    *(np.searchsorted, np.digitize, np.setdiff1d),
 )
 _OF_TYPES = np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj
 

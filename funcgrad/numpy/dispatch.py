@@ -56,6 +56,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         try:
             inspect.signature(implementation).bind(*args, **kwargs)
         except TypeError as mismatch:
+            if kwargs.get("out", ...) is None:  # NumPy's default, which wrappers pass on
+                return call(function, args, {name: value for name, value in kwargs.items() if name != "out"})
             raise TracingError(
                 f"funcgrad cannot follow {name_of(function)} with these arguments ({mismatch}). Leave that one out."
             ) from None

@@ -41,7 +41,9 @@ def _item(item: Any) -> Any:
         return slice(*(None if i is None else operator.index(i) for i in (item.start, item.stop, item.step)))
     if isinstance(item, np.integer) and not is_traced(item):
         return int(item)
-    item = np.zeros(0, np.intp) if isinstance(item, list | tuple) and not item else array(item)
+    item = array(item)
+    if kind in (list, tuple) and not item.size:
+        return item.astype(np.intp)
     if item.dtype.kind not in "biu":
         raise IndexError(f"arrays used as indices must be of integer or boolean type, not {item.dtype}")
     return item
@@ -87,13 +89,13 @@ def _gather(shape: Shape, items: Index) -> Gather:
     return Gather(basic_index, (*arrays, *others), list(arrays.values()), result_axes)
 
 
-def _transposed(x: Array, axes: Shape) -> Array:
+def transposed(x: Array, axes: Shape) -> Array:
     return x if axes == tuple(range(len(axes))) else views.view_of(x, shapes.transpose, axes=axes)
 
 
 def _source(x: Array, gather: Gather) -> Array:
     """The view of `x` whose leading axes the arrays index."""
-    return _transposed(views.view_of(x, indexing.getitem, index=gather.basic) if gather.basic else x, gather.axes)
+    return transposed(views.view_of(x, indexing.getitem, index=gather.basic) if gather.basic else x, gather.axes)
 
 
 def _parse(key: Any) -> tuple[Index, bool]:
@@ -113,11 +115,13 @@ def getitem(x: Array, key: Any) -> Array:
     if all(type(item) is not ArrayTracer and is_traced(item) for item in items if _is_array(item)):
         # Traced integers stand for Python's, which give a view.
         views.linked(out, source, indexing.getitem, gather.arrays, {"index": ()})
-    return _transposed(out, gather.result_axes)
+    return transposed(out, gather.result_axes)
 
 
-def _fitted(value: Any, shape: Shape, dtype: np.dtype) -> Array:
+def fitted(value: Any, shape: Shape, dtype: np.dtype) -> Array:
     """`value` as assignment takes it: cast, without leading axes of length 1, and broadcast."""
+    if isinstance(value, complex) and type_of(value).weak and dtype.kind in "iuf":
+        raise TypeError(f"a complex number cannot be assigned to an array of {dtype}. Assign its .real.")
     value = cast(operand(value), dtype)
     extra = value.ndim - len(shape)
     if extra > 0 and set(value.shape[:extra]) == {1}:
@@ -138,12 +142,12 @@ def update(x: Array, key: Any, value: Any, writer: Any = indexing.setitem) -> No
             return views.write(x, arithmetic.where(mask, stretched(value, x.shape), x))
     items, advanced = _parse(key)
     if not advanced:
-        return views.write(x, writer(x, _fitted(value, part_shape(x.shape, (), items), x.dtype), index=items))
+        return views.write(x, writer(x, fitted(value, part_shape(x.shape, (), items), x.dtype), index=items))
     gather = _gather(x.shape, items)
     target = _source(x, gather)
     gathered = part_shape(target.shape, gather.arrays, ())
-    part = _fitted(value, tuple(gathered[axis] for axis in gather.result_axes), x.dtype)
-    part = _transposed(part, shapes.inverse_permutation(gather.result_axes))
+    part = fitted(value, tuple(gathered[axis] for axis in gather.result_axes), x.dtype)
+    part = transposed(part, shapes.inverse_permutation(gather.result_axes))
     return views.write(target, writer(target, part, *gather.arrays, index=()))
 
 
@@ -157,9 +161,9 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     indices = cast(indices, np.dtype(np.intp))
-    if mode != "raise":
+    if mode != "raise" and a.shape[axis]:
         indices = indices % a.shape[axis] if mode == "wrap" else np.clip(indices, 0, a.shape[axis] - 1)
-    return snapshot(getitem(a, (*(_ALL,) * axis, indices)))
+    return views.laid_out(getitem(a, (*(_ALL,) * axis, indices)))
 
 
 @implements(np.take_along_axis)

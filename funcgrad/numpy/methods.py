@@ -2,12 +2,12 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from funcgrad.core.errors import ConversionError, TracingError
+from funcgrad.core.errors import ArgumentError, ConversionError, TracingError
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, WeakTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
@@ -113,14 +113,19 @@ class _Common:
     def __getitem__(self, key: Any) -> Array:
         return indexing.getitem(self, key)
 
-    def __pos__(self) -> Array:
-        return snapshot(self)
+    def __pos__(self: Any) -> Array:
+        return self if self.weak else ufuncs.positive(self)
 
-    def __round__(self, decimals: int | None = None) -> Array:
-        return int(np.round(self)) if decimals is None else np.round(self, decimals)
+    def __round__(self: Any, decimals: int | None = None) -> Array:
+        if decimals is None or not is_traced(innermost(self)):
+            return round(concrete(self, "a Python integer", "Use np.round."), decimals)
+        return weaken(np.round(self, decimals)) if self.weak else np.round(self, decimals)
 
     def __divmod__(self: Any, other: Any) -> tuple[Array, Array]:
         return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> tuple[Array, Array]:
+        return other // self, other % self
 
     def __matmul__(self, other: Any) -> Array:
         return products.matmul(self, other)
@@ -140,12 +145,19 @@ class _Common:
     def copy(self, order: str = "C") -> Array:
         return rearranging.copy(self, order) if type(self) is ArrayTracer else snapshot(self)
 
+    def conjugate(self: Any) -> Array:
+        if self.dtype.kind != "c":
+            return self
+        return weaken(np.conjugate(self)) if self.weak else np.conjugate(self)
+
+    conj = conjugate
+
 
 # Methods that are the NumPy function of the same name. One that is not followed says so when it is called.
 for _name in (
     *("all", "any", "argmax", "argmin", "argsort", "astype", "clip", "cumprod", "cumsum", "diagonal", "dot", "max"),
     *("mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum"),
-    *("swapaxes", "take", "trace", "var", "conj", "conjugate"),
+    *("swapaxes", "take", "trace", "var"),
 ):
     setattr(Tracer, _name, _delegate(getattr(np, _name)))
 
@@ -170,7 +182,31 @@ class _Arrays:
         self[...] = value
 
 
-ScalarTracer.__iter__ = None  # type: ignore[attr-defined]
+@_extend(ScalarTracer)
+class _Scalars:
+    __iter__ = None
+
+    def __floor__(self) -> int:
+        return int(np.floor(self))  # type: ignore[call-overload]
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))  # type: ignore[call-overload]
+
+    def __trunc__(self: Any) -> int:
+        return int(self)
+
+
+def _unfollowed(name: str) -> Any:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        dispatch.refuse(f"the ndarray attribute .{name}")
+
+    return refuse if callable(getattr(np.ndarray, name)) else property(refuse)
+
+
+# One by one, because a `__getattr__` would slow every attribute that a tracer has.
+for _name in dir(np.ndarray):
+    if not _name.startswith("_") and not hasattr(Tracer, _name):
+        setattr(Tracer, _name, _unfollowed(_name))
 
 
 def _unary(primitive: Primitive) -> Callable[[Array], Array]:
@@ -178,7 +214,16 @@ def _unary(primitive: Primitive) -> Callable[[Array], Array]:
 
 
 def _binary(primitive: Primitive) -> Callable[[Array, Any], Array]:
-    return lambda self, other: bind(primitive, (self, operand(other)), _NO_PARAMS)
+    def apply(self: Array, other: Any) -> Array:
+        try:
+            other = operand(other)
+        except ArgumentError:
+            if isinstance(other, np.ndarray | Sequence):
+                raise
+            return NotImplemented  # the other object's reflected operator gets its turn
+        return bind(primitive, (self, other), _NO_PARAMS)
+
+    return apply
 
 
 def _reflected(primitive: Primitive) -> Callable[[Array, Any], Array]:
@@ -193,11 +238,17 @@ def _power(self: Array, other: Any) -> Array:
 
 def _equality(primitive: Primitive) -> Callable[[Array, Any], Any]:
     compare = _binary(primitive)
-    return lambda self, other: NotImplemented if other is None or isinstance(other, str) else compare(self, other)
+
+    def apply(self: Array, other: Any) -> Any:
+        if other is None or isinstance(other, str):
+            return NotImplemented if self.weak else np.full(self.shape, primitive is logic.not_equal)[()]
+        return compare(self, other)
+
+    return apply
 
 
 def _in_place(name: str, method: Callable[[Array, Any], Array]) -> Callable[[Array, Any], Array]:
-    return lambda self, other: ufuncs.store(self, method(self, other), name)
+    return lambda self, other: ufuncs.store(self, method(self, operand(other)), name)
 
 
 def _weakly(method: Callable[..., Array]) -> Callable[..., Array]:
@@ -208,6 +259,16 @@ def _weakly(method: Callable[..., Array]) -> Callable[..., Array]:
         return weaken(out) if all(type(x) in _PYTHON_NUMBERS for x in other) else out
 
     return apply
+
+
+def _weakly_compared(method: Callable[[Array, Any], Any]) -> Callable[[Array, Any], Any]:
+    """Python's numbers compare to one of its bools, which add up where NumPy's do not."""
+
+    def compare(self: Array, other: Any) -> Any:
+        out = method(self, other)
+        return bool(out) if type(out) is np.bool and type(other) in _PYTHON_NUMBERS else out
+
+    return compare
 
 
 _ARITHMETIC = {
@@ -230,5 +291,6 @@ for _name, _method in _operators.items():
     setattr(WeakTracer, f"__{_name}__", _weakly(_method))
 for _name, _method in _comparisons.items():
     setattr(Tracer, f"__{_name}__", _method)
+    setattr(WeakTracer, f"__{_name}__", _weakly_compared(_method))
 for _name in (*_ARITHMETIC, "matmul"):
     setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, getattr(Tracer, f"__{_name}__")))

@@ -47,7 +47,10 @@ def array(x: Any) -> Array:
 def promoted(arrays: Sequence[Any], dtype: Any = None) -> list[Array]:
     """Operands that are cast to their common dtype."""
     arrays = [array(x) for x in arrays]
-    dtype = np.result_type(*{x.dtype for x in arrays}) if dtype is None else np.dtype(dtype)
+    common = np.result_type(*{x.dtype for x in arrays})
+    if dtype is not None and not np.can_cast(common, dtype, "same_kind"):
+        raise TypeError(f"Cannot cast array data from {common} to {np.dtype(dtype)} under the rule 'same_kind'")
+    dtype = common if dtype is None else np.dtype(dtype)
     return [x if x.dtype == dtype else cast(x, dtype) for x in arrays]
 
 

@@ -10,6 +10,7 @@ from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.operands import array, promoted, reshaped
+from funcgrad.numpy.views import as_array
 from funcgrad.ops import shapes
 from funcgrad.ops.indexing import getitem
 from funcgrad.ops.matmul import matmul as stacked_matmul
@@ -48,7 +49,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     row_shape, column_shape = tuple(a.shape[i] for i in rows), tuple(b.shape[i] for i in columns)
     a = reshaped(shapes.transpose(a, axes=(*rows, *left)), (math.prod(row_shape), math.prod(summed)))
     b = reshaped(shapes.transpose(b, axes=(*right, *columns)), (math.prod(summed), math.prod(column_shape)))
-    return reshaped(stacked_matmul(a, b), row_shape + column_shape)
+    return as_array(reshaped(stacked_matmul(a, b), row_shape + column_shape))
 
 
 @implements(np.dot)
@@ -57,6 +58,12 @@ def dot(a: Any, b: Any) -> Array:
     if not a.shape or not b.shape:
         return a * b
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any) -> Array:
+    a, b = array(a), array(b)
+    return tensordot(a, b, (-1, -1))[()] if a.shape and b.shape else a * b
 
 
 @implements(np.outer)

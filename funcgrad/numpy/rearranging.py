@@ -15,9 +15,11 @@ from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.indexing import getitem
-from funcgrad.numpy.operands import array, as_shape, promoted, reshaped, stretched
-from funcgrad.numpy.views import as_array, linked, memory_layout, view_of
+from funcgrad.numpy.operands import array, as_shape, operand, promoted, reshaped, stretched
+from funcgrad.numpy.views import as_array, axis_order, laid_out, linked, memory_layout, view_of
 from funcgrad.ops import indexing, shapes
+from funcgrad.ops.casts import cast
+from funcgrad.ops.families import common_dtype, types_of
 
 
 def _outline(a: Array) -> np.ndarray:
@@ -102,6 +104,10 @@ def flip(m: Array, axis: Any = None) -> Array:
 
 @implements(np.concatenate)
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Array:
+    if axis is None:  # the one way in which scalars are joined as they are, so Python's stay weak
+        operands = [*map(operand, arrays)]
+        common = common_dtype(*types_of(operands))
+        arrays = [cast(x, common) for x in operands]
     pieces = promoted(arrays, dtype)
     if axis is None:
         pieces, axis = [reshaped(x, (x.size,)) for x in pieces], 0
@@ -124,7 +130,27 @@ def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Array:
 def with_rank(a: Any, rank: int) -> Array:
     """`a` with leading axes of length 1, until it has at least `rank` axes."""
     a = array(a)
-    return reshaped(a, (1,) * (rank - a.ndim) + a.shape)
+    return a if a.ndim >= rank else view_of(a, shapes.reshape, shape=(1,) * (rank - a.ndim) + a.shape)
+
+
+@implements(np.atleast_1d)
+def atleast_1d(*arys: Any) -> Any:
+    return with_rank(arys[0], 1) if len(arys) == 1 else tuple(map(np.atleast_1d, arys))
+
+
+@implements(np.atleast_2d)
+def atleast_2d(*arys: Any) -> Any:
+    return with_rank(arys[0], 2) if len(arys) == 1 else tuple(map(np.atleast_2d, arys))
+
+
+@implements(np.column_stack)
+def column_stack(tup: Sequence[Any]) -> Array:
+    return concatenate([x if x.ndim > 1 else reshaped(x, (x.size, 1)) for x in map(array, tup)], 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+    return concatenate((array(arr), array(values)), axis)
 
 
 @implements(np.hstack)
@@ -175,17 +201,19 @@ def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
 def tile(A: Any, reps: Any) -> Array:
     reps = as_shape(reps)
     a = with_rank(A, len(reps))
+    if set(reps) <= {1}:
+        return copy(a)
     pairs = list(zip((1,) * (a.ndim - len(reps)) + reps, a.shape, strict=True))
     spaced = reshaped(a, tuple(n for _, size in pairs for n in (1, size)))
     repeated = stretched(spaced, tuple(n for pair in pairs for n in pair))
-    return copy(reshaped(repeated, tuple(count * size for count, size in pairs)))
+    return laid_out(reshaped(repeated, tuple(count * size for count, size in pairs)))
 
 
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     a = array(a)
     if axis is None:
-        return snapshot(reshaped(roll(reshaped(a, (a.size,)), shift, 0), a.shape))
+        return copy(reshaped(roll(reshaped(a, (a.size,)), shift, 0), a.shape), "C")
     for steps, along in np.broadcast(shift, normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
         length = a.shape[along]
         if moved := int(steps) % (length or 1):
@@ -196,10 +224,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 @implements(np.copy)
 def copy(a: Array, order: str = "K") -> Array:
-    """A new handle. Entries move only when the copy's layout, which decides what is a view of it, must differ."""
-    layout = memory_layout(a)
-    if order == "F" or (order in "KA" and np.isfortran(layout)):
-        return transpose(copy(transpose(a), "C"))
-    if layout.flags.c_contiguous or (order == "K" and 0 not in layout.strides):
-        return as_array(snapshot(array(a)))
-    return shapes.contiguous(a)
+    a = array(a)
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    if order == "F" or (order == "A" and np.isfortran(memory_layout(a))):
+        return as_array(laid_out(a, tuple(reversed(range(a.ndim)))))
+    return as_array(laid_out(a, axis_order(a) if order == "K" else None))

@@ -1,6 +1,7 @@
 """Sums, means, extremes and their kin."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from funcgrad.core.tracer import bind, innermost, is_traced
 from funcgrad.core.types import Array, Shape
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.operands import array, reshaped
-from funcgrad.ops import extremes, shapes
+from funcgrad.ops import extremes, norms, shapes
 from funcgrad.ops.casts import cast
 
 
@@ -28,11 +29,20 @@ def _count(a: Array, axis: Any) -> int:
     return math.prod(a.shape[i] for i in _axes(a, axis))
 
 
+def summable(a: Array, dtype: Any) -> Array:
+    """`a` in the dtype that NumPy sums it in."""
+    return cast(a, np.add.reduce(np.zeros(1, a.dtype), dtype=dtype).dtype)
+
+
+def squared_magnitude(a: Array) -> Array:
+    return np.real(a * np.conjugate(a)) if a.dtype.kind == "c" else np.square(a)
+
+
 @implements(np.sum)
 def sum_(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     a = array(a)
     if dtype is not None or a.dtype.kind in "biu":
-        a = cast(a, np.add.reduce(np.zeros(1, a.dtype), dtype=dtype).dtype)
+        a = summable(a, dtype)
     return bind(shapes.total, (a,), {"axes": _axes(a, axis), "keepdims": bool(keepdims)})
 
 
@@ -47,9 +57,13 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
 @implements(np.var)
 def var(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     a = array(a)
-    centred = a - mean(a, axis, keepdims=True)
-    squares = np.real(centred * np.conjugate(centred)) if a.dtype.kind == "c" else np.square(centred)
+    squares = squared_magnitude(a - mean(a, axis, keepdims=True))
     return sum_(squares, axis, keepdims=keepdims) / max(_count(a, axis) - float(ddof), 0)
+
+
+@implements(np.std)
+def std(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    return norms.root(var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 @implements(np.max, np.amax)
@@ -79,7 +93,7 @@ def _position_of(extreme: Callable[..., Array], plain: Callable[..., Array]) -> 
         value = innermost(a)
         if not is_traced(value):
             return plain(value, axis, keepdims=keepdims)
-        axes = _axes(a, axis)
+        axes = _axes(a, None if axis is None else operator.index(axis))
         order = np.arange(_count(a, axis)).reshape([n if i in axes else 1 for i, n in enumerate(a.shape)])
         reached = (a == extreme(a, axis, keepdims=True)) | (a != a)
         first = min_(np.where(reached, order, order.size), axis, keepdims=True)

@@ -1,5 +1,6 @@
 """Elementwise functions, and NumPy's ufunc protocol."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
-from funcgrad.core.types import Array, shape_of
+from funcgrad.core.types import Array, type_of
 from funcgrad.numpy import dispatch, indexing, views
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.operands import array, concrete, operand, stretched
-from funcgrad.ops import arithmetic, logic, transcendental  # noqa: F401
-from funcgrad.ops.casts import attach, cast
+from funcgrad.ops import arithmetic, logic, norms, transcendental  # noqa: F401
+from funcgrad.ops.casts import astype, attach, cast, weaken
+from funcgrad.ops.families import common_dtype
 from funcgrad.ops.indexing import add_at
 
 _NO_PARAMS: dict[str, Any] = {}
@@ -25,7 +27,25 @@ def _on_operands(primitive: Primitive) -> Callable[..., Array]:
 
 
 dispatch.implementations.update({ufunc: _on_operands(p) for ufunc, p in _PRIMITIVES.items()})
-dispatch.scipy_special["expit"] = _on_operands(transcendental.sigmoid)
+
+
+def _expit(x: Any) -> Array:
+    x = array(x)
+    if x.dtype.char not in "fd":
+        x = cast(x, sys.modules["scipy.special"].expit.resolve_dtypes((x.dtype, None))[0])
+    return transcendental.sigmoid(x)
+
+
+dispatch.scipy_special["expit"] = _expit
+
+
+@implements(np.sign)
+def sign(x: Any) -> Array:
+    x = array(x)
+    if x.dtype.kind != "c":
+        return logic.sign(x)
+    zero = x == 0  # elsewhere a complex sign turns with its argument, so it has a derivative
+    return np.where(zero, 0, x / np.where(zero, 1, abs(x)))[()]
 
 
 def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -64,12 +84,18 @@ def store(out: Array, result: Array, name: str, where: Any = True) -> Array:
 
 @implements(np.positive)
 def positive(x: Any) -> Array:
-    return snapshot(array(x))
+    x = array(x)
+    np.positive.resolve_dtypes((x.dtype, None))
+    return snapshot(x) if x.shape else x[()]
 
 
 @implements(np.real)
 def real(val: Array) -> Array:
-    return cast(val, np.finfo(val.dtype).dtype) if val.dtype.kind == "c" else val
+    if val.dtype.kind != "c":
+        return val
+    params = {"dtype": np.finfo(val.dtype).dtype}
+    out = astype(val, **params)
+    return weaken(out) if val.weak else views.linked(out, val, astype, (), params)
 
 
 @implements(np.where)
@@ -82,11 +108,21 @@ def where(condition: Any, *branches: Any) -> Any:
     return views.as_array(out)
 
 
+def _representable(bound: Any, dtype: np.dtype) -> Any:
+    """A Python int as a bound may lie outside the range of what it clips."""
+    if not isinstance(bound, int):
+        return bound
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return cast(np.clip(bound, low, high), dtype) if is_traced(bound) else min(max(bound, low), high)
+
+
 @implements(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Array:
     a, low, high = array(a), min if a_min is None else a_min, max if a_max is None else a_max
     if a.dtype.kind == "f":
         low, high = -np.inf if low is None else low, np.inf if high is None else high
+    elif a.dtype.kind in "iu":
+        low, high = _representable(low, a.dtype), _representable(high, a.dtype)
     if low is None or high is None:
         clipped = a if low is None else np.maximum(a, low)
         clipped = snapshot(clipped) if high is None else np.minimum(clipped, high)
@@ -100,7 +136,7 @@ def round_(a: Array, decimals: int = 0) -> Array:
     value = innermost(a)
     if not is_traced(value):
         return np.round(value, decimals)
-    if a.dtype.kind != "f" and decimals >= 0:
+    if a.dtype.kind in "biu" and decimals >= 0:
         return snapshot(a)
     scale = 10.0 ** abs(decimals)
     return cast(np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale, a.dtype)
@@ -112,6 +148,9 @@ def divmod_(x: Any, y: Any) -> tuple[Array, Array]:
 
 
 @implements(np.copyto)
-def copyto(dst: Array, src: Any, *, where: Any = True) -> None:
-    src = array(src)
-    store(dst, stretched(src, shape_of(dst)), "copyto", where)
+def copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    src = operand(src)
+    of = type_of(src)
+    if not np.can_cast(common_dtype(of, type_of(dst)) if of.weak else of.dtype, dst.dtype, casting):
+        raise TypeError(f"Cannot cast array data from {of.dtype} to {dst.dtype} according to the rule {casting!r}")
+    store(dst, indexing.fitted(src, dst.shape, dst.dtype), "copyto", where)

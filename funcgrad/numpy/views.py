@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from funcgrad.core.errors import ConversionError
+from funcgrad.core.errors import ConversionError, TracingError
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import ArrayTracer, Tracer, bind, capturing, innermost, is_traced, snapshot
-from funcgrad.core.types import Array, Params
+from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, bind, capturing, innermost, is_traced, snapshot
+from funcgrad.core.types import Array, Params, Shape
 from funcgrad.ops import indexing, shapes
 
 
@@ -45,7 +45,9 @@ class View:
             return shapes.transpose(new, axes=shapes.inverse_permutation(self.params["axes"]))
         if self.primitive is shapes.reshape:
             return shapes.reshape(new, shape=self.parent.shape)
-        raise ValueError("assignment destination is read-only: it is a view made by np.broadcast_to. Copy it first.")
+        if self.primitive is shapes.broadcast:
+            raise ValueError("assignment destination is read-only, as broadcasts and diagonals are. Copy it first.")
+        raise TracingError("funcgrad cannot follow a write into the real part of a complex array. Build a new array.")
 
 
 def linked(out: Array, parent: Array, primitive: Primitive, arrays: Sequence[Array], params: Params) -> Array:
@@ -56,7 +58,10 @@ def linked(out: Array, parent: Array, primitive: Primitive, arrays: Sequence[Arr
 
 
 def view_of(parent: Array, primitive: Primitive, **params: Any) -> Array:
-    return linked(as_array(bind(primitive, (parent,), params)), parent, primitive, (), params)
+    out = bind(primitive, (parent,), params)
+    if type(parent) is ScalarTracer and not out.shape and primitive is not shapes.broadcast:
+        return parent  # a scalar's transpose is a scalar
+    return linked(as_array(out), parent, primitive, (), params)
 
 
 def as_array(x: Array) -> Array:
@@ -76,16 +81,41 @@ def memory_layout(x: Array) -> np.ndarray:
         x = x.link.parent
     layout = innermost(x)
     layout = np.empty(x.shape, bool) if is_traced(layout) else np.asarray(layout)
+    if not layout.flags.forc:  # a copy may share a strided value with its original, but NumPy's has no gaps
+        layout = np.empty_like(layout, bool, "C" if 0 in layout.strides else "K")
     for link in reversed(links):
-        layout = link.primitive.forward(layout, *(0 for _ in link.arrays), **link.params)
+        layout = link.primitive.forward(layout, *(0 if is_traced(i) else i for i in link.arrays), **link.params)
     return layout
+
+
+def axis_order(x: Array) -> Shape:
+    """The axes of `x` as they lie in memory, outermost first."""
+    layout = memory_layout(x)
+    axes = range(layout.ndim)
+    if layout.flags.c_contiguous or 0 in layout.strides:
+        return tuple(axes)
+    return tuple(sorted(axes, key=lambda axis: -abs(layout.strides[axis])))
+
+
+def laid_out(x: Array, order: Shape | None = None) -> Array:
+    """A copy with its axes in this order in memory (C's by default), which decides what is a view of it."""
+    if len(x.shape) < 2:
+        return snapshot(x)
+    if order is not None and order != tuple(range(x.ndim)):
+        inner = laid_out(shapes.transpose(x, axes=order))
+        return view_of(inner, shapes.transpose, axes=shapes.inverse_permutation(order))
+    x = snapshot(x)
+    return x if memory_layout(x).flags.c_contiguous else shapes.contiguous(x)
 
 
 def write(target: Tracer, new: Array) -> None:
     """Give `target`, and so each of its aliases, a new value of the same shape and dtype."""
     while target.link is not None:
         target, new = target.link.parent, target.link.updated_parent(new)
-    target.rebind(snapshot(new))
+    new = snapshot(new)
+    if len(target.shape) > 1 and (order := axis_order(target)) != axis_order(new):
+        new = snapshot(laid_out(new, order))
+    target.rebind(new)
     target.version += 1
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.tracer import is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import common_dtype, elementwise
@@ -20,16 +21,17 @@ remainder = elementwise(
 )
 square = elementwise(np.square, lambda g, x: 2 * x * g, lower=lambda m, x: x * x)
 sqrt = elementwise(np.sqrt, lambda g, out: 0.5 * g / out, lower=lambda m, x: m.sqrt(x))
+cbrt = elementwise(np.cbrt, lambda g, out: g / (3 * out * out), lower=lambda m, x: m.libm("cbrt", x))
+reciprocal = elementwise(np.reciprocal, lambda g, out: -out * g * out)
 conjugate = elementwise(np.conjugate, lambda g: np.conjugate(g), lower=lambda m, x: x)
 
 
 def _absolute_slope(g: Array, x: Array) -> Array:
-    if type_of(x).dtype.kind != "c":
-        return g * np.sign(x)
-    return g * np.conjugate(x) / np.where(x == 0, 1, abs(x))
+    return g * (np.conjugate(np.sign(x)) if type_of(x).dtype.kind == "c" else np.sign(x))
 
 
 absolute = elementwise(np.absolute, _absolute_slope, lower=lambda m, x: abs(x))
+fabs = elementwise(np.fabs, lambda g, x: g * np.sign(x), lower=lambda m, x: abs(x))
 
 
 def _power_base(g: Array, x: Array, y: Array) -> Derivative:
@@ -90,7 +92,7 @@ def _where_dtypes(condition: Any, *branches: Any) -> tuple[np.dtype, ...]:
 where = elementwise(
     np.where,
     None,
-    lambda g, x: masked(g, x),
+    lambda g, x: masked(g, snapshot(x) if is_traced(x) else np.array(x)),  # the user may overwrite the condition
     lambda g, x: masked(g, np.logical_not(x)),
     dtypes=_where_dtypes,
     lower=lambda m, condition, x, y: m.where(condition, x, y),

@@ -16,10 +16,11 @@ from funcgrad.ops.shapes import broadcast, lower_reduction, reduced_shape, resto
 
 
 def _winners(x: Array, out: Array, axes: Shape) -> tuple[Array, Array]:
-    """Where the extreme is reached, and by how many entries. A NaN result has a count of 0, so a NaN slope."""
+    """Where the extreme is reached, and by how many entries. A NaN result gives all of them a NaN slope."""
     reached = x == restore_axes(out, x.shape, axes)
     count = total(cast(reached, x.dtype), axes=axes, keepdims=True)
-    return reached | (count == 0), count
+    unreached = count == 0
+    return reached | unreached, np.where(unreached, np.nan, count)
 
 
 def _extreme(name: str, ufunc: np.ufunc) -> Primitive:

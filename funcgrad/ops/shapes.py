@@ -81,11 +81,26 @@ def lower_reduction(e: Any, out: Any, x: Any, axes: Sequence[int], combine: str)
 # It keeps the dtype, so that on booleans it is `any`, as a mask needs.
 total: Primitive = movement(
     "sum",
-    lambda x, *, axes, keepdims: np.add.reduce(x, axes, x.dtype, keepdims=keepdims),
+    lambda x, *, axes, keepdims: np.add.reduce(x, axes, x.dtype.type, keepdims=keepdims),
     shape=reduced_shape,
     transpose=lambda g, old, axes, keepdims: broadcast(restore_axes(g, old, axes), shape=old),
     batch=lambda batched, x, axes, keepdims: total(x, axes=shifted(axes), keepdims=keepdims),
     lower_add=lambda e, out, x, axes, keepdims: lower_reduction(e, out, x, axes, "add"),
+)
+
+
+def _cumsum(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
+    if reverse:
+        return np.flip(_cumsum(np.flip(x, axis), axis=axis, reverse=False), axis)
+    return np.cumsum(x, axis, x.dtype.type)
+
+
+cumsum: Primitive = movement(
+    "cumsum",
+    _cumsum,
+    shape=lambda old, axis, reverse: old,
+    transpose=lambda g, old, axis, reverse: cumsum(g, axis=axis, reverse=not reverse),
+    batch=lambda batched, x, axis, reverse: cumsum(x, axis=axis + 1, reverse=reverse),
 )
 
 

@@ -1,10 +1,11 @@
 """Elementwise exponentials, logarithms and trigonometry."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from funcgrad.core.primitive import Primitive
+from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array
 from funcgrad.ops.families import elementwise, ufunc_dtypes
 
@@ -14,6 +15,36 @@ log = elementwise(np.log, lambda g, x: g / x, lower=lambda m, x: m.log(x))
 log1p = elementwise(np.log1p, lambda g, x: g / (1 + x), lower=lambda m, x: m.log1p(x))
 sin = elementwise(np.sin, lambda g, x: np.cos(x) * g, lower=lambda m, x: m.sin(x))
 cos = elementwise(np.cos, lambda g, x: -np.sin(x) * g, lower=lambda m, x: m.cos(x))
+
+
+def _libm(ufunc: np.ufunc, c_name: str, *partials: Rule) -> Primitive:
+    return elementwise(ufunc, *partials, lower=lambda m, *values: m.libm(c_name, *values))
+
+
+def _over_squared_length(side: Array, x: Array, y: Array) -> Array:
+    length = np.hypot(x, y)  # its square would overflow or vanish long before the slope does
+    return side / length / length
+
+
+exp2 = _libm(np.exp2, "exp2", lambda g, out: math.log(2) * out * g)
+log2 = _libm(np.log2, "log2", lambda g, x: g / x / math.log(2))
+log10 = _libm(np.log10, "log10", lambda g, x: g / x / math.log(10))
+tan = _libm(np.tan, "tan", lambda g, out: (1 + out * out) * g)
+sinh = _libm(np.sinh, "sinh", lambda g, x: np.cosh(x) * g)
+cosh = _libm(np.cosh, "cosh", lambda g, x: np.sinh(x) * g)
+# `1 - x * x` would lose digits next to 1.
+arcsin = _libm(np.arcsin, "asin", lambda g, x: g / np.sqrt((1 - x) * (1 + x)))
+arccos = _libm(np.arccos, "acos", lambda g, x: -g / np.sqrt((1 - x) * (1 + x)))
+arctanh = _libm(np.arctanh, "atanh", lambda g, x: g / ((1 - x) * (1 + x)))
+arctan = _libm(np.arctan, "atan", lambda g, x: g / (1 + x * x))
+arcsinh = _libm(np.arcsinh, "asinh", lambda g, out: g / np.cosh(out))
+arccosh = _libm(np.arccosh, "acosh", lambda g, out: g / np.sinh(out))
+arctan2 = _libm(
+    np.arctan2,
+    "atan2",
+    lambda g, x, y: _over_squared_length(y, x, y) * g,
+    lambda g, x, y: -_over_squared_length(x, x, y) * g,
+)
 
 _FLOAT_DTYPES = ufunc_dtypes(np.exp)
 

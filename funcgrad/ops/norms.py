@@ -1,0 +1,38 @@
+"""Euclidean lengths. At 0 their slope is 0 and their higher derivatives are NaN."""
+
+import numpy as np
+
+from funcgrad.core.types import Array
+from funcgrad.ops.families import elementwise, ufunc_dtypes
+
+
+def _per_length(x: Array, length: Array) -> Array:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(np.equal(length, 0), 0, np.divide(x, length))[()]
+
+
+# 0 where the length is. Its slopes are those of a plain quotient: `where` would make them 0 there, not NaN.
+per_length = elementwise(
+    _per_length,
+    lambda g, y: g / y,
+    lambda g, out, y: -(out / y) * g,
+    name="per_length",
+    dtypes=ufunc_dtypes(np.divide),
+    lower=lambda m, x, y: m.where(y.equals(y.like(0)), y.like(0), x / y),
+)
+
+# The square root of a sum of squares.
+root = elementwise(
+    lambda x: np.sqrt(x),
+    lambda g, out: per_length(0.5, out) * g,
+    name="root",
+    dtypes=ufunc_dtypes(np.sqrt),
+    lower=lambda m, x: m.sqrt(x),
+)
+
+hypot = elementwise(
+    np.hypot,
+    lambda g, out, x: per_length(x, out) * g,
+    lambda g, out, y: per_length(y, out) * g,
+    lower=lambda m, x, y: m.libm("hypot", x, y),
+)
