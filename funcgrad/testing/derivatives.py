@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from funcgrad.core import tree
-from funcgrad.core.errors import ArgumentError, RuleError, TracingError
+from funcgrad.core.errors import ArgumentError, RuleError
 from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.testing.flat import Flat, Layout, coarsest, flattened
 from funcgrad.testing.jacobian import Accuracy, Jacobian, random_weights
@@ -67,7 +67,7 @@ class DerivativeCheck:
             try:
                 decided[mode] = max(jacobian.check(mode) for jacobian in jacobians)
             except RuleError as error:
-                if self.modes or mode == "rev" or not isinstance(error.__cause__, TracingError):
+                if self.modes or mode == "rev" or "is not traceable" not in error.args[0]:
                     raise
         if len(outer) + 1 < self.order:
             for mode in decided:

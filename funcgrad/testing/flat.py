@@ -22,6 +22,10 @@ class Flat(NamedTuple):
     output_names: list[str]
 
 
+def _argument_name(position: int, *path: object) -> str:
+    return f"argument {position} at {'.'.join(map(str, path))}" if path else f"argument {position}"
+
+
 def flattened(f: Callable[..., Tree], args: Sequence[Tree], only_floats: bool) -> Flat:
     """With `only_floats`, other inputs are held fixed and other outputs are left out."""
     leaves, treedef = flatten_arrays(tuple(args), "the arguments")
@@ -45,7 +49,7 @@ def flattened(f: Callable[..., Tree], args: Sequence[Tree], only_floats: bool) -
     return Flat(
         function,
         inputs,
-        ["argument " + ".".join(map(str, paths[i])) for i in free],
+        [_argument_name(*paths[i]) for i in free],
         [own_copy(results[i]) for i in chosen(results)],
         [result_def.name(i, "the result") for i in chosen(results)],
     )

@@ -18,6 +18,7 @@ from funcgrad.transforms.reverse import vjp
 
 # Groups per array. Higher orders have many more arrays, and each evaluation is itself a derivative.
 _FIRST_ORDER_GROUPS, _HIGHER_ORDER_GROUPS = 64, 3
+_NEIGHBOURS = 32  # enough to land on every side of a few kinks that meet
 
 
 class Accuracy(NamedTuple):
@@ -65,7 +66,11 @@ class Jacobian:
         self.x, self.y = self.inputs.vector(flat.inputs), self.outputs.vector(flat.outputs)
         self.tangent, self.cotangent = random_weights(self.x.size, 0), random_weights(self.y.size, 1)
         self.limits = coarsest([*flat.inputs, *flat.outputs])
-        self.whole = _Block(self, self.inputs.spans, self.outputs.spans)
+
+    @functools.cached_property
+    def whole(self) -> "_Block":
+        """It keeps its differences, so the second mode costs none."""
+        return _Block(self, self.inputs.spans, self.outputs.spans)
 
     def check(self, mode: str) -> bool:
         """Raise if an entry is wrong. Return whether the differences could judge every argument."""
@@ -78,15 +83,32 @@ class Jacobian:
             column, row = (range(s.start, s.stop) for s in (block.columns[worst[0]], block.rows[worst[1]]))
             if len(column) == len(row) == 1:
                 values = claim[worst], judgement.slope[worst], judgement.error[worst]
+                if self._holds_nearby(mode, column, row, *values[:2]):
+                    return False
                 raise AssertionError(self._describe(mode, column.start, row.start, *values))
             block = _Block(self, [column], [row])
             claim, judgement = block.compare(mode)
         return decided
 
+    def _holds_nearby(self, mode: str, column: range, row: range, claim: float, slope: float) -> bool:
+        """Whether the claim is the true slope on some side of this point.
+
+        Where kinks meet, as in `clip(x, x, x)`, a function can be smooth along an axis and have no derivative.
+        """
+        for seed in range(_NEIGHBOURS):
+            x = self.x + 1e-3 * np.where(self.x == 0, 1, self.x) * random_weights(self.x.size, seed)
+            if np.isfinite((y := self.value_at(x))[row.start]):
+                flat = self.flat._replace(inputs=self.inputs.leaves(x), outputs=self.outputs.leaves(y))
+                block = _Block(Jacobian(flat, self.accuracy, self.outer, None), [column], [row])
+                if (block.jacobian.claim(mode, block.columns, block.rows).item() - slope) / (claim - slope) > 0.75:
+                    return block.compare(mode)[1].verdict.item() in (Verdict.CONFIRMED, Verdict.ZERO)
+        return False
+
     def _decided(self, verdict: np.ndarray) -> bool:
+        """Whether each argument has a confirmed slope, or at least an entry that is known to move nothing."""
         leaves = np.array([self.inputs.leaf_at(column.start) for column in self.whole.columns])
-        by_leaf = [verdict[leaves == leaf] for leaf in set(leaves)]
-        return all(Verdict.CONFIRMED in found or Verdict.UNDECIDED not in found for found in by_leaf)
+        known = (verdict == Verdict.CONFIRMED).any(axis=1) | (verdict == Verdict.ZERO).all(axis=1)
+        return set(leaves[known]) == set(leaves)
 
     def _describe(self, mode: str, column: int, row: int, claim: float, slope: float, error: float) -> str:
         weight, label = self.tangent[column] * self.cotangent[row], " over ".join([mode, *self.outer])

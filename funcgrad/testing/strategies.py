@@ -1,6 +1,8 @@
 """Hypothesis strategies for arrays. Hypothesis is imported on first use, as it is optional and slow to load."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +33,13 @@ def load_hypothesis() -> Any:
     return hypothesis
 
 
+@functools.cache
+def _composite(draw_one: Callable[..., Any]) -> Callable[..., "SearchStrategy[Any]"]:
+    """`st.composite`, which cannot be a decorator here and is too slow to apply for every example."""
+    return load_hypothesis().strategies.composite(draw_one)
+
+
+@functools.cache
 def _shapes() -> "SearchStrategy[Shape]":
     st = load_hypothesis().strategies
     return st.lists(st.integers(1, _LONGEST_AXIS), max_size=_MOST_AXES).map(tuple)
@@ -50,6 +59,15 @@ def _reals(draw: Any, shape: Shape, low: float, high: float) -> np.ndarray:
     return np.clip(values + 0.0, low, high).reshape(shape)
 
 
+def _array(draw: Any, shapes: "SearchStrategy[Any]", low: float, high: float, dtype: np.dtype) -> np.ndarray:
+    st, shape = load_hypothesis().strategies, as_shape(draw(shapes))
+    if dtype.kind in "biu":
+        entries = st.lists(st.integers(low, high), min_size=math.prod(shape), max_size=math.prod(shape))
+        return np.array(draw(entries), dtype).reshape(shape)
+    values = _reals(draw, shape, low, high)
+    return np.array(values + 1j * _reals(draw, shape, low, high) if dtype.kind == "c" else values, dtype)
+
+
 def arrays(shape: Any = None, low: float = -3, high: float = 3, dtype: Any = np.float64) -> "SearchStrategy[Any]":
     """Arrays with entries from `low` to `high`; a complex entry has both parts in that range.
 
@@ -64,16 +82,14 @@ def arrays(shape: Any = None, low: float = -3, high: float = 3, dtype: Any = np.
     if not -math.inf < low <= high < math.inf:
         raise ArgumentError(f"arrays needs finite bounds with low <= high, but got low={low} and high={high}.")
     shapes = _shapes() if shape is None else shape if isinstance(shape, st.SearchStrategy) else st.just(as_shape(shape))
+    return _composite(_array)(shapes, low, high, dtype)
 
-    def array(draw: Any) -> np.ndarray:
-        shape = as_shape(draw(shapes))
-        if dtype.kind in "biu":
-            entries = st.lists(st.integers(low, high), min_size=math.prod(shape), max_size=math.prod(shape))
-            return np.array(draw(entries), dtype).reshape(shape)
-        values = _reals(draw, shape, low, high)
-        return np.array(values + 1j * _reals(draw, shape, low, high) if dtype.kind == "c" else values, dtype)
 
-    return st.composite(array)()
+def _shape_within(draw: Any, full: Shape) -> Shape:
+    """A shape that broadcasts to `full`."""
+    st = load_hypothesis().strategies
+    kept = full[draw(st.integers(0, len(full))) :] if draw(st.booleans()) else full
+    return tuple(draw(st.sampled_from([size, size, 1])) for size in kept)
 
 
 def broadcastable(n: int, low: float = -3, high: float = 3, dtype: Any = np.float64) -> "SearchStrategy[Any]":
@@ -81,13 +97,11 @@ def broadcastable(n: int, low: float = -3, high: float = 3, dtype: Any = np.floa
     st = load_hypothesis().strategies
     require_count("broadcastable: n", n)
 
-    def within(draw: Any, full: Shape) -> Shape:
-        kept = full[draw(st.integers(0, len(full))) :] if draw(st.booleans()) else full
-        return tuple(draw(st.sampled_from([size, size, 1])) for size in kept)
-
+    @functools.cache
     def operands(full: Shape) -> "SearchStrategy[Any]":
-        return st.tuples(*[arrays(st.composite(within)(full), low, high, dtype)] * n)
+        return st.tuples(*[arrays(_composite(_shape_within)(full), low, high, dtype)] * n)
 
+    operands(())  # bad bounds raise here, and not in the middle of a test
     return _shapes().flatmap(operands).map(Arguments)
 
 

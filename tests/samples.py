@@ -1,0 +1,236 @@
+"""Valid calls of every built-in primitive, each with a reference in plain NumPy.
+
+`sample.function(*args)` applies the primitive, `sample.reference(*args)` gives what it must return,
+and `sample.arguments(dtype)` is a strategy for `args`.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+import funcgrad as fg
+from funcgrad.testing import arrays, broadcastable, positive_definite
+
+Draw = Callable[[Any], st.SearchStrategy]  # from a float dtype to a strategy
+
+
+class Sample(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    reference: Callable[..., Any]
+    arguments: Draw
+    takes_complex: bool
+
+
+def sample(name, reference, arguments, *, call=None, takes_complex=False, **params):
+    """`call` stands in for a primitive that is made by a public function, or that takes a special operand."""
+    return Sample(name, call or partial(fg.registry[name], **params), reference, arguments, takes_complex)
+
+
+def ufuncs(names, arguments, **options):
+    return [sample(name, getattr(np, name), arguments, **options) for name in names.split()]
+
+
+def floats(n, low=-3, high=3):
+    """`n` arrays that broadcast together."""
+    return lambda dtype: broadcastable(n, low, high, dtype)
+
+
+def shaped(*specs):
+    """An argument per spec: a shape of floats, or a strategy for something else."""
+    return lambda dtype: st.tuples(*(arrays(s, dtype=dtype) if isinstance(s, tuple) else s for s in specs))
+
+
+def integers(n, of=np.int64):
+    return lambda dtype: broadcastable(n, -9, 9, of)
+
+
+def indices(shape, size):
+    return arrays(shape, -size, size - 1, np.int64)
+
+
+def flags(shape):
+    return arrays(shape, dtype=bool)
+
+
+def specials(dtype):
+    entries = st.lists(st.sampled_from([1.5, 0.0, np.inf, -np.inf, np.nan]), min_size=1, max_size=4)
+    return st.tuples(entries.map(lambda x: np.array(x, dtype)))
+
+
+def invertible(stack, *others):
+    """A stack of 2 by 2 matrices with a dominant diagonal, and then arrays of other shapes."""
+    return lambda dtype: st.tuples(
+        arrays((*stack, 2, 2), -1, 1, dtype).map(lambda x: x + np.diag([4, -4]).astype(dtype)),
+        *(arrays(shape, dtype=dtype) for shape in others),
+    )
+
+
+def cell(gates, biases, states, *live):
+    """Weights, state and 3 steps of a batch of 2, for 1 input feature and 2 hidden ones."""
+    shapes = [(1, 2 * gates), (2, 2 * gates), *[(2 * gates,)] * biases, *[(2, 2)] * states, (3, 2, 1)]
+    return lambda dtype: st.tuples(*(arrays(shape, -1, 1, dtype) for shape in shapes), *live)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def assigned(x, part, *index):
+    x = x.copy()
+    x[index] = part
+    return x
+
+
+def added_at(x, part, *index):
+    x = x.copy()
+    np.add.at(x, index, part)
+    return x
+
+
+def cofactors(x):
+    def minor(i, j):
+        return np.linalg.det(np.delete(np.delete(x, i, 0), j, 1))
+
+    return np.array([[(-1) ** (i + j) * minor(i, j) for j in range(len(x))] for i in range(len(x))], x.dtype)
+
+
+def looped(step, carry, xs):
+    ys = []
+    for x in xs:
+        carry, y = step(carry, x)
+        ys.append(y)
+    return carry, np.stack(ys)
+
+
+def rnn(w_ih, w_hh, bias, h, xs, live):
+    """Backward in time, passing over the steps that are not live."""
+    ys = np.zeros((len(xs), *h.shape), h.dtype)
+    for t in reversed(range(len(xs))):
+        h = np.where(live[t], np.tanh(xs[t] @ w_ih + h @ w_hh + bias), h)
+        ys[t] = live[t] * h
+    return h, ys
+
+
+def lstm(w_ih, w_hh, bias, h, c, xs):
+    ys = []
+    for x in xs:
+        i, f, g, o = np.hsplit(x @ w_ih + h @ w_hh + bias, 4)
+        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+        ys.append(h := sigmoid(o) * np.tanh(c))
+    return h, c, np.stack(ys)
+
+
+def gru(w_ih, w_hh, bias_ih, bias_hh, h, xs):
+    ys = []
+    for x in xs:
+        a, p = np.hsplit(x @ w_ih + bias_ih, 3), np.hsplit(h @ w_hh + bias_hh, 3)
+        r, z = sigmoid(a[0] + p[0]), sigmoid(a[1] + p[1])
+        ys.append(h := (1 - z) * np.tanh(a[2] + r * p[2]) + z * h)
+    return h, np.stack(ys)
+
+
+def swing(w):
+    return lambda carry, x: (np.sin(w * carry + x), carry * x)
+
+
+def wave(x, y):
+    return np.sin(x * y)
+
+
+def countdown(loop):
+    return lambda n, x, w: loop(lambda s: s[0] > 0, lambda s: (s[0] - 1, wave(s[1], w)), (n[()], x))[1]
+
+
+def python_while(test, body, state):
+    while test(state):
+        state = body(state)
+    return state
+
+
+custom_wave = fg.custom_vjp(wave)
+custom_wave.defvjp(lambda x, y: (wave(x, y), (x, y, np.cos(x * y))), lambda s, g: (g * s[1] * s[2], g * s[0] * s[2]))
+
+BASIC = (None, 1, slice(None, None, -2))
+REQUIREMENT = {"error": fg.errors.ShapeError, "message": "never raised", "source": None}
+C = {"takes_complex": True}
+
+# fmt: off
+SAMPLES = [
+    *ufuncs("negative square conjugate absolute exp exp2 expm1 sin cos sinh cosh", floats(1), **C),
+    *ufuncs("fabs cbrt tanh arctan arcsinh", floats(1)),
+    *ufuncs("sqrt log log2 log10 log1p reciprocal", floats(1, 0.1), **C),
+    *ufuncs("tan arcsin arccos arctanh", floats(1, -0.9, 0.9), **C),
+    *ufuncs("arccosh", floats(1, 1.1), **C),
+    *ufuncs("add subtract multiply", floats(2), **C),
+    *ufuncs("divide power", floats(2, 0.1), **C),
+    *ufuncs("maximum minimum logaddexp hypot arctan2", floats(2)),
+    *ufuncs("remainder floor_divide", floats(2, 0.1)),
+    *ufuncs("sign floor ceil trunc rint", floats(1)),
+    *ufuncs("equal not_equal less less_equal greater greater_equal", floats(2)),
+    *ufuncs("isnan isinf isfinite", specials),
+    *ufuncs("logical_and logical_or logical_xor", integers(2, bool)),
+    *ufuncs("logical_not", integers(1, bool)),
+    *ufuncs("bitwise_and bitwise_or bitwise_xor", integers(2)),
+    *ufuncs("invert", integers(1)),
+    *ufuncs("clip", floats(3)),
+    *ufuncs("where", shaped(flags((2, 3)), (3,), (2, 1)), **C),
+    sample("power", lambda x: x**3, floats(1), call=lambda x: fg.registry["power"](x, 3)),
+    sample("sigmoid", sigmoid, floats(1, -20, 20)),
+    sample("sech_squared", lambda x: np.cosh(x) ** -2, floats(1)),
+    sample("per_length", np.divide, floats(2, 0.1)),
+    sample("root", np.sqrt, floats(1, 0.1)),
+
+    sample("astype", lambda x: x.astype(complex), floats(1), dtype=np.dtype(complex), **C),
+    sample("astype", lambda x: x.real.astype(np.float32), floats(1), dtype=np.dtype(np.float32), **C),
+    sample("weaken", lambda x, y: float(x) * y, shaped((), (2,)), call=lambda x, y: fg.registry["weaken"](x) * y),
+    sample("stop_gradient", np.floor, floats(1), call=lambda x: fg.stop_gradient(np.floor(x))),
+    sample("attach", lambda x, anchor: x, shaped((2,), (3,))),
+    sample("require", lambda x, ok: x, shaped((2,), st.just(np.ones(3, bool))), **REQUIREMENT),
+
+    sample("reshape", lambda x: x.reshape(3, 1, 2), shaped((2, 3)), shape=(3, 1, 2)),
+    sample("transpose", lambda x: x.transpose(1, 2, 0), shaped((2, 2, 3)), axes=(1, 2, 0)),
+    sample("broadcast", lambda x: np.broadcast_to(x, (2, 3, 2)), shaped((3, 1)), shape=(2, 3, 2)),
+    sample("contiguous", np.copy, floats(1)),
+    sample("concatenate", lambda *xs: np.hstack(xs), shaped((2, 1), (2, 0), (2, 2)), axis=1),
+    sample("split", lambda x: np.hsplit(x, [1]), shaped((2, 3)), axis=1, sizes=(1, 2)),
+    sample("sum", lambda x: x.sum((0, 2)), shaped((2, 3, 2)), axes=(0, 2), keepdims=False, **C),
+    sample("sum", lambda x: x.sum(1, keepdims=True), shaped((2, 3)), axes=(1,), keepdims=True),
+    sample("cumsum", lambda x: x.cumsum(1), shaped((2, 3)), axis=1, reverse=False, **C),
+    sample("cumsum", lambda x: x[::-1].cumsum(0)[::-1], shaped((3, 2)), axis=0, reverse=True),
+    sample("max", lambda x: x.max((0, 2)), shaped((2, 3, 2)), axes=(0, 2), keepdims=False),
+    sample("min", lambda x: x.min(1, keepdims=True), shaped((2, 3)), axes=(1,), keepdims=True),
+
+    sample("getitem", lambda x: x[BASIC], shaped((2, 3)), index=BASIC),
+    sample("getitem", lambda x, i, j: x[i, j], shaped((2, 2, 2), indices((2, 1), 2), indices(3, 2)), index=()),
+    sample("setitem", lambda x, part: assigned(x, part, *BASIC), shaped((2, 3), (1, 2)), index=BASIC),
+    sample("setitem", assigned, shaped((3, 2), (4, 2), indices(4, 3)), index=()),
+    sample("add_at", lambda x, part: assigned(x, x[BASIC] + part, *BASIC), shaped((2, 3), (1, 2)), index=BASIC),
+    sample("add_at", added_at, shaped((3, 2), (4, 2), indices(4, 3)), index=()),
+
+    sample("matmul", np.matmul, shaped((2, 2, 3), (3, 2)), **C),
+    sample("matmul", np.matmul, shaped((2, 1, 2, 1), (3, 1, 2))),
+    sample("solve", np.linalg.solve, invertible((), (2, 2, 1)), **C),
+    sample("solve", np.linalg.solve, invertible((2,), (2, 3))),
+    sample("inv", np.linalg.inv, invertible((2,)), **C),
+    sample("slogdet", np.linalg.slogdet, invertible((2,)), **C),
+    sample("det", np.linalg.det, shaped((2, 2, 2)), **C),
+    sample("cofactor", cofactors, shaped((3, 3)), **C),
+    sample("cholesky", np.linalg.cholesky, lambda dtype: st.tuples(positive_definite(3, dtype)), **C),
+
+    sample("rnn", rnn, cell(1, 1, 1, flags((3, 2, 1))), reverse=True),
+    sample("lstm", lstm, cell(4, 1, 2), reverse=False),
+    sample("gru", gru, cell(3, 2, 1), reverse=False),
+    sample("scan", lambda w, c, xs: looped(swing(w), c, xs), shaped((), (2,), (3, 2)),
+           call=lambda w, c, xs: fg.scan(swing(w), c, xs)),
+    sample("cond", lambda p, x, y: wave(x, y) if p else x * y, shaped(flags(()), (2,), ()),
+           call=lambda p, x, y: fg.cond(p, wave, np.multiply, x, y)),
+    sample("while", countdown(python_while), shaped(arrays((), 1, 3, np.int64), (2,), ()),
+           call=countdown(partial(fg.while_loop, max_steps=3))),
+    sample("checkpoint", wave, shaped((2,), ()), call=fg.checkpoint(wave)),
+    sample("custom_call", wave, shaped((2,), (2,)), call=custom_wave),
+]
+# fmt: on
