@@ -16,7 +16,7 @@ from funcgrad.ops.casts import cast
 from funcgrad.ops.families import common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.batching import vmap_flat
-from funcgrad.transforms.boundary import flatten_arrays
+from funcgrad.transforms.boundary import flatten_arrays, require_function
 from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.staging import derive, stage
@@ -58,6 +58,7 @@ def stage_body(
     examples: Callable[[], Sequence[Array]],
     capture: bool = False,
 ) -> Body:
+    require_function(f, name)
     found: list[Any] = []
 
     def flat(*leaves: Array) -> list[Array]:
@@ -65,7 +66,7 @@ def stage_body(
         found.extend((out_def, types_of(outs)))
         return outs
 
-    with refusing_effects(name, f):
+    with refusing_effects(name, f, in_def.statics):
         return Body(*stage(flat, types, name, f, examples, capture), *found)
 
 

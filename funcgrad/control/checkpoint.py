@@ -47,13 +47,20 @@ checkpoint_p: Primitive = Primitive(
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, whose intermediate values reverse mode computes again instead of keeping.
 
-    `f` is staged, so Python's `if` cannot test its arguments; it may close over traced values.
+    `f` is staged, so Python's `if` cannot test its arguments, other than Python ints; it may close over traced values.
     """
 
     @boundary.wraps(f, "checkpoint")
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         leaves, in_def = boundary.flatten_arrays((args, kwargs), "checkpoint: the arguments")
-        call = boundary.wraps(f, "checkpoint")(lambda args, kwargs: f(*args, **kwargs))
+
+        @boundary.wraps(f, "checkpoint")
+        def call(*traced: Any) -> Any:
+            # A Python int stays as it is, to serve as an axis or a count.
+            mixed = (x if type(x) is int else t for x, t in zip(leaves, tree.leaves(traced), strict=True))
+            inner, named = tree.unflatten(in_def, mixed)
+            return f(*inner, **named)
+
         body = bodies.stage_body("checkpoint", call, in_def, types_of(leaves), lambda: leaves, capture=True)
         return tree.unflatten(body.out_def, checkpoint_p(*body.consts, *map(strong, leaves), body=body.graph))
 

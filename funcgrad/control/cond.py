@@ -17,7 +17,7 @@ from funcgrad.core.types import Array, Tree, shape_of
 from funcgrad.numpy.indexing import take
 from funcgrad.numpy.operands import operand
 from funcgrad.ops import masks
-from funcgrad.ops.casts import cast, strong
+from funcgrad.ops.casts import cast, stop_gradient, strong
 from funcgrad.ops.families import batch_size, common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays, fresh
@@ -46,6 +46,11 @@ def _jvp(tangents: Sequence[Derivative], p: Array, *args: Array, if_true: Graph,
     )
 
 
+def _select(p: Array, a: Array, b: Array) -> Array:
+    """`a` for the examples where `p` holds, and `b` for the others."""
+    return np.where(p.reshape(*p.shape, *(1,) * (a.ndim - 1)), a, b)
+
+
 @derivation
 def _on_takers(branch: Graph, batched: tuple[bool, ...], size: int) -> tuple[Graph, Graph]:
     """A branch over a batch, given which examples take it, and a stand-in for when none does.
@@ -55,8 +60,12 @@ def _on_takers(branch: Graph, batched: tuple[bool, ...], size: int) -> tuple[Gra
     whole = bodies.batched_graph(branch, batched, (True,) * len(branch.outputs), size)
 
     def run(takes: Array, *args: Array) -> list[Array]:
-        lenders = np.where(takes, np.arange(size), np.argmax(takes))
-        return whole(*(take(x, lenders, 0) if flag else x for x, flag in zip(args, batched, strict=True)))
+        lender = np.argmax(takes)
+        safe = (
+            _select(takes, x, stop_gradient(take(x, lender, 0))) if flag else x
+            for x, flag in zip(args, batched, strict=True)
+        )
+        return whole(*safe)
 
     types = [*types_of([np.zeros(size, bool)]), *whole.in_types]
     return derive(run, types), derive(lambda *_: [*map(masks.zeros, whole.out_types)], types)
@@ -74,7 +83,7 @@ def _batch(batched: Sequence[bool], p: Array, *args: Array, if_true: Graph, if_f
     for branch, takes in ((if_true, p), (if_false, np.logical_not(p))):
         run, skip = _on_takers(branch, ins, size)
         results.append(cond_p(np.any(takes), takes, *args, if_true=run, if_false=skip))
-    merged = [np.where(p.reshape(size, *(1,) * (a.ndim - 1)), a, b) for a, b in zip(*results, strict=True)]
+    merged = [_select(p, a, b) for a, b in zip(*results, strict=True)]
     return merged, [True] * len(merged)
 
 
@@ -109,7 +118,10 @@ def as_predicate(p: Any, what: str) -> Array:
 def _matched(true: Body, false: Body) -> list[Body]:
     """The branches with equal result types. A Python scalar takes on the other branch's dtype."""
     if true.out_def != false.out_def:
-        raise ShapeError(f"cond: one branch returns {true.out_def} and the other {false.out_def}. Make them the same.")
+        raise ShapeError(
+            f"cond: one branch returns {true.out_def} and the other {false.out_def}. Return the same containers. A "
+            "Python bool counts as structure, so write np.True_ for one that differs."
+        )
     dtypes = [*map(common_dtype, true.out_types, false.out_types)]
     for i, (a, b, dtype) in enumerate(zip(true.out_types, false.out_types, dtypes, strict=True)):
         if a.shape != b.shape or any(of.dtype != dtype and not of.weak for of in (a, b)):

@@ -20,6 +20,10 @@ from funcgrad.transforms.rules import Rules, custom_call
 from funcgrad.transforms.staging import stage
 from funcgrad.transforms.tape import vjp_flat
 
+# Rounding can keep an iteration circling its solution. That counts as converged once the steps have been
+# no smaller than their smallest for `_PATIENCE` turns, if they are within `_NOISE` times the dtype's precision.
+_PATIENCE, _NOISE = 20, 256
+
 
 def _largest(arrays: Sequence[Array], floor: float) -> Array:
     return functools.reduce(np.maximum, (np.max(abs(x)) for x in arrays if x.size), np.float64(floor))
@@ -30,7 +34,8 @@ class _Equation:
 
     def __init__(self, graph: Graph, tol: float, limit: Limit, unit: float) -> None:
         self.graph, self.limit, self.unit = graph, limit, unit
-        self.tol = max([tol, *(4 * float(np.finfo(of.dtype).eps) for of in graph.out_types)])
+        self.precision = max((float(np.finfo(of.dtype).eps) for of in graph.out_types), default=0.0)
+        self.tol = max(tol, 4 * self.precision)
         self.consts = len(graph.inputs) - len(graph.outputs)
 
     def solve(self, *args: Array) -> list[Array]:
@@ -39,12 +44,17 @@ class _Equation:
     def _iterate(self, *args: Array) -> list[Array]:
         consts, init = cut(args, self.consts)
 
-        def step(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
-            new = self.graph(*consts, *state[1])
-            change = _largest([a - b for a, b in zip(new, state[1], strict=True)], 0)
-            return np.isfinite(change) & (change <= self.tol * _largest(new, self.unit)), new
+        def step(state: tuple) -> tuple:
+            _, smallest, stalled, x = state
+            new = self.graph(*consts, *x)
+            change = _largest([a - b for a, b in zip(new, x, strict=True)], 0)
+            stalled = np.where(change < smallest, 0, stalled + 1)
+            tol = np.where(stalled < _PATIENCE, self.tol, max(self.tol, _NOISE * self.precision))
+            done = np.isfinite(change) & (change <= tol * _largest(new, self.unit))
+            return done, np.minimum(smallest, change), stalled, new
 
-        return run_while("fixed_point", lambda state: ~state[0], step, (np.False_, list(init)), self.limit)[1]
+        start = np.False_, np.float64(np.inf), np.int64(0), list(init)
+        return run_while("fixed_point", lambda state: ~state[0], step, start, self.limit)[-1]
 
     def _solve_linear(self, f: Callable[..., Sequence[masks.Derivative]]) -> list[Array]:
         """A derivative's own fixed point. Its scale is arbitrary, so its tolerance is relative alone."""
@@ -73,7 +83,7 @@ def fixed_point(f: Callable[[Tree], Tree], init: Tree, tol: float = 1e-10, max_s
     """Iterate `x = f(x)` until no entry moves by more than `tol * max(1, abs(x).max())`, or raise.
 
     Derivatives, in whatever `f` closes over, come from the solution alone and not from the iteration.
-    `tol` is raised to four times the dtype's precision if it is smaller.
+    If `tol` is finer than the dtype allows, the iteration stops where rounding keeps it from improving.
     """
     message = (
         f"fixed_point did not converge to tol={tol} in max_steps={max_steps}. Raise either, or damp the iteration "

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from funcgrad.core.errors import RuleError
 from funcgrad.core.tracer import bind
-from funcgrad.core.types import Array
+from funcgrad.core.types import Array, Params
 
 Rule: TypeAlias = Callable[..., Any]
 
@@ -89,6 +89,10 @@ class Primitive:
 
     def __call__(self, *args: Array, **params: Any) -> Any:
         return bind(self, args, params)
+
+    def label(self, params: Params) -> str:
+        """What messages call one use of it: the name of the function that it runs, if that brings its own rules."""
+        return str(params.get("rules", self.name))
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"

@@ -141,7 +141,7 @@ def bind(primitive: "Primitive", args: Sequence[Array], params: Params) -> Any:
     if top is None:
         out = primitive.forward(*args, **params)
         if watching_nans.get():
-            check_result(primitive.name, args, out)
+            check_result(primitive.label(params), args, out)
         return out
     capturer = _capturing.get()
     if capturer is not None and capturer.level > top.level:

@@ -9,7 +9,7 @@ from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import TRACER_TYPES, Trace, Tracer, example_of, is_traced, snapshot, tracer_of_type
-from funcgrad.core.types import Array, ArrayType, Params, shape_of, type_of
+from funcgrad.core.types import Array, ArrayType, Params, Tree, shape_of, type_of
 from funcgrad.ops.casts import cast, strong, weaken
 from funcgrad.ops.families import with_batch
 from funcgrad.transforms import boundary
@@ -62,6 +62,13 @@ def _check_axis(axis: Any, rank: int, what: Callable[[], str]) -> int:
     return int(axis) % rank
 
 
+def _spread_axes(axes: Any, value: Tree, what: str) -> list[Any]:
+    spread = tree.spread_prefix(axes, value, f"vmap: {what}")
+    if len(spread) != len(tree.leaves(value)):
+        raise ShapeError(f"vmap: {what} is {axes!r}, but must give each array an integer axis or None.")
+    return spread
+
+
 def _common_size(sizes: dict[int, int], name: Callable[[int], str]) -> int:
     if not sizes:
         raise ArgumentError("vmap has no array to map over. Give at least one argument an axis in in_axes.")
@@ -85,7 +92,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     @boundary.wraps(f, "vmap")
     def mapped(*args: Any, **kwargs: Any) -> Any:
         prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-        axes = tree.spread_prefix(prefix, args, "vmap: in_axes") + [0] * len(tree.leaves(kwargs))
+        axes = _spread_axes(prefix, args, "in_axes") + [0] * len(tree.leaves(kwargs))
         leaves, treedef = tree.flatten((*args, kwargs))
 
         def name(i: int) -> str:
@@ -101,7 +108,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 axis = _check_axis(axis, len(shape_of(x)), lambda i=i: name(i))  # type: ignore[misc]
                 leaves[i], sizes[i] = np.moveaxis(x, axis, 0) if axis else snapshot(x), x.shape[axis]
         size = _common_size(sizes, name)
-        with refusing_effects("vmap", f, leaves), Batch("vmap", f) as trace:
+        with refusing_effects("vmap", f, leaves, treedef.statics), Batch("vmap", f) as trace:
             *inner, named = tree.unflatten(
                 treedef, [trace.attach(x) if i in sizes else x for i, x in enumerate(leaves)]
             )
@@ -109,7 +116,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             outs, out_def = boundary.flatten_arrays(result, "vmap: the result")
             unwrapped = [trace.unwrap(x) for x in outs]
         placed = []
-        for i, axis in enumerate(tree.spread_prefix(out_axes, result, "vmap: out_axes")):
+        for i, axis in enumerate(_spread_axes(out_axes, result, "out_axes")):
             x, flag = unwrapped[i]
             if axis is None and flag:
                 raise ShapeError(

@@ -15,9 +15,13 @@ from funcgrad.numpy.operands import READY, operand
 from funcgrad.ops.casts import cast, strong
 
 
-def wraps(f: Callable[..., Any], transform: str) -> Callable[[Any], Any]:
+def require_function(f: Any, transform: str) -> None:
     if not callable(f):
-        raise ArgumentError(f"{transform} needs a function, but got {type(f).__name__}. Write {transform}(f)(x).")
+        raise ArgumentError(f"{transform} needs a function, but got {type(f).__name__}. Pass f itself, and not f(x).")
+
+
+def wraps(f: Callable[..., Any], transform: str) -> Callable[[Any], Any]:
+    require_function(f, transform)
     return functools.wraps(f, updated=())
 
 
@@ -42,7 +46,7 @@ def _is_writable(x: Any) -> bool:
 
 
 def private(value: Tree) -> Tree:
-    """An argument that a transform passes through, which the function may write into all the same."""
+    """An argument that a transform passes through, which the function may write into unless it is read-only."""
     leaves, treedef = tree.flatten(value)
     if not any(map(_is_writable, leaves)):
         return value
@@ -82,6 +86,11 @@ def split_aux(result: Any, transform: str) -> tuple[Any, Any]:
 def differentiable(value: Tree, what: str, allow_int: bool = False) -> tuple[list[Array], TreeDef]:
     """Copies of the leaves that a derivative is taken in."""
     leaves, treedef = flatten_arrays(np.bool(value) if type(value) is bool else value, what)
+    if not leaves and treedef.statics:
+        raise ArgumentError(
+            f"{what} holds no array to differentiate in: a {type(treedef.statics[0][1]).__name__} counts as structure. "
+            "Make a model a dataclass or an attrs class, or register it with fg.tree.register."
+        )
     for i, leaf in enumerate(leaves):
         dtype = leaf.dtype if type(leaf) is np.ndarray else type_of(leaf).dtype
         if dtype.kind not in "fc" and not allow_int:
@@ -101,10 +110,10 @@ class Selection:
     ) -> None:
         self.single = isinstance(argnums, int | np.integer)
         numbers = (argnums,) if self.single else argnums
-        self.positions = [i % len(args) for i in numbers if -len(args) <= i < len(args)]
+        self.positions = [i % len(args) for i in numbers if i in range(-len(args), len(args))]
         if len(set(self.positions)) != len(numbers):
             raise ArgumentError(
-                f"{transform}: argnums={argnums} must name distinct arguments among the {len(args)} that were passed "
+                f"{transform}: argnums={argnums!r} must name distinct arguments among the {len(args)} that were passed "
                 "by position. Pass those to differentiate by position, not by keyword."
             )
         self.args, self.kwargs = args, kwargs

@@ -1,13 +1,22 @@
-"""Making the traced values that a function closes over into arguments, without staging it."""
+"""What a function with custom rules closes over: traced values become arguments, and the rest must not go stale."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import dis
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import CellType, CodeType, FunctionType
 from typing import Any
+from weakref import WeakValueDictionary
 
+import numpy as np
+
+from funcgrad.core.constants import fingerprint, unwritable
+from funcgrad.core.errors import OverwriteError, user_source
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import Trace, Tracer, bind, is_traced, snapshot
+from funcgrad.core.tracer import Trace, Tracer, bind, is_traced, snapshot, tracer_on
 from funcgrad.core.types import Array, Params
-from funcgrad.transforms.reach import reachable
+from funcgrad.ops.indexing import add_at, setitem
+from funcgrad.transforms.reach import reachable, refuse_write
 
 
 class _Plain(Trace):
@@ -18,10 +27,14 @@ class _Plain(Trace):
         self.level = -1
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
-        return bind(primitive, [*map(unwrapped, args)], params)
+        out = bind(primitive, [*map(unwrapped, args)], params)
+        # A write needs a tracer to rebind its handle to, after which it is noticed and refused.
+        return tracer_on(self, out, None) if primitive in (setitem, add_at) and not is_traced(out) else out
 
 
 _PLAIN = _Plain()
+# Plain arrays that rules themselves write into, such as a log or a workspace, and so expect to change.
+_scratch: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
 
 def unwrapped(x: Any) -> Any:
@@ -30,22 +43,85 @@ def unwrapped(x: Any) -> Any:
     return x.value if is_traced(x) and x.owner is _PLAIN else x
 
 
-class Closure:
-    """The tracers that some functions can reach. Since they are handles, they can be given other values."""
+@functools.lru_cache(maxsize=4096)
+def _assigned(code: CodeType) -> frozenset[str]:
+    """The variables of enclosing functions that some code may assign, with `nonlocal`."""
+    inner = (_assigned(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF").union(*inner)
 
-    def __init__(self, *functions: Callable[..., Any] | None) -> None:
-        self.handles: list[Tracer] = [x for x in reachable(*functions) if is_traced(x) and not x.owner.finished]
+
+def _variables(functions: Iterable[FunctionType]) -> list[tuple[CellType, Any]]:
+    """The closed-over variables that these functions only read, with their present values."""
+    found, assigned = [], set()
+    for f in functions:
+        for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
+            if name in _assigned(f.__code__):
+                assigned.add(id(cell))
+            with suppress(ValueError):  # a variable that is not assigned yet
+                found.append((cell, cell.cell_contents))
+    return [(cell, value) for cell, value in found if id(cell) not in assigned]
+
+
+@contextmanager
+def _restoring(variables: Iterable[tuple[CellType, Any]]) -> Iterator[None]:
+    reassigned = []
+    for cell, value in variables:
+        with suppress(ValueError):  # a variable that has been deleted
+            if cell.cell_contents is not value:
+                reassigned.append((cell, cell.cell_contents))
+                cell.cell_contents = value
+    try:
+        yield
+    finally:
+        for cell, value in reassigned:
+            cell.cell_contents = value
+
+
+@contextmanager
+def _rebinding(handles: Sequence[Tracer], values: Sequence[Array]) -> Iterator[None]:
+    values = [*map(snapshot, values)]
+    before = [(x.owner, x.value, x.payload, x.link, x.version) for x in handles]
+    for handle, value in zip(handles, values, strict=True):
+        handle.link = None
+        handle.rebind(value if is_traced(value) else Tracer(_PLAIN, value, None, handle.shape, handle.dtype))
+    try:
+        yield
+    finally:
+        written = any(x.version != state[-1] for x, state in zip(handles, before, strict=True))
+        for handle, state in zip(handles, before, strict=True):
+            handle.owner, handle.value, handle.payload, handle.link, handle.version = state
+        if written:
+            refuse_write(_PLAIN.name)
+
+
+class Closure:
+    """What some functions close over, so that a rule that runs later sees it as it was at the call.
+
+    The tracers among it are handles, which can be given other values. Variables are put back, and
+    plain arrays are watched by their hashes.
+    """
+
+    def __init__(self, name: str, functions: Sequence[Any], args: Sequence[Array]) -> None:
+        reached = reachable(*functions)
+        self.name, self.source = name, user_source()
+        self.handles: list[Tracer] = [x for x in reached if is_traced(x) and not x.owner.finished]
         self.values = [*map(unwrapped, self.handles)]
+        self.variables = _variables(f for f in reached if type(f) is FunctionType and f.__closure__)
+        transformed = self.handles or any(map(is_traced, args))
+        arrays = (x for x in reached if transformed and type(x) is np.ndarray and x.dtype.kind in "biufc")
+        self.arrays = [(x, fingerprint(x)) for x in arrays if not unwritable(x)]
+
+    def _changed(self) -> list[np.ndarray]:
+        return [x for x, key in self.arrays if id(x) not in _scratch and fingerprint(x) != key]
 
     @contextmanager
     def holding(self, values: Sequence[Array]) -> Iterator[None]:
-        values = [*map(snapshot, values)]
-        before = [(x.owner, x.value, x.payload, x.link) for x in self.handles]
-        for handle, value in zip(self.handles, values, strict=True):
-            handle.link = None
-            handle.rebind(value if is_traced(value) else Tracer(_PLAIN, value, None, handle.shape, handle.dtype))
-        try:
+        if stale := self._changed():
+            raise OverwriteError(
+                f"{self.name} or its rule closes over a plain array of shape {stale[0].shape}, which was overwritten "
+                "after this call and before the rule ran. Pass it as an argument, or close over a .copy() of it.",
+                self.source,
+            )
+        with _restoring(self.variables), _rebinding(self.handles, values):
             yield
-        finally:
-            for handle, state in zip(self.handles, before, strict=True):
-                handle.owner, handle.value, handle.payload, handle.link = state
+        _scratch.update((id(x), x) for x in self._changed())

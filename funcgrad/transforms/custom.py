@@ -5,7 +5,9 @@ The derivative in whatever such a function closes over comes from tracing it, as
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from types import MethodType
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, RuleError, TracingError
-from funcgrad.core.tracer import is_traced
+from funcgrad.core.tracer import innermost, is_traced
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree, shape_of
 from funcgrad.numpy.operands import operand
@@ -23,6 +25,7 @@ from funcgrad.ops.families import types_of
 from funcgrad.transforms.boundary import flatten_arrays, own_copy, private
 from funcgrad.transforms.closures import Closure, unwrapped
 from funcgrad.transforms.forward import jvp_flat
+from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
 
 
@@ -65,9 +68,10 @@ class _Call:
         self.static = {i: private(args[i]) for i in sorted(i % len(args) for i in custom.nondiff_argnums)}
         dynamic = tuple(arg for i, arg in enumerate(args) if i not in self.static)
         self.leaves, self.in_def = flatten_arrays(dynamic, f"{self.name}: the arguments")
-        self.closure = Closure(self.function, *self.user_rules, *self.static.values())
+        self.closure = Closure(self.name, [self.function, *self.user_rules, *self.static.values()], self.leaves)
         self.closed = len(self.closure.values)
         self.out_def: TreeDef | None = None
+        self.out_types: list[ArrayType] = []
 
     def dynamic(self, flat: Sequence[Array]) -> tuple[Tree, ...]:
         return tree.unflatten(self.in_def, map(own_copy, flat[self.closed :]))
@@ -79,10 +83,16 @@ class _Call:
 
     def results(self, out: Tree, source: str) -> list[Array]:
         leaves, treedef = flatten_arrays(out, f"the result of {source}")
-        if self.out_def is not None and treedef.spec != self.out_def.spec:
-            raise RuleError(f"{source} returned the structure {treedef}, but {self.name} returns {self.out_def}.")
-        self.out_def = treedef
-        return [own_copy(strong(unwrapped(x))) for x in leaves]
+        outs = [strong(unwrapped(x)) for x in leaves]
+        if self.out_def is None:
+            self.out_def, self.out_types = treedef, types_of(outs)
+        elif treedef.spec != self.out_def.spec or [*map(shape_of, outs)] != [of.shape for of in self.out_types]:
+            found, expected = (
+                tree.unflatten(structure, map(str, of))
+                for structure, of in ((treedef, types_of(outs)), (self.out_def, self.out_types))
+            )
+            raise RuleError(f"{source} returned {found}, but {self.name} returns {expected}. Make them the same.")
+        return [own_copy(cast(x, of.dtype)) for x, of in zip(outs, self.out_types, strict=True)]
 
     def value(self, *flat: Array) -> list[Array]:
         with self.closure.holding(flat[: self.closed]):
@@ -104,7 +114,9 @@ class _Call:
         what = f"the result of the backward rule of {self.name}"
 
         def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            with self.closure.holding(residuals[: self.closed]):
+            shared = any(is_traced(innermost(g)) for g in gs)  # one run of the rule serves many steps or examples
+            effects = refusing_effects("a batched or staged backward rule", bwd) if shared else nullcontext()
+            with self.closure.holding(residuals[: self.closed]), effects:
                 saved = tree.unflatten(saved_def, map(own_copy, residuals[self.closed :]))
                 ds = bwd(*self.static.values(), saved, tree.unflatten(out_def, writable(gs, out_types)))  # type: ignore[arg-type]
                 if not isinstance(ds, tuple | list) or len(ds) != self.in_def.spec.num_children:
@@ -156,6 +168,14 @@ class _Call:
         return Rules(self.name, self.value, vjp, jvp)
 
 
+def _is_well_nested(x: Array) -> bool:
+    """Whether each layer of a tracer belongs to a running trace outside the last, as it does unless one was missed."""
+    level = math.inf
+    while is_traced(x) and x.owner.level < level:
+        x, level = x.value, x.owner.level
+    return not is_traced(x)
+
+
 class _Custom:
     def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         functools.update_wrapper(self, f, updated=())
@@ -184,7 +204,7 @@ class _Custom:
             args = bound.args
         call = _Call(self, args)
         outs = custom_call(*call.closure.values, *call.leaves, rules=call.rules(*self._derivatives(call)))
-        if any(is_traced(x) and x.owner.finished for x in outs):
+        if not all(map(_is_well_nested, outs)):
             raise TracingError(f"{self.name} uses a traced value that funcgrad cannot find. Pass it as an argument.")
         return tree.unflatten(call.out_def, outs)  # type: ignore[arg-type]
 

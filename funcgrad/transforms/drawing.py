@@ -10,7 +10,10 @@ from funcgrad.core.graph import Atom, Graph, Literal, Node
 from funcgrad.core.types import Array
 from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
+from funcgrad.transforms.rules import Rules
 from funcgrad.transforms.staging import stage
+
+_UNSHOWN = "error", "message", "source"  # parameters that say how a check fails
 
 
 def _text(value: Any) -> str:
@@ -27,12 +30,15 @@ def _quoted(text: str) -> str:
 
 
 def _title(node: Node) -> str:
-    shown = [f"{k}={_text(v)}" for k, v in node.params.items() if not isinstance(v, Graph) and k != "source"]
+    shown = [
+        f"{k}={_text(v)}" for k, v in sorted(node.params.items()) if not isinstance(v, Graph) and k not in _UNSHOWN
+    ]
     return node.primitive.name + (f"[{', '.join(shown)}]" if shown else "")
 
 
 def _bodies(node: Node) -> list[tuple[str, Graph]]:
-    return [(key, value) for key, value in node.params.items() if isinstance(value, Graph)]
+    values = ((key, value.graph if isinstance(value, Rules) else value) for key, value in node.params.items())
+    return [(key, value) for key, value in values if isinstance(value, Graph)]
 
 
 class StagedProgram:

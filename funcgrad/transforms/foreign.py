@@ -186,6 +186,8 @@ class _Application:
                 term = self.use(
                     self.rule_for(self.jvps, i, "JVP"), functools.partial(own_copy, tangent), [*args, *leaves]
                 )
+                if term is None:
+                    raise RuleError(f"the JVP rule of {self.name} returned None for argument {i}. Return an array.")
                 total = [*map(masks.add, total, checked_derivatives(term, treedef, types, f"the JVP of {self.name}"))]
         return leaves, total + [None] * (len(leaves) - len(types))
 

@@ -52,16 +52,16 @@ class Forward(Trace):
 
 def _checked_jvp(primitive: Primitive, tangents: Sequence[Derivative], args: Sequence[Array], params: Params) -> Any:
     """The JVP rule under `debug_nans`. Within another rule, only the check that ends that rule looks at tangents."""
-    source = current_source()
+    source, name = current_source(), primitive.label(params)
     with in_rule(source):
         out, tangent = primitive.jvp(tangents, *args, **params)  # type: ignore[misc]
         if type(source) is InRule and primitive is not require:
             return out, tangent
         in_args = nan_checks.has_nan(args)
         in_either = in_args if primitive is require else in_args | nan_checks.has_nan(tangents)
-        what = "a second derivative" if primitive is require else f"the derivative of {primitive.name}"
+        what = "a second derivative" if primitive is require else f"the derivative of {name}"
         outs, ts = (out, tangent) if primitive.multiple else ([out], [tangent])
-        outs = [nan_checks.checked(x, in_args, primitive.name, source) for x in outs]
+        outs = [nan_checks.checked(x, in_args, name, source) for x in outs]
         ts = [nan_checks.checked(t, in_either, what, source) for t in ts]
     return (outs, ts) if primitive.multiple else (outs[0], ts[0])
 

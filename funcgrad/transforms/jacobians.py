@@ -24,10 +24,13 @@ from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.reverse import Recording, finished, grad, require_complex
 
 
+def _check_chunk_size(chunk_size: Any) -> None:
+    if chunk_size is not None and not (isinstance(chunk_size, int | np.integer) and chunk_size > 0):
+        raise ArgumentError(f"chunk_size must be a positive integer or None, not {chunk_size!r}.")
+
+
 def _chunks(types: Sequence[ArrayType], chunk_size: int | None) -> Iterator[tuple[int, list[range]]]:
     """Runs of unit vectors: their count and, for each leaf, the entries that they stand at, counted from its own."""
-    if chunk_size is not None and chunk_size < 1:
-        raise ArgumentError(f"chunk_size must be a positive integer or None, not {chunk_size}.")
     *starts, total = itertools.accumulate((math.prod(of.shape) for of in types), initial=0)
     step = chunk_size or total or 1
     for first in range(0, total or 1, step):
@@ -95,6 +98,7 @@ def jacfwd(
 
     `chunk_size` bounds how many columns are computed at a time; `f` then runs once per chunk.
     """
+    _check_chunk_size(chunk_size)
 
     @boundary.wraps(f, "jacfwd")
     def jacobian(*args: Any, **kwargs: Any) -> Any:
@@ -130,6 +134,7 @@ def jacrev(
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """The Jacobian by reverse mode, which suits few outputs. `chunk_size` bounds the rows computed at a time."""
+    _check_chunk_size(chunk_size)
 
     @boundary.wraps(f, "jacrev")
     def jacobian(*args: Any, **kwargs: Any) -> Any:

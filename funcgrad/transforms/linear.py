@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from funcgrad.core.errors import RuleError, user_source
+from funcgrad.core.errors import RuleError, TracingError, user_source
 from funcgrad.core.graph import Atom, Graph, Node
 from funcgrad.core.primitive import OUT, SHAPE
 from funcgrad.core.types import Array, ArrayType
@@ -12,6 +12,7 @@ from funcgrad.ops import arithmetic, masks
 from funcgrad.ops.casts import attach
 from funcgrad.ops.checks import require
 from funcgrad.ops.masks import Derivative
+from funcgrad.transforms.staging import stage
 from funcgrad.transforms.tape import vjp_flat
 
 _FACTOR = -(2**20)  # it scales exactly, changes the sign, and takes a probe past any likely clipping bound
@@ -39,6 +40,16 @@ def _scales(apply: Callable[..., Sequence[Array]], types: Sequence[ArrayType]) -
     for once, scaled in zip(apply(*probes), apply(*(_FACTOR * x for x in probes)), strict=True):
         ok = ok & ~(np.sum(abs(scaled - _FACTOR * once)) > 1e-3 * np.sum(abs(scaled)))
     return ok
+
+
+def stage_linear(
+    linear: Callable[..., Sequence[Array]], types: Sequence[ArrayType], refusal: str
+) -> tuple[Graph, list]:
+    """The graph of a rule as a function of its derivatives, and the values that it closes over."""
+    try:
+        return stage(linear, types, "the transposition of a rule")
+    except TracingError as error:
+        raise RuleError(f"{refusal} Tracing it failed: {error.args[0]}", error.source) from error
 
 
 def transpose(graph: Graph, consts: Sequence[Array], seeds: Sequence[Derivative], refusal: str | None) -> list:

@@ -14,7 +14,7 @@ from funcgrad.ops.masks import Derivative, Masked
 
 def has_nan(ds: Iterable[Derivative]) -> Array:
     """Whether any entry that is not discarded is a NaN. The answer may be traced."""
-    found = np.False_
+    found: Array = np.False_
     for x in (masks.dense(d) for d in ds if d is not None):
         if type_of(x).inexact:
             found = found | np.any(x != x)

@@ -8,19 +8,19 @@ import random
 import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from funcgrad.core.errors import TracingError, is_library
 from funcgrad.core.tracer import TRACER_TYPES
 
-_INERT = {int, float, complex, bool, str, bytes, type(None), np.float64, np.float32, np.int64, np.ndarray, np.ufunc}
+_INERT = {int, float, complex, bool, str, bytes, type(None), np.float64, np.float32, np.int64, np.ufunc}
 _HOLDERS = (
     *(tuple, list, dict, set, collections.deque, functools.partial, property, staticmethod, classmethod),
     *(types.SimpleNamespace, types.GeneratorType),
 )
-_OUR_HOLDERS = ("funcgrad.nn", "funcgrad.transforms.custom")
+_HOLDING_LIBRARIES = "funcgrad.nn", "funcgrad.transforms.custom", "scipy.stats"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -49,17 +49,17 @@ def _held_by(item: Any) -> Iterable[Any]:
     kind = type(item)
     if kind is types.FunctionType:
         return _used_by(item)
-    if kind in TRACER_TYPES or kind is types.ModuleType:
+    if kind is np.ndarray or kind in TRACER_TYPES or kind is types.ModuleType:
         return ()
     if isinstance(item, type):
         return () if is_library(item.__module__) else (*vars(item).values(), *item.__bases__)
-    if isinstance(item, _HOLDERS) or not is_library(kind.__module__) or kind.__module__.startswith(_OUR_HOLDERS):
+    if isinstance(item, _HOLDERS) or not is_library(kind.__module__) or kind.__module__.startswith(_HOLDING_LIBRARIES):
         return gc.get_referents(item)
     return getattr(item, "__self__", None), getattr(item, "__func__", None)
 
 
 def reachable(*roots: Any) -> Iterable[Any]:
-    """The objects that `roots` can reach, apart from plain numbers, arrays and what libraries hold."""
+    """The objects that `roots` can reach, apart from plain numbers and what libraries hold."""
     found: dict[int, Any] = {}
     pending = list(roots)
     while pending:
@@ -97,7 +97,11 @@ def refusing_effects(transform: str, f: Callable[..., Any], *arguments: Any) -> 
             "Draw the noise outside and pass it in as an argument."
         )
     if versions != [x.version for x in arrays]:
-        raise TracingError(
-            f"the function wrote into a traced array that it closes over, which {transform} cannot follow. Pass the "
-            "array in and return it (in a loop, as part of the carry), or write into a .copy() of it."
-        )
+        refuse_write(transform)
+
+
+def refuse_write(transform: str) -> NoReturn:
+    raise TracingError(
+        f"the function wrote into a traced array that it closes over, which {transform} cannot follow. Pass the "
+        "array in and return it (in a loop, as part of the carry), or write into a .copy() of it."
+    )

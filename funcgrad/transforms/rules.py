@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from funcgrad.core.errors import RuleError, TracingError
+from funcgrad.core.errors import RuleError
 from funcgrad.core.graph import Graph
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced
@@ -13,8 +13,8 @@ from funcgrad.ops.casts import strong
 from funcgrad.ops.families import batch_size, types_of, with_batch
 from funcgrad.ops.shapes import total
 from funcgrad.transforms.batching import vmap_flat
-from funcgrad.transforms.linear import transpose
-from funcgrad.transforms.staging import derive, stage
+from funcgrad.transforms.linear import stage_linear, transpose
+from funcgrad.transforms.staging import derive
 
 Flat: TypeAlias = Callable[..., Sequence[Array]]
 # (residuals, cotangents) -> a cotangent per argument. Here a derivative is an array, or None for zero.
@@ -134,10 +134,7 @@ def jvp_from_vjp(name: str, vjp: Vjp) -> Jvp:
             ds = backward(residuals, _spread_over(inexact, gs))
             return [masks.dense(d, of) for d, of, flag in zip(ds, types_of(args), wanted, strict=False) if flag]
 
-        try:
-            graph, consts = stage(linear, [of.strong() for of in types_of(outs) if of.inexact], "forward mode")
-        except TracingError as error:
-            raise RuleError(f"{refusal} Tracing it failed: {error.args[0]}", error.source) from error
+        graph, consts = stage_linear(linear, [of.strong() for of in types_of(outs) if of.inexact], refusal)
         return outs, _spread_over(inexact, transpose(graph, consts, [t for t in tangents if t is not None], refusal))
 
     return jvp
@@ -145,7 +142,9 @@ def jvp_from_vjp(name: str, vjp: Vjp) -> Jvp:
 
 def vjp_from_jvp(name: str, jvp: Jvp, trusted: bool = False) -> Vjp:
     """With `trusted`, the map is known to be linear, and the caller does not use the results."""
-    refusal = f"reverse mode through {name} transposes its JVP rule, which must be linear in the tangents."
+    refusal = (
+        f"reverse mode through {name} transposes its JVP rule, which must be traceable and linear in the tangents."
+    )
 
     def vjp(wanted: Sequence[bool], *args: Array) -> Any:
         outs: list[Array] = []
@@ -156,7 +155,7 @@ def vjp_from_jvp(name: str, jvp: Jvp, trusted: bool = False) -> Vjp:
             return [*map(masks.dense, out_tangents, types_of(results))]
 
         types = [of.strong() for of, flag in zip(types_of(args), wanted, strict=True) if flag]
-        graph, consts = stage(linear, types, f"reverse mode through {name}")
+        graph, consts = stage_linear(linear, types, refusal)
         if not trusted and any(is_traced(x) and x.owner.finished for x in outs):
             raise RuleError(f"{refusal} Its first result depends on them: compute that from the primals alone.")
 

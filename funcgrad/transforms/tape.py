@@ -65,7 +65,7 @@ class Tape(Trace):
                 if type(arg) in TRACER_TYPES:
                     nested = True
         if self.debugging:
-            self.origins[len(self.entries)] = primitive.name, current_source(), [*map(snapshot, values)]
+            self.origins[len(self.entries)] = primitive.label(params), current_source(), [*map(snapshot, values)]
         vjps = primitive.vjps
         if vjps is None:
             return self._process_joint(primitive, args, values, traced, params)
