@@ -1,5 +1,6 @@
 """Function transforms for plain NumPy code: derivatives, batching, and loops in native code."""
 
+from funcgrad import compiler as _compiler  # noqa: F401  (it installs itself as the runner of loops)
 from funcgrad import errors, nn, numpy, optim, testing, tree
 from funcgrad.control.checkpoint import checkpoint
 from funcgrad.control.cond import cond

@@ -12,7 +12,7 @@ from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import shifted
 from funcgrad.ops.masks import Derivative
-from funcgrad.ops.shapes import broadcast, lower_reduction, reduced_shape, restore_axes, total
+from funcgrad.ops.shapes import broadcast, reduced_shape, restore_axes, total
 
 
 def _winners(x: Array, out: Array, axes: Shape) -> tuple[Array, Array]:
@@ -40,11 +40,6 @@ def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
         shared = masks.restrict(masks.pointwise(lambda t: t / count, tangents[0], (), {}), reached)
         return out, masks.moved(lambda t: total(t, axes=axes, keepdims=keepdims), shared)
 
-    def lower(e: Any, x: Any, *, axes: Shape, keepdims: bool) -> Any:
-        out = e.start_reduction(shape(x, axes=axes, keepdims=keepdims), ufunc.__name__)
-        lower_reduction(e, out, x, axes, ufunc.__name__)
-        return out
-
     primitive: Primitive = Primitive(
         name,
         lambda x, *, axes, keepdims: ufunc.reduce(x, axes, keepdims=keepdims),
@@ -52,7 +47,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
         vjps=(vjp,),
         jvp=jvp,
         batch=lambda batched, x, axes, keepdims: primitive(x, axes=shifted(axes), keepdims=keepdims),
-        lower=lower,
+        lower=lambda e, x, axes, keepdims: e.reduce(x, axes, reduced_shape(x.shape, axes, keepdims), ufunc.__name__),
     )
     return primitive
 

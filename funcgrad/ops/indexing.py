@@ -95,9 +95,7 @@ def _writer(name: str, write: Any, linearize: Any, combine: str | None, **rules:
         return primitive(with_batch(x, batched[0], size), with_batch(part, batched[1], size), *indices, index=index)
 
     def lower(e: Any, x: Any, part: Any, *arrays: Any, index: Index) -> Any:
-        out = e.copy(x)
-        e.store(_lower_part(e, out, arrays, index), part, combine)
-        return out
+        return e.update(x, part, arrays, index, combine)
 
     primitive: Primitive = Primitive(
         name, forward, shape=lambda x, *_, index: x, linearize=linearize, jvp=jvp, batch=batch, lower=lower, **rules

@@ -74,10 +74,6 @@ def restore_axes(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
     return reshape(x, shape=reduced_shape(shape, axes, keepdims=True))
 
 
-def lower_reduction(e: Any, out: Any, x: Any, axes: Sequence[int], combine: str) -> None:
-    e.store(e.broadcast(e.reshape(out, reduced_shape(x.shape, axes, keepdims=True)), x.shape), x, combine)
-
-
 # It keeps the dtype, so that on booleans it is `any`, as a mask needs.
 total: Primitive = movement(
     "sum",
@@ -85,7 +81,8 @@ total: Primitive = movement(
     shape=reduced_shape,
     transpose=lambda g, old, axes, keepdims: broadcast(restore_axes(g, old, axes), shape=old),
     batch=lambda batched, x, axes, keepdims: total(x, axes=shifted(axes), keepdims=keepdims),
-    lower_add=lambda e, out, x, axes, keepdims: lower_reduction(e, out, x, axes, "add"),
+    lower=lambda e, x, axes, keepdims: e.reduce(x, axes, reduced_shape(x.shape, axes, keepdims), "add"),
+    lower_add=lambda e, out, x, axes, keepdims: e.reduce_into(out, x, axes, "add"),
 )
 
 
@@ -133,13 +130,6 @@ def _concatenate_batch(batched: Sequence[bool], *pieces: Array, axis: int) -> Ar
     return concatenate(*(with_batch(x, flag, size) for x, flag in zip(pieces, batched, strict=True)), axis=axis + 1)
 
 
-def _lower_concatenate(e: Any, *pieces: Any, axis: int) -> Any:
-    out = e.empty(_concatenate_shape(*pieces, axis=axis))
-    for index, piece in zip(sections(axis, [piece.shape[axis] for piece in pieces]), pieces, strict=True):
-        e.store(e.index(out, index), piece)
-    return out
-
-
 concatenate: Primitive = Primitive(
     "concatenate",
     lambda *pieces, axis: np.concatenate(pieces, axis),
@@ -147,7 +137,7 @@ concatenate: Primitive = Primitive(
     linearize=_concatenate_linearize,
     jvp=_concatenate_jvp,
     batch=_concatenate_batch,
-    lower=_lower_concatenate,
+    lower=lambda e, *pieces, axis: e.concatenate(pieces, axis),
 )
 
 

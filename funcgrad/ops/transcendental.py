@@ -70,9 +70,21 @@ def _sigmoid(x: Array) -> Array:
     return (np.where(np.greater(x, 0), 1, tail) / (1 + tail))[()]
 
 
+def _sigmoid_slope(x: Array) -> Array:
+    tail = np.exp(-np.abs(x))
+    return tail / np.square(1 + tail)
+
+
+sigmoid_slope: Primitive = elementwise(
+    _sigmoid_slope,
+    lambda g, out, x: -np.tanh(0.5 * x) * out * g,
+    name="sigmoid_slope",
+    dtypes=_FLOAT_DTYPES,
+    lower=lambda m, x: m.sigmoid_slope(x),
+)
 sigmoid = elementwise(
     _sigmoid,
-    lambda g, x: sech_squared(0.5 * x) * 0.25 * g,
+    lambda g, x: sigmoid_slope(x) * g,
     name="sigmoid",
     dtypes=lambda x: (x.dtype if x.dtype.kind == "f" else np.dtype(float),) * 2,
     lower=lambda m, x: m.sigmoid(x),

@@ -1,0 +1,182 @@
+"""The one native function that runs a plan, and that Python calls as it would a built-in.
+
+Its arguments are arrays: the program's, and last the arena. `self` is a Python function that takes
+the address of a table, which holds the number of a callback and then a pointer to each of its operands.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from funcgrad.compiler import linker, threads
+from funcgrad.compiler.arrays import Apply, Buffer, Constant, Lazy, View
+from funcgrad.compiler.builder import BOOL, I64, POINTER, Function, Value, Variable
+from funcgrad.compiler.maths import Maths
+from funcgrad.compiler.memory import ALIGNMENT, Arena
+from funcgrad.compiler.plan import Callback, Loop, Native, Statement, StopUnless, When, body_of, walk
+
+_BYTE = np.dtype(np.uint8)
+_DATA = object.__basicsize__  # where an ndarray has its pointer, by NumPy's stable ABI
+_POLL = 1 << 26  # instructions between looks at Ctrl-C
+_BRIEF = 1 << 14  # instructions that are not worth releasing the GIL for
+
+
+@linker.routine
+def _call_python() -> Function:
+    """`(function, table, thread state) -> ok`. After a failure the GIL stays held, for the error's way out."""
+    f = Function(POINTER, POINTER, I64, returns=BOOL)
+    function, table, state = f.parameters
+    with f.when(~state.equals(0)):
+        f.call("PyEval_RestoreThread", state)
+    address = f.call("PyLong_FromVoidPtr", table, returns=POINTER)
+    result = f.call("PyObject_CallOneArg", function, address, returns=POINTER)
+    f.call("Py_DecRef", address)
+    with f.when(f.pure(f"icmp eq {result}, null", BOOL)):
+        f.leave(f.constant(False, BOOL))
+    f.call("Py_DecRef", result)
+    with f.when(~state.equals(0)):
+        f.call("PyEval_SaveThread", returns=I64)
+    f.leave(f.constant(True, BOOL))
+    return f
+
+
+def _work(statements: Sequence[Statement]) -> int:
+    """Of one pass through a block. A loop inside it counts its own."""
+    return sum(
+        s.work if isinstance(s, Native) else 1 if isinstance(s, Loop) else 1 + _work(body_of(s)) for s in statements
+    )
+
+
+class Driver:
+    def __init__(self, statements: Sequence[Statement], arguments: int, arena: Arena) -> None:
+        self.f = f = Function(POINTER, POINTER, I64, returns=POINTER)
+        self.functions = {"run": f}
+        self.callbacks = [Callback(lambda: None)]  # entering Python is enough for it to handle a signal
+        self._names: dict[str, str] = {}
+        self._arena, self._maths = arena, Maths(f)
+        self._stack = {buffer: f.allocate(buffer.dtype, buffer.size) for buffer in arena.on_stack}
+        longest = max((len(s.views()) for s in walk(statements)), default=0)  # type: ignore[union-attr]
+        self._table = f.allocate(I64, longest + 1)
+        arrays = (f.parameters[1].at(i, POINTER).load(POINTER) for i in range(arguments + 1))
+        *self._arguments, scratch = (array.at(_DATA, _BYTE).load(POINTER) for array in arrays)
+        self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
+
+        brief = _work(statements) < _BRIEF and not any(isinstance(s, Loop) for s in walk(statements))
+        self._state = f.constant(0) if brief else f.call("PyEval_SaveThread", returns=I64)
+        self._fuel = Variable(f.constant(_POLL))
+        self._block(statements, None)
+        if not brief:
+            f.call("PyEval_RestoreThread", self._state)
+        f.call("Py_IncRef", f.address(id(None)))
+        f.leave(f.address(id(None)))
+
+    def _block(self, statements: Sequence[Statement], stop_unless: Callable[[Value], None] | None) -> None:
+        for statement in statements:
+            match statement:
+                case Native():
+                    self._native(statement, inline=statement.tiny and stop_unless is not None)
+                case Callback():
+                    self.callbacks.append(statement)
+                    self._call_back(len(self.callbacks) - 1)
+                case When():
+                    with self.f.when(self._scalar(statement.condition), statement.rare):
+                        self._block(statement.body, stop_unless)
+                case Loop():
+                    self._loop(statement)
+                case StopUnless():
+                    stop_unless(self._scalar(statement.condition))  # type: ignore[misc]
+
+    def _loop(self, loop: Loop) -> None:
+        f, index = self.f, self._pointer(loop.index)
+        index.store(f.constant(0))
+        with f.forever() as stop_unless:
+            self._block(loop.body, stop_unless)
+            index.store(index.load(I64) + 1)
+            self._fuel.set(
+                self._fuel.get() - (_work(loop.body) + 1000 * sum(isinstance(s, Callback) for s in loop.body))
+            )
+            with f.when(self._fuel.get() < 0, rare=True):
+                self._fuel.set(f.constant(_POLL))
+                self._call_back(0)
+
+    def _call_back(self, number: int) -> None:
+        f = self.f
+        for i, value in enumerate([f.constant(number), *map(self._pointer, self.callbacks[number].operands)]):
+            self._table.at(i, I64).store(value)
+        with f.when(~f.call(_call_python(), f.parameters[0], self._table, self._state, returns=BOOL), rare=True):
+            f.leave(f.address(0))
+
+    def _native(self, native: Native, inline: bool) -> None:
+        f = self.f
+        pointers, scalars = [*map(self._pointer, native.operands)], [*map(self._scalar, native.scalars)]
+        if inline:
+            return native.write(f, f.constant(0), pointers, scalars)
+        for i, value in enumerate([*pointers, *scalars]):
+            self._table.at(i, I64).store(value)
+        g = Function(POINTER, I64)
+        given = [g.parameters[0].at(i, I64).load(value.dtype) for i, value in enumerate([*pointers, *scalars])]
+        native.write(g, g.parameters[1], given[: len(pointers)], given[len(pointers) :])
+        name = self._names.setdefault(g.text(""), f"kernel{len(self._names)}")  # identical kernels are compiled once
+        self.functions[name] = g
+        if native.tasks == 1:
+            return f.call(name, self._table, 0)
+        return f.call(threads.run_tasks(), linker.pointer_to(f, name), self._table, native.tasks)
+
+    def _pointer(self, view: View) -> Value:
+        return self._start(view.buffer).at(view.offset, view.dtype)
+
+    def _start(self, buffer: Buffer) -> Value:
+        if buffer.home:
+            return self._pointer(buffer.home).at(self._scalar(buffer.shift) if buffer.shift else 0, buffer.dtype)
+        if buffer.argument is not None:
+            return self._arguments[buffer.argument]
+        return self._stack.get(buffer) or self._scratch.at(self._arena.offsets[buffer], _BYTE)
+
+    def _scalar(self, x: Lazy) -> Value:
+        if type(x) is Apply:
+            return x.rule(self._maths, *map(self._scalar, x.operands))
+        return self.f.constant(x.number, x.dtype) if type(x) is Constant else self._pointer(x).load(x.dtype)  # type: ignore[arg-type]
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+_FASTCALL = 0x80
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+class _Callbacks:
+    """The built-in's `self`. It also keeps alive the code and the definition that the built-in points to."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.callbacks = driver.callbacks
+        self.library = linker.link(driver.functions, "run")
+        self.definition = _MethodDefinition(b"funcgrad_program", self.library["run"], _FASTCALL, None)
+
+    def __call__(self, table: int) -> None:
+        callback = self.callbacks[ctypes.c_int64.from_address(table).value]
+        addresses = (ctypes.c_uint64 * len(callback.operands)).from_address(table + 8)
+        callback.run(
+            *(np.asarray(_Foreign(view, address)) for view, address in zip(callback.operands, addresses, strict=True))
+        )
+
+
+class _Foreign:
+    def __init__(self, view: View, address: int) -> None:
+        strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": view.shape,
+            "typestr": view.dtype.str,
+            "strides": strides,
+        }
+
+
+def as_builtin(driver: Driver) -> Callable[..., None]:
+    owner = _Callbacks(driver)
+    return _new_builtin(ctypes.addressof(owner.definition), owner, None)

@@ -1,0 +1,122 @@
+"""The routines behind a matrix product: packing into panels, a register tile, and the loops around it."""
+
+import itertools
+
+import numpy as np
+
+from funcgrad.compiler import linker
+from funcgrad.compiler.builder import I64, POINTER, Function, Value, Variable
+
+_PACK_ROWS = 16  # so that a transposed source is read a cache line at a time
+_TILES_PER_BLOCK = 16  # of rows, which stay in the second-level cache while the panels pass
+_BUSY_SUMS = 8  # independent sums that keep the multipliers busy
+
+
+@linker.routine
+def pack(dtype: np.dtype, width: int) -> Function:
+    """Copy a matrix into panels of `width` columns, each with its rows one after another and padded with zeros."""
+    f = Function(POINTER, I64, POINTER, I64, I64, I64, I64)
+    dest, panel_stride, source, row_stride, column_stride, rows, columns = f.parameters
+    with f.loop(0, rows, _PACK_ROWS) as first, f.loop(0, columns, width) as left:
+        panel = dest.at(left // width * panel_stride, dtype)
+        corner, end = source.at(left * column_stride, dtype), f.least(first + _PACK_ROWS, rows)
+        whole = column_stride.equals(1) & (left + width <= columns)
+        with f.when(whole), f.loop(first, end) as k:
+            panel.at(k * width, dtype).store(corner.at(k * row_stride, dtype).load(dtype, width))
+        with f.when(~whole):
+            with f.loop(first, end) as k:
+                panel.at(k * width, dtype).store(f.constant(0, dtype).splat(width))
+            with f.loop(0, f.least(columns - left, width)) as j, f.loop(first, end) as k:
+                panel.at(k * width + j, dtype).store(corner.at(k * row_stride + j * column_stride, dtype).load(dtype))
+    return f
+
+
+@linker.routine
+def tile(dtype: np.dtype, lanes: int, rows: int, vectors: int) -> Function:
+    """`c = a @ panel`, or `+=`, for a block of `rows` by `vectors` that is held in registers throughout."""
+    f = Function(I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, I64)
+    depth, a, a_row_stride, a_step, panel, c, c_row_stride, columns, adding = f.parameters
+    cells, width = list(itertools.product(range(rows), range(vectors))), vectors * lanes
+    ways = max(1, min(4, _BUSY_SUMS // len(cells)))
+    zero = f.constant(0, dtype).splat(lanes)
+    sums = [{cell: Variable(zero) for cell in cells} for _ in range(ways)]
+    a_rows = [a.at(a_row_stride * i, dtype) for i in range(rows)]
+    places = {(i, j): c.at(c_row_stride * i, dtype).at(j * lanes, dtype) for i, j in cells}
+
+    def step(k: Value, totals: dict[tuple[int, int], Variable]) -> None:
+        left: dict[int, Value] = {}
+        right: dict[int, Value] = {}
+        # The shorter side stays in registers while the longer passes through one.
+        for i, j in cells if vectors <= rows else sorted(cells, key=lambda cell: cell[1]):
+            left[i] = left.get(i) or a_rows[i].at(k * a_step, dtype).load(dtype).splat(lanes)
+            right[j] = right.get(j) or panel.at(k * width + j * lanes, dtype).load(dtype, lanes)
+            totals[i, j].set(f.intrinsic("fmuladd", left[i], right[j], totals[i, j].get()))
+
+    even = depth - depth % ways
+    with f.loop(0, even, ways) as k:
+        for way, totals in enumerate(sums):
+            step(k + way if way else k, totals)
+    if ways > 1:
+        with f.loop(even, depth) as k:
+            step(k, sums[0])
+    results = {cell: sum((totals[cell].get() for totals in sums[1:]), sums[0][cell].get()) for cell in cells}
+
+    with f.when(columns >= width):
+        with f.when(adding.equals(0)):
+            for cell in cells:
+                places[cell].store(results[cell])
+            f.leave()
+        for cell in cells:
+            places[cell].store(places[cell].load(dtype, lanes) + results[cell])
+        f.leave()
+    edge = f.allocate(dtype, rows * width)
+    for i, j in cells:
+        edge.at(i * width + j * lanes, dtype).store(results[i, j])
+    f.call(_write_edge(dtype), c, c_row_stride, edge, width, rows, columns, adding)
+    return f
+
+
+@linker.routine
+def _write_edge(dtype: np.dtype) -> Function:
+    f = Function(POINTER, I64, POINTER, I64, I64, I64, I64)
+    c, c_row_stride, edge, width, rows, columns, adding = f.parameters
+    with f.loop(0, rows) as i, f.loop(0, columns) as j:
+        place, value = c.at(i * c_row_stride + j, dtype), edge.at(i * width + j, dtype).load(dtype)
+        place.store(f.select(adding.equals(0), value, place.load(dtype) + value))
+    return f
+
+
+@linker.routine
+def multiply(dtype: np.dtype) -> Function:
+    """`c = a @ panels`, or `+=`. `last_tile` does the rows that are left after the whole tiles."""
+    f = Function(POINTER, POINTER, *[I64] * 6, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64)
+    whole_tile, last_tile, height, width, slab, rows, columns, depth = f.parameters[:8]
+    a, a_tile_stride, a_row_stride, a_step, panels, panel_stride, c, c_row_stride, adding = f.parameters[8:]
+    with f.loop(0, depth, slab) as k:
+        steps, adds = f.least(slab, depth - k), adding | k
+        top = Variable(a.at(k * a_step, dtype))
+        with f.loop(0, rows, height * _TILES_PER_BLOCK) as first:
+            panel = Variable(panels.at(k * width, dtype))
+            with f.loop(0, columns, width) as j:
+                block = Variable(top.get())
+                with f.loop(first, f.least(first + height * _TILES_PER_BLOCK, rows), height) as i:
+                    which, corner = (
+                        f.select(i + height <= rows, whole_tile, last_tile),
+                        c.at(i * c_row_stride + j, dtype),
+                    )
+                    f.call(
+                        which,
+                        steps,
+                        block.get(),
+                        a_row_stride,
+                        a_step,
+                        panel.get(),
+                        corner,
+                        c_row_stride,
+                        columns - j,
+                        adds,
+                    )
+                    block.set(block.get().at(a_tile_stride, dtype))
+                panel.set(panel.get().at(panel_stride, dtype))
+            top.set(top.get().at(a_tile_stride * _TILES_PER_BLOCK, dtype))
+    return f

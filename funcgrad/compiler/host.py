@@ -1,0 +1,71 @@
+"""The machine that code is generated for."""
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from funcgrad.core.errors import ArgumentError
+
+MAX_THREADS = 64
+
+
+class Target(NamedTuple):
+    vector_bytes: int
+    registers: int
+    threads: int
+
+    def lanes(self, dtype: np.dtype) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+    def tasks(self, work: float, grain: int) -> int:
+        """How many threads to give `work`, if each should get at least `grain` of it."""
+        return int(max(1, min(self.threads, work // grain)))
+
+
+@functools.cache
+def features() -> dict[str, bool]:
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot read them on every platform
+        return {}
+
+
+def _threads() -> int:
+    setting = os.environ.get("FUNCGRAD_NUM_THREADS")
+    if not setting:
+        available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(available, 16)
+    if not setting.isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
+        raise ArgumentError(f"FUNCGRAD_NUM_THREADS is {setting!r}. Set it to a number from 1 to {MAX_THREADS}.")
+    return int(setting)
+
+
+@functools.cache
+def _host() -> Target:
+    has = features().get
+    if has("avx512f"):
+        return Target(64, 32, _threads())
+    return Target(32 if has("avx") else 16, 16 if has("sse2") else 32, _threads())
+
+
+_override: ContextVar[Target | None] = ContextVar("target", default=None)
+
+
+def current() -> Target:
+    return _override.get() or _host()
+
+
+@contextmanager
+def targeting(**changes: int) -> Iterator[None]:
+    """Generate code for another vector width or thread count. LLVM splits vectors that the host lacks."""
+    token = _override.set(current()._replace(**changes))
+    try:
+        yield
+    finally:
+        _override.reset(token)

@@ -1,0 +1,110 @@
+"""From lowering rules to a callable program, and the cache of compiled loops."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.compiler import host, recycling, threads
+from funcgrad.compiler.arrays import Lazy, View
+from funcgrad.compiler.builder import I64, is_native
+from funcgrad.compiler.driver import Driver, as_builtin
+from funcgrad.compiler.emitter import Emitter, NotNative
+from funcgrad.compiler.host import Target
+from funcgrad.compiler.kernels import realise
+from funcgrad.compiler.loops import AnyLength
+from funcgrad.compiler.memory import ALIGNMENT, Arena
+from funcgrad.compiler.plan import Kernel, Native, Statement, body_of, walk
+from funcgrad.compiler.sharing import share
+from funcgrad.core.errors import ShapeError
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.types import Array, ArrayType, Params
+
+_BYTE = np.dtype(np.uint8)
+
+
+def _realise(statements: list[Statement], target: Target, depth: int = 0) -> None:
+    for statement in statements:
+        _realise(body_of(statement), target, depth + 1)
+    statements[:] = [new for s in statements for new in (realise(s, target, depth) if isinstance(s, Kernel) else [s])]
+
+
+def _is_stacked(of: Any) -> bool:
+    return bool(of.shape) and isinstance(of.shape[0], AnyLength)
+
+
+class Program:
+    """Native code for `lower(emitter, *inputs) -> results`. The leading axis of a type may be an `AnyLength`."""
+
+    def __init__(self, lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayType], target: Target) -> None:
+        if not all(is_native(of.dtype) for of in types):
+            raise NotNative
+        e = Emitter(target)
+        results = lower(e, *map(e.argument, types))
+        self.literals = [e.literals[i] for i in range(len(types), len(e.arguments))]
+        for result in results:
+            self._return(e, result)
+        self.inputs, self.outputs = (
+            [(_is_stacked(of), of.shape[_is_stacked(of) :], of.dtype) for of in group] for group in (types, results)
+        )
+
+        statements = e.blocks[0].statements
+        share(statements)
+        _realise(statements, target)
+        arena = Arena(statements)
+        self.arena = (arena.size + ALIGNMENT,)
+        self.threads = max((s.tasks for s in walk(statements) if isinstance(s, Native)), default=1)
+        self.run = as_builtin(Driver(statements, len(e.arguments), arena))
+
+    @staticmethod
+    def _return(e: Emitter, result: Lazy) -> None:
+        out = e.argument(ArrayType(result.shape, result.dtype))
+        if _is_stacked(result):
+            result.buffer.home = out  # type: ignore[union-attr]
+        else:
+            e.deliver(out, result)
+
+    def __call__(self, args: Sequence[Array], steps: int = 0) -> list[Array]:
+        arrays = []
+        for x, (stacked, shape, dtype) in zip(args, self.inputs, strict=True):
+            x = np.asarray(x, order="C")
+            if x.shape != ((steps, *shape) if stacked else shape) or x.dtype != dtype:
+                raise ShapeError(
+                    f"compiled code for {ArrayType(shape, dtype)} was given {ArrayType(x.shape, x.dtype)}."
+                )
+            arrays.append(x)
+        outs = [recycling.empty((steps, *shape) if stacked else shape, dtype) for stacked, shape, dtype in self.outputs]
+        if self.threads > 1:
+            threads.start(self.threads)
+        self.run(*arrays, *self.literals, *outs, recycling.empty(self.arena, _BYTE))
+        return [out if out.shape else out[()] for out in outs]
+
+
+@functools.lru_cache(maxsize=256)
+def _loop(primitive: Primitive, target: Target, counted: bool, **params: Any) -> Program | None:
+    types, length = params["body"].in_types, AnyLength()
+
+    def lower(e: Emitter, *operands: View) -> Sequence[Lazy]:
+        if not counted:
+            return primitive.lower(e, *operands, **params)  # type: ignore[misc]
+        length.count = operands[-1]
+        return primitive.lower(e, *operands[:-1], **params, length=length)  # type: ignore[misc]
+
+    if counted:
+        fixed = params["consts"] + params["carries"]
+        types = [*types[:fixed], *(of.stacked(length) for of in types[fixed:]), ArrayType((), I64)]
+    try:
+        return Program(lower, types, target)
+    except NotNative:
+        return None
+
+
+def run_loop(primitive: Primitive, args: Sequence[Array], params: Params) -> list[Array] | None:
+    """Run a scan or a while loop as one native function. A scan's length is an argument, so it costs no compile."""
+    params = params.copy()
+    steps = params.pop("length", None)
+    program = _loop(primitive, host.current(), steps is not None, **params)
+    if program is None:
+        return None
+    return program(args) if steps is None else program((*args, np.int64(steps)), steps)

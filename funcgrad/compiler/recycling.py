@@ -1,0 +1,42 @@
+"""Large arrays whose memory is used again once they are dropped, since fresh pages cost more than filling them."""
+
+import math
+
+import numpy as np
+
+from funcgrad.core.types import Shape
+
+SMALL = 128 << 10  # bytes, below which the C allocator does as well
+_MAX_IDLE_BYTES, _MAX_IDLE_BLOCKS = 256 << 20, 64
+
+# A lease may end in any thread at any time, so only single operations on this dict are relied on.
+_idle: dict[int, np.ndarray] = {}
+
+
+class _Lease:
+    """The base of an array and of all its views."""
+
+    __slots__ = ("__array_interface__", "block")
+
+    def __init__(self, block: np.ndarray, shape: Shape, dtype: np.dtype) -> None:
+        self.block = block
+        start = -(-block.ctypes.data // 64) * 64
+        self.__array_interface__ = {"version": 3, "data": (start, False), "shape": shape, "typestr": dtype.str}
+
+    def __del__(self, idle: dict[int, np.ndarray] = _idle) -> None:
+        idle[id(self.block)] = self.block
+        blocks = list(idle.copy().values())
+        while len(blocks) > _MAX_IDLE_BLOCKS or sum(block.size for block in blocks) > _MAX_IDLE_BYTES:
+            idle.pop(id(blocks.pop(0)), None)
+
+
+def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    if not SMALL <= size <= _MAX_IDLE_BYTES // 2:
+        return np.empty(shape, dtype)
+    step = 1 << size.bit_length() - 4  # sizes that are close share a block
+    size = -(-size // step) * step + 64
+    for key, block in reversed(_idle.copy().items()):
+        if block.size == size and _idle.pop(key, None) is block:
+            return np.asarray(_Lease(block, shape, dtype))
+    return np.asarray(_Lease(np.empty(size, np.uint8), shape, dtype))

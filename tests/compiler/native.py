@@ -1,0 +1,28 @@
+"""Running a flat function as native code, and the targets to run it for."""
+
+import numpy as np
+
+from funcgrad.compiler import host
+from funcgrad.compiler.program import Program
+from funcgrad.core.types import type_of
+from funcgrad.transforms.staging import derive
+
+# LLVM splits vectors that are wider than the host's, so every host can run all of these.
+TARGETS = [host.Target(16, 16, 1), host.Target(32, 16, 2), host.Target(64, 32, 3)]
+
+
+def natively(f, *args, target=None):
+    graph = derive(f, [type_of(np.asarray(x)) for x in args])
+    return Program(lambda e, *inputs: e.inline(graph, inputs), graph.in_types, target or host.current())(args)
+
+
+def assert_same(got, want, digits=None):
+    """Equal in shape, dtype and special values, and close relative to the largest entry."""
+    for a, b in zip(got, want, strict=True):
+        a, b = np.asarray(a), np.asarray(b)
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        if b.dtype.kind != "f":
+            np.testing.assert_array_equal(a, b)
+            continue
+        tolerance = 10.0 ** -(digits or np.finfo(b.dtype).precision - 3)
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * np.abs(b[np.isfinite(b)]).max(initial=1))
