@@ -16,7 +16,7 @@ import funcgrad as fg
 from funcgrad import nn, optim
 
 EMBEDDING, HIDDEN, BATCH, WINDOW, RATE = 64, 128, 32, 100, 0.01
-STEPS, PASSES = 800, 8  # training stops at whichever comes first, since a short text is soon learnt by heart
+STEPS, PASSES = 600, 8  # training stops at whichever comes first, since a short text is soon learnt by heart
 SHORTEST_TEXT = 2 * WINDOW
 QUICK_TEXT = 4000
 

@@ -143,8 +143,10 @@ class _Cell(Layer):
                     f"{name}: for an input of shape {x.shape} the state must have shapes {fitting}, but has "
                     f"{[part.shape for part in parts]}. Start from cell.initial_state(batch)."
                 )
-        operands = promoted([*weights, *parts, x])
-        return operands if operands[0].dtype.kind == "f" else [floats(x, name) for x in operands]
+        operands = [*weights, *parts, x]
+        if len({operand.dtype for operand in operands}) > 1:
+            operands = promoted(operands)
+        return operands if operands[0].dtype.kind == "f" else [floats(operand, name) for operand in operands]
 
     def step(self, state: Tree, x: Array) -> tuple[Tree, Array]:
         """One step, in the form that `scan` takes: `(state, x) -> (state, y)`."""
