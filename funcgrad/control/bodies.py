@@ -17,6 +17,7 @@ from funcgrad.ops.families import common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.boundary import flatten_arrays, require_function
+from funcgrad.transforms.flat import chosen, spread
 from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.staging import derive, stage
@@ -29,16 +30,6 @@ Flags: TypeAlias = tuple[bool, ...]
 def cut(items: Sequence[T], *counts: int) -> list[Sequence[T]]:
     """Consecutive runs of these lengths, and then the rest."""
     return [items[a:b] for a, b in itertools.pairwise([*itertools.accumulate(counts, initial=0), len(items)])]
-
-
-def chosen(items: Iterable[T], flags: Iterable[bool]) -> list[T]:
-    return list(itertools.compress(items, flags))
-
-
-def spread(items: Iterable[T], flags: Iterable[bool]) -> list[T | None]:
-    """The inverse of `chosen`, with None in the gaps."""
-    remaining = iter(items)
-    return [next(remaining) if flag else None for flag in flags]
 
 
 class Body(NamedTuple):

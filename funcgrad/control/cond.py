@@ -21,6 +21,7 @@ from funcgrad.ops.casts import cast, stop_gradient, strong
 from funcgrad.ops.families import batch_size, common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays, fresh
+from funcgrad.transforms.flat import spread
 from funcgrad.transforms.staging import derive
 
 _OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # what a predicate is there to prevent
@@ -32,7 +33,7 @@ def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, if_true: Graph, 
     def pullback(gs: Sequence[Derivative]) -> list[Derivative]:
         true, false = (bodies.pullback_graph(branch, flags, bodies.present(gs)) for branch in (if_true, if_false))
         seeds = [masks.dense(g) for g in gs if g is not None]
-        return bodies.spread(cond_p(*saved, *seeds, if_true=true, if_false=false), wanted)
+        return spread(cond_p(*saved, *seeds, if_true=true, if_false=false), wanted)
 
     return cond_p(*args, if_true=if_true, if_false=if_false), pullback
 

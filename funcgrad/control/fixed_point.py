@@ -15,6 +15,7 @@ from funcgrad.core.graph import Graph
 from funcgrad.core.types import Array, Tree
 from funcgrad.ops import masks
 from funcgrad.ops.families import types_of
+from funcgrad.transforms.flat import unmasked
 from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.rules import Rules, custom_call
 from funcgrad.transforms.staging import stage
@@ -74,7 +75,7 @@ class _Equation:
             in_x = vjp_flat(self.graph, point, [False] * self.consts + [True] * len(x), once=False)[2]
             w = self._solve_linear(lambda *w: [*map(masks.add, gs, in_x(w)[self.consts :])])
             ds = vjp_flat(self.graph, point, [*wanted[: self.consts], *[False] * len(x)])[2](w)
-            return [None if d is None else masks.dense(d) for d in ds]
+            return unmasked(ds)
 
         return x, [*args[: self.consts], *x], backward
 

@@ -4,11 +4,12 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from funcgrad.control.bodies import Flags, affecting, around_loop, chosen, cut, either
+from funcgrad.control.bodies import Flags, affecting, around_loop, cut, either
 from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation, needed_nodes
 from funcgrad.core.tracer import capturing
 from funcgrad.core.types import ArrayType, Params
 from funcgrad.ops import casts, indexing, masks, shapes
+from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.staging import Stage
 from funcgrad.transforms.tape import Tape
 

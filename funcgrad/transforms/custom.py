@@ -24,6 +24,7 @@ from funcgrad.ops.casts import cast, strong
 from funcgrad.ops.families import types_of
 from funcgrad.transforms.boundary import flatten_arrays, own_copy, private
 from funcgrad.transforms.closures import Closure, unwrapped
+from funcgrad.transforms.flat import unmasked
 from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
@@ -135,7 +136,7 @@ class _Call:
 
     def closure_jvp(self, tangents: Sequence[Array], *flat: Array) -> Any:
         outs, out_tangents = jvp_flat(self.value, flat, tangents)
-        return outs, [None if t is None else masks.dense(t) for t in out_tangents]
+        return outs, unmasked(out_tangents)
 
     def rules(self, own_vjp: Callable[..., Any], own_jvp: Callable[..., Any]) -> Rules:
         """The sum of the user's derivative in the arguments and the traced one in the closure."""

@@ -13,6 +13,7 @@ from funcgrad.ops.casts import strong
 from funcgrad.ops.families import batch_size, types_of, with_batch
 from funcgrad.ops.shapes import total
 from funcgrad.transforms.batching import vmap_flat
+from funcgrad.transforms.flat import chosen, spread, unmasked
 from funcgrad.transforms.linear import stage_linear, transpose
 from funcgrad.transforms.staging import derive
 
@@ -50,20 +51,16 @@ class Rules:
         return self.name
 
 
-def _dense(ds: Sequence[masks.Derivative]) -> list[Array]:
-    return [None if d is None else masks.dense(d) for d in ds]
-
-
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, rules: Rules) -> Any:
     outs, residuals, backward = rules.vjp(wanted, *args)
     kept = [*map(keep, residuals)]
-    return outs, lambda gs: backward(kept, _dense(gs))
+    return outs, lambda gs: backward(kept, unmasked(gs))
 
 
 def _batch(batched: Sequence[bool], *args: Array, rules: Rules) -> tuple[list[Array], list[bool]]:
     size = batch_size(batched, args)
 
-    def spread(values: Sequence[Array], flags: Sequence[bool]) -> list[Array]:
+    def with_batches(values: Sequence[Array], flags: Sequence[bool]) -> list[Array]:
         return [
             None if x is None else with_batch(strong(x), flag, size) for x, flag in zip(values, flags, strict=False)
         ]
@@ -81,23 +78,27 @@ def _batch(batched: Sequence[bool], *args: Array, rules: Rules) -> tuple[list[Ar
 
         def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
             in_flags = [*flags[:count], *[True] * len(gs)]
-            ds = spread(*vmap_flat(lambda *xs: inner["backward"](xs[:count], xs[count:]), [*residuals, *gs], in_flags))
+            ds = with_batches(
+                *vmap_flat(lambda *xs: inner["backward"](xs[:count], xs[count:]), [*residuals, *gs], in_flags)
+            )
             return [
                 d if d is None or flag else total(d, axes=(0,), keepdims=False)
                 for d, flag in zip(ds, batched, strict=False)
             ]
 
-        return spread(results[count:], flags[count:]), results[:count], backward
+        return with_batches(results[count:], flags[count:]), results[:count], backward
 
     def jvp(tangents: Sequence[Array], *args: Array) -> Any:
         def forward(*xs: Array) -> list[Array]:
             outs, out_tangents = rules.jvp(xs[len(args) :], *xs[: len(args)])
             return [*outs, *out_tangents]
 
-        results = spread(*vmap_flat(forward, [*args, *tangents], [*batched, *batched]))
+        results = with_batches(*vmap_flat(forward, [*args, *tangents], [*batched, *batched]))
         return results[: len(results) // 2], results[len(results) // 2 :]
 
-    outs = custom_call(*args, rules=Rules(rules.name, lambda *args: spread(*vmap_flat(rules, args, batched)), vjp, jvp))
+    outs = custom_call(
+        *args, rules=Rules(rules.name, lambda *args: with_batches(*vmap_flat(rules, args, batched)), vjp, jvp)
+    )
     return outs, [True] * len(outs)
 
 
@@ -106,17 +107,12 @@ custom_call: Primitive = Primitive(
     lambda *args, rules: rules(*args),
     shape=lambda *types, rules: rules.staged(types).out_types,
     linearize=_linearize,
-    jvp=lambda tangents, *args, rules: rules.jvp(_dense(tangents), *args),
+    jvp=lambda tangents, *args, rules: rules.jvp(unmasked(tangents), *args),
     batch=_batch,
     lower=lambda e, *operands, rules: e.inline(rules.graph, operands),
     multiple=True,
     foreign=True,
 )
-
-
-def _spread_over(flags: Sequence[bool], values: Sequence[Array]) -> list[Array]:
-    remaining = iter(values)
-    return [next(remaining) if flag else None for flag in flags]
 
 
 def jvp_from_vjp(name: str, vjp: Vjp) -> Jvp:
@@ -131,11 +127,11 @@ def jvp_from_vjp(name: str, vjp: Vjp) -> Jvp:
         inexact = [of.inexact for of in types_of(outs)]
 
         def linear(*gs: Array) -> list[Array]:
-            ds = backward(residuals, _spread_over(inexact, gs))
+            ds = backward(residuals, spread(gs, inexact))
             return [masks.dense(d, of) for d, of, flag in zip(ds, types_of(args), wanted, strict=False) if flag]
 
         graph, consts = stage_linear(linear, [of.strong() for of in types_of(outs) if of.inexact], refusal)
-        return outs, _spread_over(inexact, transpose(graph, consts, [t for t in tangents if t is not None], refusal))
+        return outs, spread(transpose(graph, consts, chosen(tangents, wanted), refusal), inexact)
 
     return jvp
 
@@ -150,17 +146,17 @@ def vjp_from_jvp(name: str, jvp: Jvp, trusted: bool = False) -> Vjp:
         outs: list[Array] = []
 
         def linear(*tangents: Array) -> list[Array]:
-            results, out_tangents = jvp(_spread_over(wanted, tangents), *args)
+            results, out_tangents = jvp(spread(tangents, wanted), *args)
             outs.extend(results)
             return [*map(masks.dense, out_tangents, types_of(results))]
 
-        types = [of.strong() for of, flag in zip(types_of(args), wanted, strict=True) if flag]
+        types = [of.strong() for of in chosen(types_of(args), wanted)]
         graph, consts = stage_linear(linear, types, refusal)
         if not trusted and any(is_traced(x) and x.owner.finished for x in outs):
             raise RuleError(f"{refusal} Its first result depends on them: compute that from the primals alone.")
 
         def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            return _spread_over(wanted, _dense(transpose(graph, residuals, gs, None if trusted else refusal)))
+            return spread(unmasked(transpose(graph, residuals, gs, None if trusted else refusal)), wanted)
 
         return outs, consts, backward
 
