@@ -181,6 +181,7 @@ SAMPLES = [
     sample("power", lambda x: x**3, floats(1), call=lambda x: fg.registry["power"](x, 3)),
     sample("sigmoid", sigmoid, floats(1, -20, 20)),
     sample("sech_squared", lambda x: np.cosh(x) ** -2, floats(1)),
+    sample("sigmoid_slope", lambda x: sigmoid(x) * sigmoid(-x), floats(1, -20, 20)),
     sample("per_length", np.divide, floats(2, 0.1)),
     sample("root", np.sqrt, floats(1, 0.1)),
 

@@ -12,8 +12,8 @@ from funcgrad.testing.strategies import Arguments
 from funcgrad.transforms.staging import stage
 from tests.samples import SAMPLES
 
-# The loops cost far more per example than the other primitives, and are made of them.
-LOOPS = {"rnn", "lstm", "gru", "scan", "while"}
+# These run a whole program of the other primitives, so each example costs far more.
+WITH_BODIES = {"rnn", "lstm", "gru", "scan", "while", "cond", "checkpoint", "custom_call"}
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,7 @@ def test_sample_applies_its_primitive_and_matches_numpy(sample):
 
 @cases(SAMPLES)
 def test_rules_to_second_order(sample):
-    examples = 2 if sample.name in LOOPS else 6
+    examples = 2 if sample.name in WITH_BODIES else 6
     check_primitive(
         sample.function,
         sample.arguments(np.float64).map(Arguments),
@@ -59,7 +59,7 @@ def test_rules_to_second_order(sample):
     )
 
 
-@cases([sample for sample in SAMPLES if sample.name not in LOOPS])
+@cases([sample for sample in SAMPLES if sample.name not in WITH_BODIES])
 def test_rules_in_single_precision(sample):
     arguments = sample.arguments(np.complex64 if sample.takes_complex else np.float32)
     check_primitive(sample.function, arguments.map(Arguments), max_examples=3)

@@ -259,6 +259,12 @@ def test_point_that_cannot_be_judged_warns(f, args):
         check_grads(f, args)
 
 
+@pytest.mark.parametrize("z", [np.complex64(6e-8 + 0.2j), 1.3e-16 + 0.2j])
+def test_complex_point_with_one_tiny_part(z):
+    check_grads(np.arcsin, (z,))
+    check_grads(np.arctanh, (z,))
+
+
 def test_function_that_raises_outside_its_domain():
     def forward(x):
         if x > 1.0001:

@@ -87,6 +87,15 @@ class Layout:
             leaves.append(scalar_type(x) if scalar_type else x)
         return leaves
 
+    def magnitudes(self, vector: np.ndarray) -> np.ndarray:
+        """The size that each place is rounded relative to. The parts of a complex entry share theirs."""
+        sizes = abs(vector)
+        for wide, span in zip(self.wide, self.spans, strict=True):
+            if wide is complex:
+                pairs = sizes[span.start : span.stop].reshape(-1, 2)
+                pairs[:] = pairs.max(axis=1, keepdims=True)
+        return sizes
+
     def leaf_at(self, place: int) -> int:
         return next(i for i, span in enumerate(self.spans) if place in span)
 

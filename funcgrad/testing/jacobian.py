@@ -177,7 +177,8 @@ class _Block:
         if self.jacobian.wide and refuted.any():
             # float32 can round away all that a step changes, so float64's word counts for more.
             checked = self.jacobian.wide.claim(mode, self.columns, self.rows)
-            vouched = abs(claim - checked) <= self.tolerance.allowed(checked)
+            rounding = 10 * float(self.jacobian.limits.eps) * abs(checked[np.isfinite(checked)]).max(initial=0)
+            vouched = abs(claim - checked) <= self.tolerance.allowed(checked) + rounding
             judgement.verdict[refuted & vouched] = Verdict.UNDECIDED
         return claim, judgement
 
@@ -186,6 +187,6 @@ class _Block:
         move = step * _only(jacobian.tangent, column)
         values = np.array([jacobian.value_at(jacobian.x + offset * move) for offset in differences.OFFSETS])
         changes = (values - jacobian.y) * jacobian.cotangent
-        sizes = abs(values * jacobian.cotangent).max(axis=0)
+        sizes = jacobian.outputs.magnitudes(abs(values).max(axis=0)) * abs(jacobian.cotangent)
         position = abs(jacobian.x[column]).max()
         return differences.window(_sums(changes, self.rows), _sums(sizes, self.rows), position, step, jacobian.limits)
