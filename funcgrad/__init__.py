@@ -1,7 +1,7 @@
 """Function transforms for plain NumPy code: derivatives, batching, and loops in native code."""
 
-from funcgrad import compiler as _compiler  # noqa: F401  (it installs itself as the runner of loops)
 from funcgrad import errors, nn, numpy, optim, testing, tree
+from funcgrad.compiler.jit import jit
 from funcgrad.control.checkpoint import checkpoint
 from funcgrad.control.cond import cond
 from funcgrad.control.fixed_point import fixed_point
@@ -21,7 +21,7 @@ from funcgrad.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
 
 __all__ = [
     "Primitive", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug_nans", "errors", "fixed_point", "fori_loop",
-    "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jvp", "make_graph", "nn", "numpy", "optim",
+    "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jit", "jvp", "make_graph", "nn", "numpy", "optim",
     "primitive", "registry", "scan", "static", "stop_gradient", "testing", "tree", "value_and_grad", "vjp", "vmap",
     "while_loop",
 ]  # fmt: skip

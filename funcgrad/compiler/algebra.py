@@ -159,7 +159,7 @@ class Algebra:
 
 def basic_index(shape: Shape, index: tuple[Any, ...]) -> tuple[list[range], list[int | None]]:
     """The positions that a valid basic index takes along each axis, and the source of each axis of its result."""
-    items = list(index) if Ellipsis in index else [*index, Ellipsis]
+    items: list[Any] = list(index) if Ellipsis in index else [*index, Ellipsis]
     at = items.index(Ellipsis)
     items[at : at + 1] = [slice(None)] * (len(shape) - sum(item is not None for item in items) + 1)
     spans: list[range] = []

@@ -1,6 +1,7 @@
 """The emitter that lowering rules are handed, and the walk that lowers a graph with it."""
 
 import collections
+import contextvars
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,10 +18,13 @@ from funcgrad.compiler.loops import OpenLoop
 from funcgrad.compiler.maths import NoLowering
 from funcgrad.compiler.plan import COMBINE, Callback, Loop, When
 from funcgrad.compiler.schedule import Schedule
+from funcgrad.core import tree
 from funcgrad.core.errors import Source
-from funcgrad.core.graph import Atom, Graph, Literal, Node, blame
+from funcgrad.core.graph import Atom, Graph, Literal, Node, blame, hashable
+from funcgrad.core.nans import replayed_source
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import arithmetic, indexing, shapes
+from funcgrad.transforms.staging import derive
 
 _UNROLLED_REDUCTION = 4  # entries
 _MAX_COST = 1500  # instructions, from which a value is stored, so that no kernel grows without bound
@@ -45,6 +49,10 @@ def _outside(m: Any, i: Any, size: Any) -> Any:
 
 def _add_position(m: Any, offset: Any, i: Any, size: Any, stride: Any) -> Any:
     return offset + m.where(i < 0, i + size, i) * stride
+
+
+def _survives(m: Any, x: Any, narrowed: Any) -> Any:
+    return narrowed.cast(I64).equals(x) & (narrowed < 0).equals(x < 0)
 
 
 def _negation(m: Any, x: Any) -> Any:
@@ -87,7 +95,9 @@ class Emitter(Schedule):
         ):
             raise NotNative
         uses = collections.Counter(atoms)
-        sole_use = {node.outputs[0]: node for node in graph.nodes if len(node.outputs) == 1 == uses[node.outputs[0]]}
+        sole_use: dict[Atom, Node] = {
+            node.outputs[0]: node for node in graph.nodes if len(node.outputs) == 1 == uses[node.outputs[0]]
+        }
         values: dict[Atom, Lazy] = dict(zip(graph.inputs, operands, strict=True))
 
         def read(atom: Atom) -> Lazy:
@@ -96,7 +106,7 @@ class Emitter(Schedule):
         terms, absorbed = self._terms([(graph.outputs[i], total) for i, total in (adding or {}).items()], sole_use)
         for node in graph.nodes:
             if node.outputs[0] not in absorbed:
-                maker = sole_use.get(node.inputs[0]) if node.inputs else None  # type: ignore[call-overload]
+                maker = sole_use.get(node.inputs[0]) if node.inputs else None
                 owned = (
                     maker is not None and maker.primitive in (indexing.setitem, indexing.add_at) and maker.inputs[2:]
                 )
@@ -143,18 +153,36 @@ class Emitter(Schedule):
 
     def _lower(self, node: Node, operands: list[Lazy]) -> Sequence[Lazy]:
         primitive, self._source = node.primitive, node.source
-        if primitive.lower is None:
-            return self._call_back(node, operands)
-        # Only what cannot fail may move out of a loop, which may have no steps.
-        depth = max(x.depth for x in operands) if primitive.vjps is not None else self.depth
-        weak = [primitive.pointwise and atom.type.weak for atom in node.inputs]
-        try:
-            with self.at_depth(depth):
-                given = [_Weak(x, x.dtype) if flag else x for x, flag in zip(operands, weak, strict=True)]
-                out = primitive.lower(self, *given, **node.params)
-        except NoLowering:
-            return self._call_back(node, operands)
-        return [self.materialise(x) if x.cost > _MAX_COST else x for x in (out if primitive.multiple else [out])]
+
+        def lower() -> Sequence[Lazy]:
+            weak = [primitive.pointwise and atom.type.weak for atom in node.inputs]
+            given = [_Weak(x, x.dtype) if flag else x for x, flag in zip(operands, weak, strict=True)]
+            try:
+                out = primitive.lower and primitive.lower(self, *given, **node.params)
+            except NoLowering:
+                out = None
+            if out is None:
+                return self._call_back(node, operands)
+            return [self.materialise(x) if x.cost > _MAX_COST else x for x in (out if primitive.multiple else [out])]
+
+        if primitive.vjps is None:  # it may index or loop, so it must not move out of a loop that may have no steps
+            return lower()
+        key = primitive, hashable(node.params), *operands, *(atom.type.weak for atom in node.inputs)
+        return self.once(key, max(x.depth for x in operands), lower)
+
+    def expand(self, f: Callable[..., Any], *operands: Lazy) -> Any:
+        """Lower an operation as the traceable function that it equals."""
+        context = contextvars.copy_context()
+        context.run(replayed_source.set, self._source)
+        graph = context.run(
+            derive, lambda *args: tree.leaves(f(*args)), [ArrayType(x.shape, x.dtype) for x in operands]
+        )
+        results = self.inline(graph, operands)
+        return results[0] if len(results) == 1 else results
+
+    def apart(self, operands: Sequence[Lazy]) -> list[Lazy]:
+        """The same values under new names, so that no work on them is shared with the old, or hoisted."""
+        return [self.window(x) if type(x) is View else x for x in self._settled(operands)]
 
     def _call_back(self, node: Node, operands: Sequence[Lazy]) -> list[View]:
         outs, count = [self.empty(var.type) for var in node.outputs], len(operands)
@@ -171,6 +199,15 @@ class Emitter(Schedule):
 
         self.append(Callback(run, [*map(self.materialise, operands), *outs]), *outs)
         return outs
+
+    def cast(self, x: Any, dtype: np.dtype) -> Lazy:
+        if x.weak and x.dtype.kind == "i" and dtype.kind in "iu" and dtype != x.dtype and type(x.value) is not Constant:
+            kept = self.map(_survives, BOOL, x.value, super().cast(x, dtype))
+            self.require(
+                kept,
+                functools.partial(_fail, OverflowError, f"a Python integer is out of bounds for {dtype}", self._source),
+            )
+        return super().cast(x, dtype)
 
     def copy(self, x: Lazy) -> View:
         if x is self._expiring and type(x) is View and x.depth == self.depth:
@@ -223,7 +260,10 @@ class Emitter(Schedule):
         source, offset, at = self.materialise(x), Constant.of(0, I64), self._source
         for i, size, stride in zip(arrays, x.shape, source.strides, strict=False):
             bound = Constant.of(size, I64)
-            self._fail_if(self.map(_outside, BOOL, i, bound), functools.partial(_index_error, size, at))
+            self._fail_if(
+                self.map(_outside, BOOL, i, bound),
+                functools.partial(_fail, IndexError, f"an index is out of bounds for an axis with size {size}", at),
+            )
             offset = self.map(_add_position, I64, offset, i, bound, Constant.of(stride, I64))  # type: ignore[assignment]
         rank, count = len(offset.shape), len(arrays)
         shape = offset.shape + x.shape[count:]
@@ -262,7 +302,7 @@ class Emitter(Schedule):
         condition = self.materialise(p if taken else self.map(_negation, BOOL, p))
         given = self._settled(operands)
         with self.nested(lambda body: When(condition, body)):
-            yield [self.window(x) if type(x) is View else x for x in given]
+            yield self.apart(given)
 
     @contextmanager
     def loop(self, init: Sequence[Lazy], given: Sequence[Lazy], length: Any = None) -> Iterator[OpenLoop]:
@@ -279,7 +319,7 @@ class Emitter(Schedule):
     flush_products = products.flush_products
 
 
-def _index_error(size: int, source: Source | None) -> None:
-    error = IndexError(f"an index is out of bounds for an axis with size {size}")
+def _fail(kind: type[Exception], message: str, source: Source | None) -> None:
+    error = kind(message)
     blame(error, source)
     raise error

@@ -162,10 +162,8 @@ class _Writer:
 
         self._repeat(level, vector)
         for i, total in totals.items():
-            dest, combine = nest.stores[i].dest, functools.partial(COMBINE[nest.stores[i].combine], self.maths)  # type: ignore[index]
-            result = combine(
-                self._read(dest, known, index, 1).cast(total.dtype), self.maths.reduce(total.get(), combine)
-            )
+            dest, both = nest.stores[i].dest, functools.partial(COMBINE[nest.stores[i].combine or ""], self.maths)
+            result = both(self._read(dest, known, index, 1).cast(total.dtype), self.maths.reduce(total.get(), both))
             self._write(dest, known, index, result.cast(dest.dtype))
         return None
 
@@ -176,7 +174,7 @@ class _Writer:
             elif type(x) is View:
                 known[x] = self._read(x, known, index, self.nest.lanes if x in self.varying else 1)
             elif x in self.nest.kernel.loads:
-                known[x] = known[self.nest.kernel.loads[x]]  # type: ignore[index]
+                known[x] = known[self.nest.kernel.loads[x]]
             else:
                 known[x] = x.rule(self.maths, *(known[y] for y in x.operands)).cast(x.dtype)  # type: ignore[union-attr]
 
@@ -195,7 +193,7 @@ class _Writer:
         """A pointer for each lane, or just the first if the entries lie side by side."""
         pointer, stride, dtype = self._pointer(view, index), self.inner[view], view.dtype
         if view.gather in self.varying:
-            return [pointer.at(known[view.gather].lane(i), dtype).at(i * stride, dtype) for i in range(lanes)]  # type: ignore[index]
+            return [pointer.at(known[view.gather].lane(i), dtype).at(i * stride, dtype) for i in range(lanes)]
         pointer = pointer.at(known[view.gather], dtype) if view.gather else pointer
         return [pointer.at(i * stride, dtype) for i in range(1 if stride == 1 else lanes)]
 

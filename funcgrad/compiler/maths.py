@@ -74,6 +74,13 @@ class Maths:
         lanes = ([x.lane(i) for x in values] for i in range(values[0].lanes))
         return self.f.assemble([self.f.call(name, *args, returns=dtype, pure=True) for args in lanes])
 
+    def _unless(self, unusual: Value, value: Value, name: str, *operands: Value) -> Value:
+        """`value`, except in the rare lanes that are left to the C library."""
+        result = Variable(value)
+        with self.f.when(self.reduce(unusual, Value.__or__), rare=True):
+            result.set(self.where(unusual, self.libm(name, *operands), value))
+        return result.get()
+
     def divmod(self, x: Value, y: Value) -> tuple[Value, Value]:
         """Floor division and its remainder. Dividing an integer by 0 gives 0, as in NumPy."""
         x, y = self.f.unify(x, y)
@@ -140,6 +147,13 @@ class Maths:
         m = self._expm1(-abs(2 * x))
         return self._signed(m / (m + 2), x)
 
+    def sinh(self, x: Value) -> Value:
+        m = self._expm1(abs(x))
+        return self._unless(abs(x) > 80, self._signed(0.5 * (m + m / (m + 1)), x), "sinh", x)
+
+    def cosh(self, x: Value) -> Value:
+        return self._unless(abs(x) > 80, 0.5 * self.exp(abs(x)) + 0.5 / self.exp(abs(x)), "cosh", x)
+
     def sigmoid(self, x: Value) -> Value:
         tail = self.exp(-abs(x))
         return self.where(x > 0, 1, tail) * (1 / (1 + tail))
@@ -149,7 +163,8 @@ class Maths:
         share = 1 / (1 + tail)
         return tail * share * share
 
-    def log(self, x: Value) -> Value:
+    def _log_parts(self, x: Value) -> tuple[Value, Value, Value, Value]:
+        """`(e, f, s, series)` with x = 2**e (1 + f), s = f / (2 + f) and log(1 + f) = s (2 + series)."""
         info, integers = np.finfo(x.dtype), _integers(x.dtype)
         subnormal = x < float(info.smallest_normal)
         bits = self.where(subnormal, x * 2.0**60, x).bits(integers)
@@ -160,6 +175,10 @@ class Maths:
         f = mantissa - 1
         s = f / (f + 2)
         series = s * s * self._polynomial(s * s, [2 / i for i in range(3, 11 if x.dtype == F32 else 23, 2)])
+        return exponent, f, s, series
+
+    def log(self, x: Value) -> Value:
+        exponent, f, s, series = self._log_parts(x)
         high, low = _LN2_PIECES[x.dtype]
         result = self.fma(exponent, high, f - self.fma(s, f - series, exponent * -low))
         special = self.where(x.equals(0), -np.inf, self.where(x < 0, np.nan, x))
@@ -182,11 +201,7 @@ class Maths:
             self.fma(r * z, self._polynomial(z, sine), r),
             self.fma(z, self._polynomial(z, cosine), 1),
         )
-        result = Variable(self.where((quadrant & 2).equals(0), value, -value))
-        huge = abs(x) > _TRIG_LIMIT
-        with self.f.when(self.reduce(huge, Value.__or__), rare=True):
-            result.set(self.where(huge, self.libm(name, x), result.get()))
-        return result.get()
+        return self._unless(abs(x) > _TRIG_LIMIT, self.where((quadrant & 2).equals(0), value, -value), name, x)
 
     def sin(self, x: Value) -> Value:
         return self.where(x.equals(0), x, self._sine(x, "sin", 0))
@@ -199,13 +214,34 @@ class Maths:
         if n is not None and n == 0.5:
             return self.sqrt(x)
         if n is None or not abs(n) <= _MAX_UNROLLED_POWER or n % 1 or (n < 0 and x.dtype.kind != "f"):
-            return self.libm("pow", x, y)
+            return self._real_power(*self.f.unify(x, y))
         if n == 0:
             return x.like(1)
         if x.dtype == F64 and not -2 <= n <= 4:
             return self._compensated_power(x, int(n))
         base = x.cast(F64) if x.dtype == F32 and not -2 <= n <= 4 else x
         return _repeated(Value.__mul__, base if n > 0 else 1 / base, abs(int(n))).cast(x.dtype)
+
+    def _real_power(self, x: Value, y: Value) -> Value:
+        """exp(y log x), where the logarithm needs more digits than the result."""
+        if x.dtype.kind != "f":
+            raise NoLowering
+        unusual = ~((x > 0) & (x < np.inf) & (abs(y) <= 64))
+        if x.dtype == F32:
+            return self._unless(unusual, self.exp(y.cast(F64) * self.log(x.cast(F64))).cast(F32), "pow", x, y)
+        exact, (high, low) = functools.partial(self.f.intrinsic, "fma"), _LN2_PIECES[F64]
+        exponent, f, s, series = self._log_parts(x)
+        s_error = exact(-s, f, f - 2 * s) / (f + 2)
+        rough = exponent * high + 2 * s
+        rest = (2 * s - (rough - exponent * high)) + self.fma(
+            s, series, self.fma(2 + 3 * series, s_error, exponent * low)
+        )
+        logarithm = rough + rest
+        product = y * logarithm
+        error = self.fma(y, rest - (logarithm - rough), exact(y, logarithm, -product))
+        return self._unless(
+            unusual | (abs(product) > 700), self.fma(self.exp(product), error, self.exp(product)), "pow", x, y
+        )
 
     def _compensated_power(self, x: Value, n: int) -> Value:
         """Repeated squaring on pairs of a value and its rounding error, which would otherwise grow with n."""

@@ -46,7 +46,7 @@ class Kernel:
 
     def values(self) -> list[Lazy]:
         roots = [x for store in self.stores for x in (store.value, store.dest.gather) if x is not None]
-        return in_order(roots, self.loads)  # type: ignore[arg-type]
+        return in_order(roots, self.loads)
 
 
 @attrs.frozen(eq=False)

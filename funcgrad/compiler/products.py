@@ -178,7 +178,7 @@ def _panels(e: "Emitter", y: View, width: int, depth: View | None) -> View:
     def write(f: Function, task: Value, pointers: Sequence[Value], scalars: Sequence[Value]) -> None:
         left, count = _share(f, task, tasks, columns, width)
         dest, source = pointers[0].at(left * rows, y.dtype), pointers[1].at(left * y.strides[1], y.dtype)
-        f.call(gemm.pack(y.dtype, width), dest, rows * width, source, *y.strides, *(scalars or [rows]), count)
+        f.call(gemm.pack(y.dtype, width), dest, rows * width, source, *y.strides, scalars[0] if depth else rows, count)
 
     def make() -> View:
         packed = e.empty(ArrayType((_ceil(columns, width), rows, width), y.dtype))
@@ -232,7 +232,17 @@ def _single(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: View
         else:
             first, count = _share(f, task, tasks, columns, tile.width)  # type: ignore[assignment]
             b, c = b.at(first * inner, dtype), c.at(first, dtype)
-        operands = count, *(scalars or [inner]), a, *strides, b, inner * tile.width, c, out.strides[0], int(adding)
+        operands = (
+            count,
+            scalars[0] if depth else inner,
+            a,
+            *strides,
+            b,
+            inner * tile.width,
+            c,
+            out.strides[0],
+            int(adding),
+        )
         if rows % band:
             with f.when(task.equals(tasks - 1)):
                 tile.multiply(f, rows % band, *operands)
@@ -251,7 +261,7 @@ def _stacked(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: Vie
 
     def write(f: Function, task: Value, pointers: Sequence[Value], scalars: Sequence[Value]) -> None:
         first, count = _share(f, task, tasks, math.prod(batch))
-        own, terms = pointers[3].at(task * panels.shape[1], dtype), (scalars or [inner])[0]
+        own, terms = pointers[3].at(task * panels.shape[1], dtype), scalars[0] if depth else inner
         with f.loop(first, first + count) as item:
             index = [item // math.prod(batch[i + 1 :]) % size for i, size in enumerate(batch)]
             c, a, b = (

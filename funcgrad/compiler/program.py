@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.compiler import host, recycling, threads
-from funcgrad.compiler.arrays import Lazy, View
+from funcgrad.compiler.arrays import Lazy, View, size_of
 from funcgrad.compiler.builder import I64, is_native
 from funcgrad.compiler.driver import Driver, as_builtin
 from funcgrad.compiler.emitter import Emitter, NotNative
@@ -18,8 +18,9 @@ from funcgrad.compiler.memory import ALIGNMENT, Arena
 from funcgrad.compiler.plan import Kernel, Native, Statement, body_of, walk
 from funcgrad.compiler.sharing import share
 from funcgrad.core.errors import ShapeError
+from funcgrad.core.graph import Graph
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.types import Array, ArrayType, Params
+from funcgrad.core.types import Array, ArrayType, Params, Shape, type_of
 
 _BYTE = np.dtype(np.uint8)
 
@@ -34,6 +35,14 @@ def _is_stacked(of: Any) -> bool:
     return bool(of.shape) and isinstance(of.shape[0], AnyLength)
 
 
+def _layout(of: Any) -> tuple[bool, Shape, np.dtype]:
+    return _is_stacked(of), of.shape[_is_stacked(of) :], of.dtype
+
+
+def _allocator(of: Any) -> Callable[[Shape, np.dtype], np.ndarray]:
+    return recycling.empty if _is_stacked(of) or size_of(of) * of.dtype.itemsize >= recycling.SMALL else np.empty
+
+
 class Program:
     """Native code for `lower(emitter, *inputs) -> results`. The leading axis of a type may be an `AnyLength`."""
 
@@ -45,15 +54,15 @@ class Program:
         self.literals = [e.literals[i] for i in range(len(types), len(e.arguments))]
         for result in results:
             self._return(e, result)
-        self.inputs, self.outputs = (
-            [(_is_stacked(of), of.shape[_is_stacked(of) :], of.dtype) for of in group] for group in (types, results)
-        )
+        self.inputs = [*map(_layout, types)]
+        self.outputs = [(_allocator(of), *_layout(of)) for of in results]
 
         statements = e.blocks[0].statements
         share(statements)
         _realise(statements, target)
         arena = Arena(statements)
-        self.arena = (arena.size + ALIGNMENT,)
+        space = ArrayType((arena.size + ALIGNMENT,), _BYTE)
+        self.arena = functools.partial(_allocator(space), space.shape, space.dtype)
         self.threads = max((s.tasks for s in walk(statements) if isinstance(s, Native)), default=1)
         self.run = as_builtin(Driver(statements, len(e.arguments), arena))
 
@@ -66,24 +75,25 @@ class Program:
             e.deliver(out, result)
 
     def __call__(self, args: Sequence[Array], steps: int = 0) -> list[Array]:
-        arrays = []
-        for x, (stacked, shape, dtype) in zip(args, self.inputs, strict=True):
-            x = np.asarray(x, order="C")
+        arrays = [np.asarray(x, None, "C") for x in args]
+        for x, (stacked, shape, dtype) in zip(arrays, self.inputs, strict=True):
             if x.shape != ((steps, *shape) if stacked else shape) or x.dtype != dtype:
-                raise ShapeError(
-                    f"compiled code for {ArrayType(shape, dtype)} was given {ArrayType(x.shape, x.dtype)}."
-                )
-            arrays.append(x)
-        outs = [recycling.empty((steps, *shape) if stacked else shape, dtype) for stacked, shape, dtype in self.outputs]
+                raise ShapeError(f"compiled code for {ArrayType(shape, dtype)} was given {type_of(x)}.")
+        return self.unchecked(arrays, steps)
+
+    def unchecked(self, arrays: Sequence[np.ndarray], steps: int = 0) -> list[Array]:
+        """Run on arrays that are known to be in C order and to have the types that were compiled for."""
+        outs = [make((steps, *shape) if stacked else shape, dtype) for make, stacked, shape, dtype in self.outputs]
         if self.threads > 1:
             threads.start(self.threads)
-        self.run(*arrays, *self.literals, *outs, recycling.empty(self.arena, _BYTE))
-        return [out if out.shape else out[()] for out in outs]
+        self.run(*arrays, *self.literals, *outs, self.arena())
+        return [out if out.ndim else out[()] for out in outs]
 
 
 @functools.lru_cache(maxsize=256)
-def _loop(primitive: Primitive, target: Target, counted: bool, **params: Any) -> Program | None:
-    types, length = params["body"].in_types, AnyLength()
+def _compiled(primitive: Primitive, target: Target, counted: bool, *items: tuple[str, Any]) -> Program | None:
+    params, length = dict(items), AnyLength()
+    types = params["body"].in_types
 
     def lower(e: Emitter, *operands: View) -> Sequence[Lazy]:
         if not counted:
@@ -100,11 +110,22 @@ def _loop(primitive: Primitive, target: Target, counted: bool, **params: Any) ->
         return None
 
 
-def run_loop(primitive: Primitive, args: Sequence[Array], params: Params) -> list[Array] | None:
-    """Run a scan or a while loop as one native function. A scan's length is an argument, so it costs no compile."""
+def run(primitive: Primitive, args: Sequence[Array], params: Params) -> list[Array] | None:
+    """Run a primitive that has a body as one native function. A scan's length is an argument, so it costs no compile."""
     params = params.copy()
     steps = params.pop("length", None)
-    program = _loop(primitive, host.current(), steps is not None, **params)
+    program = _compiled(primitive, host.current(), steps is not None, *params.items())
     if program is None:
         return None
     return program(args) if steps is None else program((*args, np.int64(steps)), steps)
+
+
+def direct_call(primitive: Primitive, body: Graph, consts: Sequence[Array]) -> Callable[..., list[Array]] | None:
+    """A function of the remaining arguments, for a caller that has matched their types to `body` itself."""
+    program = _compiled(primitive, host.current(), False, ("body", body))
+    if program is None:
+        return None
+    types = body.in_types[len(consts) :]
+    return lambda args: program.unchecked(
+        [*consts, *[np.asarray(x, of.dtype, "C") for x, of in zip(args, types, strict=True)]]
+    )

@@ -127,6 +127,8 @@ class Schedule(Algebra):
 
     def deliver(self, dest: View, value: Lazy) -> None:
         """Store a value for good. If this block has it in memory of its own, that memory becomes `dest` instead."""
+        if not size_of(value):
+            return
         memory = self.blocks[-1].memory
         held = memory.get(value, value)
         if type(held) is View and held.contiguous and dest.contiguous and size_of(held) == held.buffer.size > TINY:

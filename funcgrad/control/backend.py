@@ -16,8 +16,12 @@ compiler: Compiler | None = None
 _interpreting: ContextVar[bool] = ContextVar("interpreting", default=False)
 
 
+def is_compiling() -> bool:
+    return not (_interpreting.get() or watching_nans.get())
+
+
 def run(primitive: Primitive, interpret: Rule, args: Sequence[Array], params: Params) -> list[Array]:
-    if compiler is not None and not _interpreting.get() and not watching_nans.get():
+    if compiler is not None and is_compiling():
         results = compiler(primitive, args, params)
         if results is not None:
             return results

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from funcgrad.control import bodies
+from funcgrad.control.calls import call_primitive, interpret
 from funcgrad.core import tree
 from funcgrad.core.graph import Graph
-from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array
 from funcgrad.ops.casts import strong
-from funcgrad.ops.families import batch_size, types_of
-from funcgrad.ops.masks import Derivative
+from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
 from funcgrad.transforms.tape import vjp_flat
 
@@ -20,27 +19,9 @@ def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, body: Graph) -> 
     return checkpoint_p(*args, body=body), lambda gs: vjp_flat(body, saved, wanted)[2](gs)
 
 
-def _jvp(tangents: Sequence[Derivative], *args: Array, body: Graph) -> Any:
-    ins = bodies.present(tangents)
-    outs = bodies.affected(body, ins, True)
-    results = checkpoint_p(*bodies.with_tangents(args, tangents, ins), body=bodies.jvp_graph(body, ins, outs))
-    return bodies.separate(results, outs)
-
-
-def _batch(batched: Sequence[bool], *args: Array, body: Graph) -> Any:
-    outs = bodies.affected(body, tuple(batched), False)
-    return checkpoint_p(*args, body=bodies.batched_graph(body, tuple(batched), outs, batch_size(batched, args))), outs
-
-
-checkpoint_p: Primitive = Primitive(
-    "checkpoint",
-    lambda *args, body: boundary.fresh(body(*args), args),
-    shape=lambda *_, body: body.out_types,
-    linearize=_linearize,
-    jvp=_jvp,
-    batch=_batch,
-    lower=lambda e, *operands, body: e.inline(body, operands),
-    multiple=True,
+# Native code would otherwise share the work with the backward pass, and so keep what it is meant to drop.
+checkpoint_p = call_primitive(
+    "checkpoint", interpret, _linearize, lambda e, *operands, body: e.inline(body, e.apart(operands))
 )
 
 

@@ -1,14 +1,15 @@
 """The two bodies of a scan's reverse rule: a forward one that also stacks residuals, and a backward one."""
 
 import threading
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from funcgrad.control.bodies import Flags, affecting, around_loop, cut, either
+from funcgrad.control.bodies import Flags, affecting, around_loop, cut, either, present
 from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation, needed_nodes
 from funcgrad.core.tracer import capturing
-from funcgrad.core.types import ArrayType, Params
+from funcgrad.core.types import Array, ArrayType, Params
 from funcgrad.ops import casts, indexing, masks, shapes
+from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.staging import Stage
 from funcgrad.transforms.tape import Tape
@@ -46,9 +47,10 @@ class Reversal:
         read = {atom for node in needed_nodes(nodes, cotangents) for atom in node.inputs}
         self.recomputed = self._recomputed(read)
         residuals = self._residuals(needed_nodes([*self.recomputed, *nodes], cotangents))
-        const_vars, _, x_vars = cut(self.inputs, consts, carries)
         # Where the backward scan finds each residual. Only a carry's history needs a new stacked result.
-        self.places: dict[Atom, int] = {var: self.inputs.index(var) for var in (*const_vars, *x_vars)}
+        self.places: dict[Atom, int] = {
+            var: i for i, var in enumerate(self.inputs) if not consts <= i < consts + carries
+        }
         for i in range(carries + sums, len(outputs)):
             if outputs[i].type.inexact:  # the others reach the user as plain arrays, which may be overwritten
                 self.places.setdefault(outputs[i], len(self.inputs) + i)
@@ -57,6 +59,7 @@ class Reversal:
                 self.places[var] = len(self.inputs) + len(outputs)
                 outputs.append(var)
         self.forward = Graph(self.inputs, self.nodes, outputs)
+        self.params = {"body": self.forward, "consts": consts, "carries": carries, "sums": sums}
         self.read = sorted(self.places[var] for var in residuals)
 
     def _recomputed(self, read: set[Atom]) -> list[Node]:
@@ -88,10 +91,24 @@ class Reversal:
             outputs = [self.stage.output(masks.dense(d, of)) for d, of in ds]
             return self.stage.nodes, self.stage.inputs, outputs
 
-    def backward(self, seeded: Flags) -> Backward:
-        if seeded not in self.backwards:
-            self.backwards[seeded] = self._backward(seeded)
-        return self.backwards[seeded]
+    def linearize(self, wanted: Sequence[bool], keep: Any, args: Sequence[Array], run: Callable[..., list]) -> Any:
+        """The joint reverse rule. `run(operands, params, backward)` runs either of the two bodies."""
+        results, count = run(args, self.params, False), len(args)
+        values = [*args, *results]
+        saved: list[Array] = [None] * len(values)
+        for i in self.read:
+            saved[i] = values[i] if i >= count or wanted[i] else keep(values[i])
+
+        def pullback(gs: Sequence[Derivative]) -> list[Derivative]:
+            seeded, known = present(gs), [*saved, *gs]
+            back = self.backwards.get(seeded) or self.backwards.setdefault(seeded, self._backward(seeded))
+            operands = [masks.dense(known[i], back.carry_types.get(i)) for i in back.operands]
+            ds: list[Derivative] = [None] * count
+            for i, d in zip(back.targets, run(operands, back.params, True) if back.targets else (), strict=True):
+                ds[i] = d
+            return ds
+
+        return results[: len(self.body.outputs)], pullback
 
     def _backward(self, seeded: Flags) -> Backward:
         consts, carries, sums = self.consts, self.carries, self.sums

@@ -19,9 +19,8 @@ from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import example_of
-from funcgrad.core.types import Array, ArrayType, Tree, shape_of
-from funcgrad.ops import masks
+from funcgrad.core.tracer import bind, example_of
+from funcgrad.core.types import Array, ArrayType, Params, Tree, shape_of
 from funcgrad.ops.families import batch_size, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays
@@ -47,40 +46,13 @@ def _interpret(*args: Array, body: Graph, consts: int, carries: int, sums: int, 
     return [out if out.shape else out[()] for out in outs]
 
 
-def _linearize(
-    wanted: Sequence[bool],
-    keep: Any,
-    *args: Array,
-    body: Graph,
-    consts: int,
-    carries: int,
-    sums: int,
-    length: int,
-    reverse: bool,
-) -> Any:
-    plan = reversal(body, tuple(wanted), consts, carries, sums)
-    results = scan_p(
-        *args, body=plan.forward, consts=consts, carries=carries, sums=sums, length=length, reverse=reverse
-    )
-    values = [*args, *results]
-    saved: list[Array] = [None] * len(values)
-    for i in plan.read:
-        saved[i] = values[i] if i >= len(args) or wanted[i] else keep(values[i])
-    count = len(args)
+def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, length: int, reverse: bool, **params: Any) -> Any:
+    plan = reversal(params["body"], tuple(wanted), params["consts"], params["carries"], params["sums"])
 
-    def pullback(gs: Sequence[Derivative]) -> list[Derivative]:
-        back = plan.backward(bodies.present(gs))
-        known = [*saved, *gs]
-        operands = [masks.dense(known[i], back.carry_types.get(i)) for i in back.operands]
-        ds: list[Derivative] = [None] * count
-        if back.targets:
-            for i, d in zip(
-                back.targets, scan_p(*operands, **back.params, length=length, reverse=not reverse), strict=True
-            ):
-                ds[i] = d
-        return ds
+    def run(operands: Sequence[Array], params: Params, backward: bool) -> list[Array]:
+        return bind(scan_p, operands, {**params, "length": length, "reverse": reverse != backward})
 
-    return results[: len(body.outputs)], pullback
+    return plan.linearize(wanted, keep, args, run)
 
 
 def _jvp(

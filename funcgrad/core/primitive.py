@@ -101,8 +101,5 @@ class Primitive:
 def _register(primitive: Primitive) -> None:
     earlier = _registry.get(primitive.name)
     if earlier is not None and not earlier.replaceable:
-        raise RuleError(
-            f"'{primitive.name}' is a built-in primitive, which cannot be replaced. Rename the function, or pass "
-            "@fg.primitive(name=...)."
-        )
+        raise RuleError(f"'{primitive.name}' is a built-in primitive, which cannot be replaced. Pass another name=.")
     _registry[primitive.name] = primitive

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -72,17 +73,23 @@ class Tracer:
     `link` of a view brings it up to date with the array that it was taken from.
     """
 
-    __slots__ = ("dtype", "link", "owner", "payload", "shape", "value", "version")
+    __slots__ = ("_dtype", "_shape", "link", "owner", "payload", "value", "version")
     weak: ClassVar[bool] = False
 
     def __init__(self, trace: Trace, value: Array, payload: Any, shape: Shape, dtype: np.dtype) -> None:
         self.owner = trace
         self.value = value
         self.payload = payload
-        self.shape = shape
-        self.dtype = dtype
+        self._shape = shape
+        self._dtype = dtype
         self.link: Any = None
         self.version = 0
+
+    def _refuse_assignment(self, _: object) -> NoReturn:
+        raise TracingError("a traced array's shape and dtype cannot be assigned. Use x.reshape or x.astype.")
+
+    shape: Any = property(operator.attrgetter("_shape"), _refuse_assignment)
+    dtype: Any = property(operator.attrgetter("_dtype"), _refuse_assignment)
 
     def rebind(self, other: "Tracer") -> None:
         self.owner, self.value, self.payload = other.owner, other.value, other.payload
@@ -120,7 +127,9 @@ def tracer_on(trace: Trace, value: Array, payload: Any) -> Tracer:
     if kind is np.ndarray:
         return ArrayTracer(trace, value, payload, value.shape, value.dtype)
     if kind in TRACER_TYPES:
-        return kind(trace, value, payload, value.shape, value.dtype)
+        return kind(trace, value, payload, value._shape, value._dtype)
+    if issubclass(kind, np.generic):
+        return ScalarTracer(trace, value, payload, (), value.dtype)
     return tracer_of_type(trace, value, payload, type_of(value))
 
 
@@ -167,7 +176,7 @@ def snapshot(x: Array) -> Array:
         x.link.sync(x)
     if x.owner.finished:
         _refuse_escaped(x.owner.name, x.owner.function)
-    return type(x)(x.owner, x.value, x.payload, x.shape, x.dtype)
+    return type(x)(x.owner, x.value, x.payload, x._shape, x._dtype)
 
 
 def innermost(x: Array) -> Array:

@@ -99,6 +99,8 @@ def axis_order(x: Array) -> Shape:
 
 def laid_out(x: Array, order: Shape | None = None) -> Array:
     """A copy with its axes in this order in memory (C's by default), which decides what is a view of it."""
+    if type(x) is np.ndarray and order is None:
+        return x if x.base is None and x.flags.c_contiguous else x.copy()
     if len(x.shape) < 2:
         return snapshot(x)
     if order is not None and order != tuple(range(x.ndim)):

@@ -22,7 +22,7 @@ remainder = elementwise(
 square = elementwise(np.square, lambda g, x: 2 * x * g, lower=lambda m, x: x * x)
 sqrt = elementwise(np.sqrt, lambda g, out: 0.5 * g / out, lower=lambda m, x: m.sqrt(x))
 cbrt = elementwise(np.cbrt, lambda g, out: g / (3 * out * out), lower=lambda m, x: m.libm("cbrt", x))
-reciprocal = elementwise(np.reciprocal, lambda g, out: -out * g * out)
+reciprocal = elementwise(np.reciprocal, lambda g, out: -out * g * out, lower=lambda m, x: m.power(x, x.like(-1)))
 conjugate = elementwise(np.conjugate, lambda g: np.conjugate(g), lower=lambda m, x: x)
 
 

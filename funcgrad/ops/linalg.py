@@ -10,7 +10,7 @@ import numpy as np
 
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array, ArrayType
-from funcgrad.ops import masks
+from funcgrad.ops import elimination, masks
 from funcgrad.ops.families import align
 from funcgrad.ops.masks import Derivative, dense
 
@@ -34,7 +34,13 @@ def _paired(t: Derivative, matrices: Array) -> Derivative:
     return masks.moved(lambda t: np.sum(t, (-2, -1), t.dtype), masks.pointwise(lambda t: t * matrices, t, (), {}))
 
 
-def _of_matrix(name: str, forward: Rule, vjp: Rule, tangent: Rule, shape: Rule = lambda x: x) -> Primitive:
+def _if_small(written_out: Rule) -> Rule:
+    return lambda e, a, *rest: e.expand(written_out, a, *rest) if 0 < a.shape[-1] <= elimination.LARGEST else None
+
+
+def _of_matrix(
+    name: str, forward: Rule, vjp: Rule, tangent: Rule, shape: Rule = lambda x: x, lower: Rule | None = None
+) -> Primitive:
     """A function of one matrix. `tangent(t, out, x)` is its forward rule."""
 
     def jvp(tangents: Sequence[Derivative], x: Array) -> tuple[Array, Derivative]:
@@ -43,7 +49,7 @@ def _of_matrix(name: str, forward: Rule, vjp: Rule, tangent: Rule, shape: Rule =
             return out, tangent(tangents[0], out, x)
 
     primitive: Primitive = Primitive(
-        name, forward, shape=shape, vjps=(vjp,), jvp=jvp, batch=lambda batched, x: primitive(x)
+        name, forward, shape=shape, vjps=(vjp,), jvp=jvp, batch=lambda batched, x: primitive(x), lower=lower
     )
     return primitive
 
@@ -77,10 +83,15 @@ solve: Primitive = Primitive(
     linearize=_solve_linearize,
     jvp=_solve_jvp,
     batch=lambda batched, a, b: solve(*align(batched, (a, b))),
+    lower=_if_small(elimination.solve),
 )
 
 inv = _of_matrix(
-    "inv", np.linalg.inv, lambda g, out: -out.mT @ dense(g) @ out.mT, lambda t, out, x: -out @ dense(t) @ out
+    "inv",
+    np.linalg.inv,
+    lambda g, out: -out.mT @ dense(g) @ out.mT,
+    lambda t, out, x: -out @ dense(t) @ out,
+    lower=_if_small(elimination.inv),
 )
 
 
@@ -104,7 +115,9 @@ def _cholesky_tangent(t: Derivative, out: Array, x: Array) -> Derivative:
     return masks.masked(tangent, np.tri(out.shape[-1], dtype=bool))
 
 
-cholesky = _of_matrix("cholesky", np.linalg.cholesky, _cholesky_vjp, _cholesky_tangent)
+cholesky = _of_matrix(
+    "cholesky", np.linalg.cholesky, _cholesky_vjp, _cholesky_tangent, lower=_if_small(elimination.cholesky)
+)
 
 
 def _cofactor(x: np.ndarray) -> np.ndarray:
@@ -137,6 +150,7 @@ det = _of_matrix(
     lambda g, x: _scaled(g, cofactor(x)),
     lambda t, out, x: _paired(t, cofactor(x)),
     shape=lambda x: ArrayType(x.shape[:-2], x.dtype),
+    lower=_if_small(elimination.det),
 )
 
 
@@ -176,5 +190,6 @@ slogdet: Primitive = Primitive(
     linearize=_slogdet_linearize,
     jvp=_slogdet_jvp,
     batch=lambda batched, x: (slogdet(x), [True, True]),
+    lower=_if_small(elimination.slogdet),
     multiple=True,
 )

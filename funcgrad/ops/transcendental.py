@@ -15,6 +15,9 @@ log = elementwise(np.log, lambda g, x: g / x, lower=lambda m, x: m.log(x))
 log1p = elementwise(np.log1p, lambda g, x: g / (1 + x), lower=lambda m, x: m.log1p(x))
 sin = elementwise(np.sin, lambda g, x: np.cos(x) * g, lower=lambda m, x: m.sin(x))
 cos = elementwise(np.cos, lambda g, x: -np.sin(x) * g, lower=lambda m, x: m.cos(x))
+tan = elementwise(np.tan, lambda g, out: (1 + out * out) * g, lower=lambda m, x: m.sin(x) / m.cos(x))
+sinh = elementwise(np.sinh, lambda g, x: np.cosh(x) * g, lower=lambda m, x: m.sinh(x))
+cosh = elementwise(np.cosh, lambda g, x: np.sinh(x) * g, lower=lambda m, x: m.cosh(x))
 
 
 def _libm(ufunc: np.ufunc, c_name: str, *partials: Rule) -> Primitive:
@@ -29,9 +32,6 @@ def _over_squared_length(side: Array, x: Array, y: Array) -> Array:
 exp2 = _libm(np.exp2, "exp2", lambda g, out: math.log(2) * out * g)
 log2 = _libm(np.log2, "log2", lambda g, x: g / x / math.log(2))
 log10 = _libm(np.log10, "log10", lambda g, x: g / x / math.log(10))
-tan = _libm(np.tan, "tan", lambda g, out: (1 + out * out) * g)
-sinh = _libm(np.sinh, "sinh", lambda g, x: np.cosh(x) * g)
-cosh = _libm(np.cosh, "cosh", lambda g, x: np.sinh(x) * g)
 # `1 - x * x` would lose digits next to 1.
 arcsin = _libm(np.arcsin, "asin", lambda g, x: g / np.sqrt((1 - x) * (1 + x)))
 arccos = _libm(np.arccos, "acos", lambda g, x: -g / np.sqrt((1 - x) * (1 + x)))

@@ -9,7 +9,7 @@ import numpy as np
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, EscapedTracerError, RuleError
 from funcgrad.core.graph import hashable
-from funcgrad.core.primitive import Rule
+from funcgrad.core.primitive import Rule, registry
 from funcgrad.core.tracer import example_of, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Params, Tree
@@ -49,6 +49,10 @@ class ForeignPrimitive(OpaquePrimitive):
         self._function, self._residuals = function, residuals
         self._rules: dict[str, Any] = {}
         self._results: dict[Hashable, Result] = {}  # of recent calls, for those that are staged without examples
+
+    def __funcgrad_reaches__(self) -> tuple[Any, ...]:
+        """What tracing may run. The forward rule is called afresh each time, so it cannot go stale."""
+        return (self._rules,)
 
     def defvjp(self, *rules: Rule | None) -> None:
         """One `rule(g, out, *args, **keywords) -> cotangent` per argument, or None where there is no derivative."""
@@ -234,8 +238,13 @@ def primitive(f: Callable[..., Any] | None = None, *, name: str | None = None, r
     """Make a primitive of any code on plain arrays. Positional arguments are arrays; keywords are static.
 
     The result may be a tree. With `residuals=True`, `f` returns `(out, saved)`, and the rules get
-    `saved` in place of `out`. It is registered under `name`, or else the function's own.
+    `saved` in place of `out`. It is registered under `name`, or else the function's own, which is
+    qualified by its module if a built-in primitive has it.
     """
     if f is None:
         return functools.partial(primitive, name=name, residuals=residuals)
-    return ForeignPrimitive(f, name or getattr(f, "__name__", type(f).__name__), residuals)
+    if name is None:
+        name = str(getattr(f, "__name__", type(f).__name__))
+        if name in registry and not registry[name].replaceable:  # so that a new built-in breaks no program
+            name = f"{getattr(f, '__module__', None)}.{name}"
+    return ForeignPrimitive(f, name, residuals)

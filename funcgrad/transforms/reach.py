@@ -1,14 +1,16 @@
 """What a function can reach: its closure, its globals and their attributes."""
 
 import collections
+import dis
 import functools
 import gc
 import pickle
 import random
+import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -17,44 +19,69 @@ from funcgrad.core.tracer import TRACER_TYPES
 
 _INERT = {int, float, complex, bool, str, bytes, type(None), np.float64, np.float32, np.int64, np.ufunc}
 _HOLDERS = (
-    *(tuple, list, dict, set, collections.deque, functools.partial, property, staticmethod, classmethod),
-    *(types.SimpleNamespace, types.GeneratorType),
+    *(tuple, list, dict, set, frozenset, collections.deque, functools.partial, property, staticmethod, classmethod),
+    *(types.SimpleNamespace, types.GeneratorType, types.CellType, types.MappingProxyType, functools.cached_property),
 )
-_HOLDING_LIBRARIES = "funcgrad.nn", "funcgrad.transforms.custom", "scipy.stats"
+_HOLDING_LIBRARIES = "funcgrad.nn", "funcgrad.transforms.custom", "scipy", "pandas"
+
+
+class Lookup(NamedTuple):
+    """The names that some code reads from a module's namespace."""
+
+    namespace: dict[str, Any]
+    names: tuple[str, ...]
 
 
 @functools.lru_cache(maxsize=4096)
-def _names(code: types.CodeType) -> frozenset[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return frozenset(code.co_names).union(*inner)
+def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that some code reads, and every name in it."""
+    inner = [_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    read = (op.argval for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return frozenset(read).union(*(n for n, _ in inner)), frozenset(code.co_names).union(*(n for _, n in inner))
 
 
 def _used_by(f: types.FunctionType) -> list[Any]:
-    used = [f.__defaults__, f.__kwdefaults__]
-    for cell in f.__closure__ or ():
-        with suppress(ValueError):  # a variable that is not assigned yet
-            used.append(cell.cell_contents)
-    if not is_library(f.__globals__.get("__name__")):
-        names = _names(f.__code__)
-        used += [f.__globals__[name] for name in names if name in f.__globals__]
-        modules: set[types.ModuleType] = set()
-        for item in used:  # it grows, to follow `package.module.name`
-            if type(item) is types.ModuleType and item not in modules and not is_library(item.__name__):
-                modules.add(item)
-                used += [value for name, value in vars(item).items() if name in names]
-    return used
+    cells = f.__closure__ or ()
+    if is_library(f.__globals__.get("__name__")):
+        return [f.__defaults__, f.__kwdefaults__, *cells]
+    global_names, names = _names(f.__code__)
+    lookups, modules = [Lookup(f.__globals__, tuple(global_names))], set()
+    imported = map(sys.modules.get, names)  # by an `import` in the function's body
+    candidates = [*gc.get_referents(*cells), *map(f.__globals__.get, global_names), *imported]
+    for item in candidates:  # it grows, to follow `package.module.name`
+        if type(item) is types.ModuleType and item not in modules and not is_library(item.__name__):
+            modules.add(item)
+            lookups.append(Lookup(vars(item), tuple(names)))
+            candidates += map(vars(item).get, names)
+    return [f.__defaults__, f.__kwdefaults__, vars(f), *cells, *lookups]
+
+
+def is_holder(item: Any) -> bool:
+    """Whether what `item` refers to is the user's to change."""
+    kind = type(item)
+    if kind is types.FunctionType:
+        return not is_library(item.__globals__.get("__name__"))
+    if issubclass(kind, _HOLDERS):
+        return True
+    return not issubclass(kind, type) and (
+        not is_library(kind.__module__) or kind.__module__.startswith(_HOLDING_LIBRARIES)
+    )
 
 
 def _held_by(item: Any) -> Iterable[Any]:
     kind = type(item)
     if kind is types.FunctionType:
         return _used_by(item)
+    if kind is Lookup:
+        return map(item.namespace.get, item.names)
     if kind is np.ndarray or kind in TRACER_TYPES or kind is types.ModuleType:
         return ()
-    if isinstance(item, type):
-        return () if is_library(item.__module__) else (*vars(item).values(), *item.__bases__)
-    if isinstance(item, _HOLDERS) or not is_library(kind.__module__) or kind.__module__.startswith(_HOLDING_LIBRARIES):
+    if issubclass(kind, type):
+        return () if is_library(item.__module__) else (vars(item), *item.__bases__)
+    if is_holder(item):
         return gc.get_referents(item)
+    if hasattr(kind, "__funcgrad_reaches__"):
+        return item.__funcgrad_reaches__()
     return getattr(item, "__self__", None), getattr(item, "__func__", None)
 
 

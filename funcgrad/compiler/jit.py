@@ -1,0 +1,160 @@
+"""`jit`: stage a function once for each kind of arguments, and run its graph as native code."""
+
+import inspect
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.compiler.staleness import Watch
+from funcgrad.control import backend, bodies
+from funcgrad.control.calls import call_primitive, interpret
+from funcgrad.control.reversal import reversal
+from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError
+from funcgrad.core.graph import Graph, hashable
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
+from funcgrad.core.types import Array, Params, type_of
+from funcgrad.ops.casts import strong
+from funcgrad.ops.families import types_of
+from funcgrad.transforms import boundary
+from funcgrad.transforms.reach import reachable
+from funcgrad.transforms.staging import Stage
+
+_MAX_TRACES = 64  # that one function keeps
+
+
+def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, body: Graph) -> Any:
+    """A call is a scan of one step, all of whose arguments are xs."""
+    plan = reversal(body, tuple(wanted), 0, 0, 0)
+    return plan.linearize(wanted, keep, args, lambda args, params, backward: jit_p(*args, body=params["body"]))
+
+
+jit_p: Primitive = call_primitive(
+    "jit",
+    lambda *args, **params: backend.run(jit_p, interpret, args, params),
+    _linearize,
+    lambda e, *operands, body: e.inline(body, operands),
+)
+
+
+class _Trace:
+    """One staging of the function, and what it closed over at the time."""
+
+    def __init__(self, body: bodies.Body, statics: Sequence[Any]) -> None:
+        self.graph, self.out_def = body.graph, body.out_def
+        self.consts = [x if is_traced(x) else np.asarray(x, order="C") for x in body.consts]
+        self.watch = Watch(*statics) if statics else None
+        self.direct: Callable[[Sequence[Array]], list[Array]] | None = None
+
+    def __call__(self, leaves: Sequence[Array]) -> list[Array]:
+        args = [*self.consts, *map(strong, leaves)]
+        if any(is_traced(x) and type(x.owner) is Stage for x in map(innermost, args)):
+            return boundary.fresh(self.graph(*args), args)  # it becomes part of the program that is being staged
+        if not any(map(is_traced, args)) and backend.is_compiling():
+            from funcgrad.compiler.program import direct_call
+
+            self.direct = direct_call(jit_p, self.graph, self.consts)
+        return jit_p(*args, body=self.graph)
+
+
+class Jitted:
+    """What `jit` returns."""
+
+    def __init__(self, f: Callable[..., Any], static_argnums: Any, static_argnames: Any) -> None:
+        boundary.wraps(f, "jit")(self)
+        self._function = f
+        self._static = _static_arguments(f, static_argnums, static_argnames)
+        self._traces: dict[Hashable, _Trace] = {}
+        self._watch: Watch | None = None
+
+    def __funcgrad_reaches__(self) -> tuple[Any, ...]:
+        return (self._function,)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        statics = self._take_statics(args, kwargs) if self._static else None
+        if statics:
+            args = tuple(None if i in statics else x for i, x in enumerate(args))
+            kwargs = {name: x for name, x in kwargs.items() if name not in statics}
+        leaves, in_def = boundary.flatten_arrays((*args, kwargs or None), "jit: the arguments")
+        kinds = [
+            (x.shape, x.dtype) if type(x) is np.ndarray else type_of(x) if type(x) in TRACER_TYPES else type(x)
+            for x in leaves
+        ]
+        key: Any = in_def, statics and hashable(statics), *kinds
+        if self._watch is not None and self._watch.changed():
+            self._traces = {}
+        try:
+            trace = self._traces.get(key)
+        except TypeError as error:
+            raise ArgumentError(f"jit: static arguments and fields must be hashable ({error}). Use a tuple.") from None
+        if trace is None or (trace.watch and trace.watch.changed()):
+            trace = self._trace(key, leaves, in_def, statics or {})
+        run = trace.direct if trace.direct and backend.is_compiling() else trace
+        return tree.unflatten(trace.out_def, run(leaves))
+
+    def _take_statics(self, args: Sequence[Any], kwargs: Params) -> dict[int | str, Any]:
+        given = [*enumerate(args), *sorted(kwargs.items())]
+        statics = {k: x for k, x in given if k in self._static or (type(k) is int and k - len(args) in self._static)}
+        if any(map(is_traced, tree.leaves(list(statics.values())))):
+            raise ArgumentError("jit: a static argument is traced. Take it out of static_argnums and static_argnames.")
+        return statics
+
+    def _trace(self, key: Hashable, leaves: Sequence[Array], in_def: tree.TreeDef, statics: dict[Any, Any]) -> _Trace:
+        f = self._function
+        structure = tree.unflatten(in_def, [0] * len(leaves))
+
+        @boundary.wraps(f, "jit")
+        def call(*traced: Any) -> Any:
+            *args, kwargs = traced
+            named = {name: x for name, x in statics.items() if type(name) is str}
+            return f(*(statics.get(i, x) for i, x in enumerate(args)), **(kwargs or {}), **named)
+
+        body = bodies.stage_body("jit", call, in_def, types_of(leaves), lambda: leaves, capture=True)
+        classes_and_statics = [x for x in reachable(structure) if type(x) not in (tuple, list, dict)]
+        trace = _Trace(body, [*statics.values(), *classes_and_statics])
+        # What the function changes itself while it is traced does not make its earlier traces stale.
+        self._watch = Watch(f)
+        if not any(map(is_traced, body.consts)):
+            self._traces = dict([*self._traces.items(), (key, trace)][-_MAX_TRACES:])
+        return trace
+
+
+def _static_arguments(f: Callable[..., Any], numbers: Any, names: Any) -> frozenset[int | str]:
+    """Positions and names, each completed from the other so that an argument may be passed either way."""
+    given: set[Any] = {
+        *([numbers] if isinstance(numbers, int) else numbers or ()),
+        *([names] if isinstance(names, str) else names or ()),
+    }
+    if not given:
+        return frozenset()
+    try:
+        parameters = inspect.signature(f).parameters
+    except ValueError:  # a built-in may have no signature
+        return frozenset(given)
+    positional = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    kinds = {p.kind for p in parameters.values()}
+    for key in given:
+        if type(key) is int:
+            known = -len(positional) <= key < len(positional) or inspect.Parameter.VAR_POSITIONAL in kinds
+        else:
+            known = key in parameters or inspect.Parameter.VAR_KEYWORD in kinds
+        if not known:
+            raise ArgumentError(f"jit: {key!r} cannot be static, because the function's arguments are {[*parameters]}.")
+    return frozenset(given.union(*({i, name} for i, name in enumerate(positional) if given & {i, name})))
+
+
+def jit(
+    f: Callable[..., Any], static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = ()
+) -> Any:
+    """`f` as native code, specialised on its arguments' shapes and dtypes.
+
+    Python ints and floats are traced, unless they are static. `f` is traced again when a static
+    argument differs, or a global, closure cell, attribute or array that it can reach has changed.
+    """
+    return Jitted(f, static_argnums, static_argnames)

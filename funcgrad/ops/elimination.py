@@ -1,0 +1,82 @@
+"""Small factorisations written out entry by entry, which is how native code does them, over a whole stack at once."""
+
+import math
+
+import numpy as np
+
+from funcgrad.core.errors import FuncgradError
+from funcgrad.core.nans import current_source
+from funcgrad.core.types import Array
+from funcgrad.ops.checks import require
+
+LARGEST = 8  # rows, beyond which a call to LAPACK costs less than compiling this
+
+
+class FactorisationError(FuncgradError, np.linalg.LinAlgError):
+    """What NumPy would raise for the same matrix."""
+
+
+def _entries(a: Array) -> list[list[Array]]:
+    """Each entry keeps an axis, so that it broadcasts against a row."""
+    return [[a[..., i, j : j + 1] for j in range(a.shape[-1])] for i in range(a.shape[-2])]
+
+
+def _triangular(rows: list[list[Array]]) -> tuple[list[list[Array]], Array]:
+    """Gaussian elimination with partial pivoting: the rows from the diagonal on, and whether the swaps were odd."""
+    upper, odd = [], np.False_
+    while rows:
+        top, *rows = rows
+        for i, row in enumerate(rows):
+            swap = abs(row[0]) > abs(top[0])
+            pairs = list(zip(top, row, strict=True))
+            top, rows[i] = [np.where(swap, b, a) for a, b in pairs], [np.where(swap, a, b) for a, b in pairs]
+            odd = odd ^ swap
+        pivot = np.where(top[0] == 0, 1, top[0])
+        rows = [[x - row[0] / pivot * y for x, y in zip(row[1:], top[1:], strict=True)] for row in rows]
+        upper.append(top)
+    return upper, odd
+
+
+def _checked(x: Array, pivots_ok: list[Array], message: str) -> Array:
+    ok = math.prod(pivots_ok[1:], start=pivots_ok[0])
+    return require(x, ok, error=FactorisationError, message=message, source=current_source())
+
+
+def solve(a: Array, b: Array) -> Array:
+    upper, _ = _triangular([[*row, b[..., i, :]] for i, row in enumerate(_entries(a))])
+    solved: list[Array] = []
+    for pivot, *row, right in upper[::-1]:
+        for coefficient, x in zip(row, solved, strict=True):
+            right = right - coefficient * x
+        solved.insert(0, right / pivot)
+    return _checked(np.stack(solved, -2), [row[0] != 0 for row in upper], "Singular matrix. Add to its diagonal.")
+
+
+def inv(a: Array) -> Array:
+    return solve(a, np.eye(a.shape[-1], dtype=a.dtype))
+
+
+def _pivots(a: Array) -> list[Array]:
+    upper, odd = _triangular(_entries(a))
+    return [np.where(odd, -upper[0][0], upper[0][0])[..., 0], *(row[0][..., 0] for row in upper[1:])]
+
+
+def det(a: Array) -> Array:
+    return math.prod(_pivots(a))
+
+
+def slogdet(a: Array) -> list[Array]:
+    pivots = _pivots(a)
+    return [math.prod(map(np.sign, pivots)) + 0, sum(np.log(abs(pivot)) for pivot in pivots)]
+
+
+def cholesky(a: Array) -> Array:
+    factor, squares = _entries(a), []
+    for i, row in enumerate(factor):
+        for j in range(i + 1):
+            rest = row[j] - sum(x * y for x, y in zip(row[:j], factor[j], strict=False))
+            row[j] = np.sqrt(rest) if i == j else rest / factor[j][j]
+        squares.append(rest)
+        row[i + 1 :] = [np.zeros(rest.shape, a.dtype)] * (len(factor) - i - 1)
+    out = np.stack([np.concatenate(row, -1) for row in factor], -2)
+    return _checked(out, [~(x <= 0) for x in squares], "Matrix is not positive definite. Add to its diagonal.")
