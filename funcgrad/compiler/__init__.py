@@ -3,18 +3,15 @@
 Importing this package loads nothing heavy; LLVM comes with the first program that runs.
 """
 
-from collections.abc import Sequence
-
 from funcgrad.control import backend
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.types import Array, Params
+from funcgrad.core.types import Params
 
 
-def _first_run(primitive: Primitive, args: Sequence[Array], params: Params) -> list[Array] | None:
-    from funcgrad.compiler.program import run
+def _compile(primitive: Primitive, params: Params) -> backend.Program | None:
+    from funcgrad.compiler import host, program
 
-    backend.compiler = run
-    return run(primitive, args, params)
+    return program.compiled(primitive, host.current(), *params.items())
 
 
-backend.compiler = _first_run
+backend.compiler = _compile

@@ -16,7 +16,7 @@ from funcgrad.compiler.maths import Maths
 from funcgrad.core.types import Shape
 
 CHEAP = 16  # instructions that are quicker to repeat than to store and load
-_MAX_REGIONS, _MAX_PIECES_COST = 27, 400
+MAX_REGIONS, _MAX_PIECES_COST = 27, 400
 
 
 def _identity(m: Maths, x: Value) -> Value:
@@ -60,7 +60,7 @@ class Algebra:
         # What is the same at every step of a loop is computed before it.
         spread = [self.broadcast(self.materialise(x) if x.depth < depth and x.cost > 2 else x, shape) for x in operands]
         while split := [x for x in spread if type(x) is Pieces]:
-            if self._regions(spread) <= _MAX_REGIONS and sum(x.cost for x in split) <= _MAX_PIECES_COST:
+            if self._regions(spread) <= MAX_REGIONS and sum(x.cost for x in split) <= _MAX_PIECES_COST:
                 break
             worst = max(split, key=lambda x: (x.regions, x.cost))
             spread = [self.materialise(x) if x is worst else x for x in spread]

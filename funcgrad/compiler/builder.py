@@ -140,6 +140,9 @@ class Value:
         step = offset if isinstance(offset, Value) else f"i64 {offset}"
         return self.function.pure(f"getelementptr {type_name(_stored(dtype))}, {self}, {step}", POINTER)
 
+    def is_null(self) -> "Value":
+        return self.function.pure(f"icmp eq {self}, null", BOOL)
+
     def load(self, dtype: np.dtype, lanes: int = 1) -> "Value":
         kind = _stored(dtype)
         return self.function.effect(f"load {type_name(kind, lanes)}, {self}, align 1", kind, lanes).cast(dtype)

@@ -1,7 +1,8 @@
-"""The one native function that runs a plan, and that Python calls as it would a built-in.
+"""The one native function that runs a plan.
 
-Its arguments are arrays: the program's, and last the arena. `self` is a Python function that takes
-the address of a table, which holds the number of a callback and then a pointer to each of its operands.
+It takes a Python function and a list of pointers, one per argument and last the arena, and returns
+whether it succeeded. To call back, it passes that function the address of a table, which holds the
+number of the callback and then a pointer to each of its operands.
 """
 
 import ctypes
@@ -17,7 +18,6 @@ from funcgrad.compiler.memory import ALIGNMENT, Arena
 from funcgrad.compiler.plan import Callback, Loop, Native, Statement, StopUnless, When, body_of, walk
 
 _BYTE = np.dtype(np.uint8)
-_DATA = object.__basicsize__  # where an ndarray has its pointer, by NumPy's stable ABI
 _POLL = 1 << 26  # instructions between looks at Ctrl-C
 _BRIEF = 1 << 14  # instructions that are not worth releasing the GIL for
 
@@ -32,7 +32,7 @@ def _call_python() -> Function:
     address = f.call("PyLong_FromVoidPtr", table, returns=POINTER)
     result = f.call("PyObject_CallOneArg", function, address, returns=POINTER)
     f.call("Py_DecRef", address)
-    with f.when(f.pure(f"icmp eq {result}, null", BOOL)):
+    with f.when(result.is_null()):
         f.leave(f.constant(False, BOOL))
     f.call("Py_DecRef", result)
     with f.when(~state.equals(0)):
@@ -50,7 +50,7 @@ def _work(statements: Sequence[Statement]) -> int:
 
 class Driver:
     def __init__(self, statements: Sequence[Statement], arguments: int, arena: Arena) -> None:
-        self.f = f = Function(POINTER, POINTER, I64, returns=POINTER)
+        self.f = f = Function(POINTER, POINTER, returns=BOOL)
         self.functions = {"run": f}
         self.callbacks = [Callback(lambda: None)]  # entering Python is enough for it to handle a signal
         self._names: dict[str, str] = {}
@@ -58,8 +58,7 @@ class Driver:
         self._stack = {buffer: f.allocate(buffer.dtype, buffer.size) for buffer in arena.on_stack}
         longest = max((len(s.views()) for s in walk(statements)), default=0)  # type: ignore[union-attr]
         self._table = f.allocate(I64, longest + 1)
-        arrays = (f.parameters[1].at(i, POINTER).load(POINTER) for i in range(arguments + 1))
-        *self._arguments, scratch = (array.at(_DATA, _BYTE).load(POINTER) for array in arrays)
+        *self._arguments, scratch = (f.parameters[1].at(i, POINTER).load(POINTER) for i in range(arguments + 1))
         self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
 
         brief = _work(statements) < _BRIEF and not any(isinstance(s, Loop) for s in walk(statements))
@@ -68,8 +67,7 @@ class Driver:
         self._block(statements, None)
         if not brief:
             f.call("PyEval_RestoreThread", self._state)
-        f.call("Py_IncRef", f.address(id(None)))
-        f.leave(f.address(id(None)))
+        f.leave(f.constant(True, BOOL))
 
     def _block(self, statements: Sequence[Statement], stop_unless: Callable[[Value], None] | None) -> None:
         for statement in statements:
@@ -105,7 +103,7 @@ class Driver:
         for i, value in enumerate([f.constant(number), *map(self._pointer, self.callbacks[number].operands)]):
             self._table.at(i, I64).store(value)
         with f.when(~f.call(_call_python(), f.parameters[0], self._table, self._state, returns=BOOL), rare=True):
-            f.leave(f.address(0))
+            f.leave(f.constant(False, BOOL))
 
     def _native(self, native: Native, inline: bool) -> None:
         f = self.f
@@ -139,44 +137,16 @@ class Driver:
         return self.f.constant(x.number, x.dtype) if type(x) is Constant else self._pointer(x).load(x.dtype)  # type: ignore[arg-type]
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+class _Operand:
+    """A view of native memory, as NumPy reads it."""
 
-
-_FASTCALL = 0x80
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
-
-
-class _Callbacks:
-    """The built-in's `self`. It also keeps alive the code and the definition that the built-in points to."""
-
-    def __init__(self, driver: Driver) -> None:
-        self.callbacks = driver.callbacks
-        self.library = linker.link(driver.functions, "run")
-        self.definition = _MethodDefinition(b"funcgrad_program", self.library["run"], _FASTCALL, None)
-
-    def __call__(self, table: int) -> None:
-        callback = self.callbacks[ctypes.c_int64.from_address(table).value]
-        addresses = (ctypes.c_uint64 * len(callback.operands)).from_address(table + 8)
-        callback.run(
-            *(np.asarray(_Foreign(view, address)) for view, address in zip(callback.operands, addresses, strict=True))
-        )
-
-
-class _Foreign:
     def __init__(self, view: View, address: int) -> None:
         strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, False),
-            "shape": view.shape,
-            "typestr": view.dtype.str,
-            "strides": strides,
-        }
+        layout = {"shape": view.shape, "typestr": view.dtype.str, "strides": strides}
+        self.__array_interface__ = {"version": 3, "data": (address, False), **layout}
 
 
-def as_builtin(driver: Driver) -> Callable[..., None]:
-    owner = _Callbacks(driver)
-    return _new_builtin(ctypes.addressof(owner.definition), owner, None)
+def call_back(callbacks: Sequence[Callback], table: int) -> None:
+    callback = callbacks[ctypes.c_int64.from_address(table).value]
+    addresses = (ctypes.c_uint64 * len(callback.operands)).from_address(table + 8)
+    callback.run(*map(np.asarray, map(_Operand, callback.operands, addresses)))

@@ -5,11 +5,12 @@ import itertools
 import numpy as np
 
 from funcgrad.compiler import linker
-from funcgrad.compiler.builder import I64, POINTER, Function, Value, Variable
+from funcgrad.compiler.builder import I32, I64, POINTER, Function, Value, Variable
 
 _PACK_ROWS = 16  # so that a transposed source is read a cache line at a time
 _TILES_PER_BLOCK = 16  # of rows, which stay in the second-level cache while the panels pass
 _BUSY_SUMS = 8  # independent sums that keep the multipliers busy
+_UNROLL = 4
 
 
 @linker.routine
@@ -32,33 +33,38 @@ def pack(dtype: np.dtype, width: int) -> Function:
 
 
 @linker.routine
-def tile(dtype: np.dtype, lanes: int, rows: int, vectors: int) -> Function:
-    """`c = a @ panel`, or `+=`, for a block of `rows` by `vectors` that is held in registers throughout."""
+def tile(dtype: np.dtype, lanes: int, rows: int, vectors: int, fixed_step: int) -> Function:
+    """`c = a @ panel`, or `+=`, for a block of `rows` by `vectors` that is held in registers throughout.
+
+    If `a`'s step is fixed, the unrolled loop needs no arithmetic on addresses. Any but 1 says that `a` is packed.
+    """
     f = Function(I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, I64)
     depth, a, a_row_stride, a_step, panel, c, c_row_stride, columns, adding = f.parameters
+    row_stride, step = 1 if fixed_step > 1 else a_row_stride, fixed_step or a_step
     cells, width = list(itertools.product(range(rows), range(vectors))), vectors * lanes
-    ways = max(1, min(4, _BUSY_SUMS // len(cells)))
     zero = f.constant(0, dtype).splat(lanes)
-    sums = [{cell: Variable(zero) for cell in cells} for _ in range(ways)]
-    a_rows = [a.at(a_row_stride * i, dtype) for i in range(rows)]
+    sums = [{cell: Variable(zero) for cell in cells} for _ in range(max(1, min(_UNROLL, _BUSY_SUMS // len(cells))))]
+    a_rows = [a.at(row_stride * i, dtype) for i in range(rows)]
     places = {(i, j): c.at(c_row_stride * i, dtype).at(j * lanes, dtype) for i, j in cells}
+    for i in range(rows):
+        f.call("llvm.prefetch.p0", places[i, 0], *(f.constant(flag, I32) for flag in (0, 3, 1)))
 
-    def step(k: Value, totals: dict[tuple[int, int], Variable]) -> None:
+    def add_term(k: Value, ahead: int) -> None:
+        totals, row = sums[ahead % len(sums)], panel.at(k * width, dtype).at(ahead * width, dtype)
         left: dict[int, Value] = {}
         right: dict[int, Value] = {}
         # The shorter side stays in registers while the longer passes through one.
         for i, j in cells if vectors <= rows else sorted(cells, key=lambda cell: cell[1]):
-            left[i] = left.get(i) or a_rows[i].at(k * a_step, dtype).load(dtype).splat(lanes)
-            right[j] = right.get(j) or panel.at(k * width + j * lanes, dtype).load(dtype, lanes)
+            left[i] = left.get(i) or a_rows[i].at(k * step, dtype).at(ahead * step, dtype).load(dtype).splat(lanes)
+            right[j] = right.get(j) or row.at(j * lanes, dtype).load(dtype, lanes)
             totals[i, j].set(f.intrinsic("fmuladd", left[i], right[j], totals[i, j].get()))
 
-    even = depth - depth % ways
-    with f.loop(0, even, ways) as k:
-        for way, totals in enumerate(sums):
-            step(k + way if way else k, totals)
-    if ways > 1:
-        with f.loop(even, depth) as k:
-            step(k, sums[0])
+    even = depth & -_UNROLL
+    with f.loop(0, even, _UNROLL) as k:
+        for ahead in range(_UNROLL):
+            add_term(k, ahead)
+    with f.loop(even, depth) as k:
+        add_term(k, 0)
     results = {cell: sum((totals[cell].get() for totals in sums[1:]), sums[0][cell].get()) for cell in cells}
 
     with f.when(columns >= width):

@@ -2,14 +2,13 @@
 
 import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 
+from funcgrad.control import backend
 from funcgrad.core.errors import ArgumentError
 
 MAX_THREADS = 64
@@ -54,18 +53,11 @@ def _host() -> Target:
     return Target(32 if has("avx") else 16, 16 if has("sse2") else 32, _threads())
 
 
-_override: ContextVar[Target | None] = ContextVar("target", default=None)
-
-
 def current() -> Target:
-    return _override.get() or _host()
+    override = backend.override.get()
+    return override if isinstance(override, Target) else _host()
 
 
-@contextmanager
-def targeting(**changes: int) -> Iterator[None]:
+def targeting(**changes: int) -> AbstractContextManager[None]:
     """Generate code for another vector width or thread count. LLVM splits vectors that the host lacks."""
-    token = _override.set(current()._replace(**changes))
-    try:
-        yield
-    finally:
-        _override.reset(token)
+    return backend.overriding(current()._replace(**changes))

@@ -1,6 +1,7 @@
 """`jit`: stage a function once for each kind of arguments, and run its graph as native code."""
 
 import inspect
+import operator
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -24,12 +25,21 @@ from funcgrad.transforms.reach import reachable
 from funcgrad.transforms.staging import Stage
 
 _MAX_TRACES = 64  # that one function keeps
+_ONLY_ARRAYS = {np.ndarray}
+_TYPE = operator.attrgetter("shape", "dtype")
+
+
+def _kind(x: Array) -> Any:
+    return (x.shape, x.dtype) if type(x) is np.ndarray else type_of(x) if type(x) in TRACER_TYPES else type(x)
+
+
+def _runner(body: Graph, **counts: int) -> backend.Runner:
+    return backend.Runner(jit_p, body=body)
 
 
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, body: Graph) -> Any:
     """A call is a scan of one step, all of whose arguments are xs."""
-    plan = reversal(body, tuple(wanted), 0, 0, 0)
-    return plan.linearize(wanted, keep, args, lambda args, params, backward: jit_p(*args, body=params["body"]))
+    return reversal(body, tuple(wanted), 0, 0, 0, (_runner, _runner)).linearize(wanted, keep, args)
 
 
 jit_p: Primitive = call_primitive(
@@ -43,21 +53,20 @@ jit_p: Primitive = call_primitive(
 class _Trace:
     """One staging of the function, and what it closed over at the time."""
 
-    def __init__(self, body: bodies.Body, statics: Sequence[Any]) -> None:
+    def __init__(self, body: bodies.Body, leaves: Sequence[Array], statics: Sequence[Any]) -> None:
         self.graph, self.out_def = body.graph, body.out_def
         self.consts = [x if is_traced(x) else np.asarray(x, order="C") for x in body.consts]
         self.watch = Watch(*statics) if statics else None
-        self.direct: Callable[[Sequence[Array]], list[Array]] | None = None
+        self.runner = _runner(body.graph)
+        self.run = self._on_tracers if any(map(is_traced, [*self.consts, *leaves])) else self.runner
+        if any(of.weak for of in types_of(leaves)) and self.run is self.runner:
+            self.run = lambda args: self.runner([*map(strong, args)])
 
-    def __call__(self, leaves: Sequence[Array]) -> list[Array]:
-        args = [*self.consts, *map(strong, leaves)]
+    def _on_tracers(self, args: Sequence[Array]) -> list[Array]:
+        args = [*map(strong, args)]
         if any(is_traced(x) and type(x.owner) is Stage for x in map(innermost, args)):
             return boundary.fresh(self.graph(*args), args)  # it becomes part of the program that is being staged
-        if not any(map(is_traced, args)) and backend.is_compiling():
-            from funcgrad.compiler.program import direct_call
-
-            self.direct = direct_call(jit_p, self.graph, self.consts)
-        return jit_p(*args, body=self.graph)
+        return self.runner(args)
 
 
 class Jitted:
@@ -77,26 +86,27 @@ class Jitted:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        statics = self._take_statics(args, kwargs) if self._static else None
+        if self._watch is not None and self._watch.changed():
+            self._traces = {}
+        key: Any = None
+        if not kwargs and not self._static and _ONLY_ARRAYS.issuperset(map(type, args)):
+            key = tuple(map(_TYPE, args))  # arrays alone need no flattening
+            if trace := self._traces.get(key):
+                return tree.unflatten(trace.out_def, trace.run([*trace.consts, *args]))
+        statics = self._take_statics(args, kwargs) if self._static else {}
         if statics:
             args = tuple(None if i in statics else x for i, x in enumerate(args))
             kwargs = {name: x for name, x in kwargs.items() if name not in statics}
         leaves, in_def = boundary.flatten_arrays((*args, kwargs or None), "jit: the arguments")
-        kinds = [
-            (x.shape, x.dtype) if type(x) is np.ndarray else type_of(x) if type(x) in TRACER_TYPES else type(x)
-            for x in leaves
-        ]
-        key: Any = in_def, statics and hashable(statics), *kinds
-        if self._watch is not None and self._watch.changed():
-            self._traces = {}
+        if key is None:
+            key = in_def, hashable(statics) if statics else None, *map(_kind, leaves)
         try:
             trace = self._traces.get(key)
         except TypeError as error:
             raise ArgumentError(f"jit: static arguments and fields must be hashable ({error}). Use a tuple.") from None
         if trace is None or (trace.watch and trace.watch.changed()):
-            trace = self._trace(key, leaves, in_def, statics or {})
-        run = trace.direct if trace.direct and backend.is_compiling() else trace
-        return tree.unflatten(trace.out_def, run(leaves))
+            trace = self._trace(key, leaves, in_def, statics)
+        return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
 
     def _take_statics(self, args: Sequence[Any], kwargs: Params) -> dict[int | str, Any]:
         given = [*enumerate(args), *sorted(kwargs.items())]
@@ -117,7 +127,7 @@ class Jitted:
 
         body = bodies.stage_body("jit", call, in_def, types_of(leaves), lambda: leaves, capture=True)
         classes_and_statics = [x for x in reachable(structure) if type(x) not in (tuple, list, dict)]
-        trace = _Trace(body, [*statics.values(), *classes_and_statics])
+        trace = _Trace(body, leaves, [*statics.values(), *classes_and_statics])
         # What the function changes itself while it is traced does not make its earlier traces stale.
         self._watch = Watch(f)
         if not any(map(is_traced, body.consts)):
@@ -146,7 +156,7 @@ def _static_arguments(f: Callable[..., Any], numbers: Any, names: Any) -> frozen
             known = key in parameters or inspect.Parameter.VAR_KEYWORD in kinds
         if not known:
             raise ArgumentError(f"jit: {key!r} cannot be static, because the function's arguments are {[*parameters]}.")
-    return frozenset(given.union(*({i, name} for i, name in enumerate(positional) if given & {i, name})))
+    return frozenset(given.union(*(pair for pair in enumerate(positional) if given.intersection(pair))))
 
 
 def jit(

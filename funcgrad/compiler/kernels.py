@@ -11,7 +11,7 @@ from funcgrad.compiler.host import Target
 from funcgrad.compiler.maths import Maths
 from funcgrad.compiler.plan import COMBINE, Kernel, Native, Store, identity_of
 
-_GRAIN = 1 << 16  # instructions times entries that are worth a thread
+_GRAIN = 4096  # instructions that are worth a thread
 _LONG_SUM = 4096  # entries, from which a float32 sum is kept in float64
 _CACHE_LINE = 16  # entries, at least
 
@@ -59,8 +59,11 @@ class Nest:
             self.axes.append(self.axes.pop(best))
         inner = self.axes[-1]
         self.lanes = 1 if any(inner.strides[view] for view in self.scatters) else min(inner.size, self.most_lanes)
+        # A short axis is one long vector: a tail that overlaps would stall on the sums that were just stored.
+        if self.lanes > 1 and inner.size < (4 if any(store.combine for store in self.stores) else 2) * self.lanes:
+            self.lanes = inner.size
         self.counts = [*(axis.size for axis in self.axes[:-1]), -(-inner.size // self.lanes)]  # of each loop's steps
-        self.tasks = 1 if self.scatters else target.tasks(self.work, _GRAIN)
+        self.tasks = 1 if self.scatters else target.tasks(self.work / self.lanes, _GRAIN)
         # Two vectors each at least, so that the overlap at the end stays within one task.
         shares = [count // 2 if i == len(self.axes) - 1 else count for i, count in enumerate(self.counts)]
         even = (i for i, n in enumerate(shares) if n >= 4 * self.tasks or (n and n % self.tasks == 0))

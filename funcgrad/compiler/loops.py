@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from funcgrad.compiler.arrays import TINY, Constant, Lazy, View, size_of
+from funcgrad.compiler.arrays import TINY, Constant, Lazy, size_of
 from funcgrad.compiler.builder import BOOL, I64
 from funcgrad.compiler.plan import StopUnless
 from funcgrad.core.types import ArrayType
@@ -13,9 +13,7 @@ if TYPE_CHECKING:
 
 
 class AnyLength(int):
-    """Stands in shapes for a number of steps that is an argument of the program, which is `count`."""
-
-    count: View
+    """Stands in shapes for a number of steps that is an argument of the program."""
 
     def __new__(cls) -> "AnyLength":
         return super().__new__(cls, 2)  # no stride depends on it, provided that it is not 0 or 1
@@ -38,7 +36,7 @@ class OpenLoop:
     def enter(self) -> None:
         self.index = self.e.window(self.steps)
         if self.length is not None:
-            self.count = self.length.count if isinstance(self.length, AnyLength) else Constant.of(self.length, I64)
+            self.count = self.e.steps if isinstance(self.length, AnyLength) else Constant.of(self.length, I64)
             self.stop_unless(self.e.map(lambda m, i, n: i < n, BOOL, self.index, self.count))
         self.carry = self._states_at(self.index)
 

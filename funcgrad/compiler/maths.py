@@ -121,30 +121,38 @@ class Maths:
         info = np.finfo(dtype)
         return ((n + (info.maxexp - 1)) << info.nmant).bits(dtype)
 
-    def _exp_parts(self, x: Value) -> tuple[Value, Value, Value]:
-        """`(p, a, b)` with exp(x) = (1 + p) a b. Two factors reach the subnormals and infinity."""
+    def _exp_parts(self, x: Value, positive: bool) -> tuple[Value, Value, Any]:
+        """`(p, a, b)` with exp(x) = (1 + p) a b. Two factors reach the subnormals and, if x may be `positive`, infinity."""
         limit = 110.0 if x.dtype == F32 else 760.0
         x = self.where(x < -limit, -limit, x)
-        x = self.where(x > limit, limit, x)
+        x = self.where(x > limit, limit, x) if positive else x
         k, n = self._nearest(x, float(1 / _LN2))
         r = functools.reduce(lambda r, piece: self.fma(k, -piece, r), _LN2_PIECES[x.dtype], x)
-        tail = self._polynomial(r, [1 / math.factorial(i) for i in range(2, 8 if x.dtype == F32 else 14)])
+        p = self.fma(
+            r * r, self._polynomial(r, [1 / math.factorial(i) for i in range(2, 8 if x.dtype == F32 else 14)]), r
+        )
+        if not positive:
+            return p, self._two_to(n + 100, x.dtype), 2.0**-100
         half = (n.cast(I32) >> 1).cast(n.dtype)
-        return self.fma(r * r, tail, r), self._two_to(half, x.dtype), self._two_to(n - half, x.dtype)
+        return p, self._two_to(half, x.dtype), self._two_to(n - half, x.dtype)
 
-    def exp(self, x: Value) -> Value:
-        p, a, b = self._exp_parts(x)
+    def exp(self, x: Value, positive: bool = True) -> Value:
+        p, a, b = self._exp_parts(x, positive)
         return self.fma(p, a, a) * b
 
-    def _expm1(self, x: Value) -> Value:
-        p, a, b = self._exp_parts(x)
+    def _expm1(self, x: Value, positive: bool = True) -> Value:
+        p, a, b = self._exp_parts(x, positive)
         return self.fma(a * b, p, a * b - 1)
 
     def expm1(self, x: Value) -> Value:
         return self.where(x > 40, self.exp(x), self._signed(self._expm1(x), x))
 
+    def decay(self, x: Value) -> Value:
+        """exp(-|x|)."""
+        return self.exp(-abs(x), positive=False)
+
     def tanh(self, x: Value) -> Value:
-        m = self._expm1(-abs(2 * x))
+        m = self._expm1(-abs(2 * x), positive=False)
         return self._signed(m / (m + 2), x)
 
     def sinh(self, x: Value) -> Value:
@@ -155,11 +163,11 @@ class Maths:
         return self._unless(abs(x) > 80, 0.5 * self.exp(abs(x)) + 0.5 / self.exp(abs(x)), "cosh", x)
 
     def sigmoid(self, x: Value) -> Value:
-        tail = self.exp(-abs(x))
+        tail = self.decay(x)
         return self.where(x > 0, 1, tail) * (1 / (1 + tail))
 
     def sigmoid_slope(self, x: Value) -> Value:
-        tail = self.exp(-abs(x))
+        tail = self.decay(x)
         share = 1 / (1 + tail)
         return tail * share * share
 

@@ -12,14 +12,14 @@ from funcgrad.compiler.builder import BOOL, I64, Function, Value
 from funcgrad.compiler.host import Target
 from funcgrad.compiler.loops import AnyLength, OpenLoop
 from funcgrad.compiler.plan import Native
-from funcgrad.core.types import ArrayType
+from funcgrad.core.types import ArrayType, Shape
 
 if TYPE_CHECKING:
     from funcgrad.compiler.emitter import Emitter
 
 _GRAIN = 1 << 17  # multiplications that are worth a thread
-_PACK_GRAIN = 1 << 14  # entries
-_PANEL_BYTES = 16 << 10  # of a panel at a time, which must stay in the first-level cache
+_PACK_GRAIN = 1 << 12  # entries
+_PANEL_BYTES = 32 << 10  # of a panel at a time, to stay near the first-level cache
 _POSTPONED_DEPTH = 256  # rows that a loop gathers before it adds their outer products
 
 
@@ -155,14 +155,19 @@ class Tile(NamedTuple):
     def width(self) -> int:
         return self.vectors * self.lanes
 
-    def multiply(self, f: Function, rows: int, columns: Any, depth: Any, *operands: Any) -> None:
-        tiles = (
-            gemm.tile(self.dtype, self.lanes, n, self.vectors)
-            for n in (min(rows, self.rows), rows % self.rows or self.rows)
-        )
+    def multiply(self, f: Function, rows: int, columns: Any, depth: Any, a: Value, strides: Shape, *rest: Any) -> None:
+        """`strides` are `a`'s from tile to tile, from row to row and from term to term; `rest` is b's and c's."""
+        fixed_step = strides[2] if strides[2] == 1 or strides[1:] == (1, self.rows) else 0
+        heights = min(rows, self.rows), rows % self.rows or self.rows
+        tiles = [gemm.tile(self.dtype, self.lanes, height, self.vectors, fixed_step) for height in heights]
+        if rows <= self.rows and type(columns) is int and columns <= self.width:
+            b, _, c, c_row_stride, adding = rest
+            return f.call(tiles[0], depth, a, *strides[1:], b, c, c_row_stride, columns, adding)
         slab = _PANEL_BYTES // (self.width * self.dtype.itemsize) if rows > self.rows else 1 << 40
-        pointers = [linker.pointer_to(f, name) for name in tiles]
-        f.call(gemm.multiply(self.dtype), *pointers, self.rows, self.width, slab, rows, columns, depth, *operands)
+        sizes = self.rows, self.width, slab, rows, columns, depth
+        return f.call(
+            gemm.multiply(self.dtype), *(linker.pointer_to(f, name) for name in tiles), *sizes, a, *strides, *rest
+        )
 
 
 def _share(f: Function, task: Value, tasks: int, count: int, unit: int = 1) -> tuple[Value, Value]:
@@ -185,7 +190,7 @@ def _panels(e: "Emitter", y: View, width: int, depth: View | None) -> View:
         e.append(Native(write, [packed, y], [depth] if depth else [], tasks, size_of(y)), packed)
         return packed
 
-    tasks = min(e.target.tasks(size_of(y), _PACK_GRAIN), _ceil(columns, width))
+    tasks = min(e.target.tasks(size_of(y), _PACK_GRAIN * (8 if depth else 1)), _ceil(columns, width))
     return e.once(("panels", y, width, depth), y.depth, make)
 
 
@@ -211,13 +216,19 @@ def _single(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: View
     (rows, inner), columns, dtype = x.shape, y.shape[1], out.dtype
     tile = Tile.fitting(e.target, dtype, rows, columns)
     panels, work = _panels(e, y, tile.width, depth), rows * inner * columns
-    tasks = e.target.tasks(work, _GRAIN)
-    # Each step of a tile would touch a new cache line of a transposed matrix.
-    pack_left = abs(x.strides[1]) > 1 and rows > tile.rows and columns > 2 * tile.width
+    tasks = e.target.tasks(work, _GRAIN * (8 if depth else 1))  # between a loop's rare sums the workers fall asleep
+    # Each step of a tile touches a new cache line of a transposed matrix. They must not evict each other.
+    step = abs(x.strides[1]) * dtype.itemsize
+    pack_left = (
+        step > dtype.itemsize
+        and (step % 1024 == 0 or step * inner > 1 << 20)
+        and rows > tile.rows
+        and columns > 2 * tile.width
+    )
     left = _panels(e, _swap(e, x), tile.rows, depth) if pack_left else x
     strides = (inner * tile.rows, 1, tile.rows) if pack_left else (x.strides[0] * tile.rows, *x.strides)
     # Threads that split the rows keep them through the elementwise work that follows.
-    by_rows = rows >= 2 * tile.rows * tasks or columns < tile.width * tasks
+    by_rows = rows >= 2 * tile.rows * tasks or columns < tile.width * tasks or tasks == 1
     band = _ceil(_ceil(rows, tasks), unit := tile.rows if pack_left else 1) * unit if by_rows else rows
     tasks = _ceil(rows, band) if by_rows else tasks
 
@@ -236,7 +247,7 @@ def _single(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: View
             count,
             scalars[0] if depth else inner,
             a,
-            *strides,
+            strides,
             b,
             inner * tile.width,
             c,
@@ -269,7 +280,7 @@ def _stacked(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: Vie
                 for pointer, view in zip(pointers, (out, x, y), strict=False)
             )
             f.call(gemm.pack(dtype, tile.width), own, inner * tile.width, b, *y.strides[-2:], terms, columns)
-            left = a, x.strides[-2] * tile.rows, *x.strides[-2:]
-            tile.multiply(f, rows, columns, terms, *left, own, inner * tile.width, c, out.strides[-2], int(adding))
+            strides = x.strides[-2] * tile.rows, *x.strides[-2:]
+            tile.multiply(f, rows, columns, terms, a, strides, own, inner * tile.width, c, out.strides[-2], int(adding))
 
     e.append(Native(write, [out, x, y, panels], [depth] if depth else [], tasks, work // 16), out)

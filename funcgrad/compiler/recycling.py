@@ -1,6 +1,7 @@
 """Large arrays whose memory is used again once they are dropped, since fresh pages cost more than filling them."""
 
 import math
+import sys
 
 import numpy as np
 
@@ -32,6 +33,8 @@ class _Lease:
 
 def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
+    if size >= sys.maxsize:
+        raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large for any memory")
     if not SMALL <= size <= _MAX_IDLE_BYTES // 2:
         return np.empty(shape, dtype)
     step = 1 << size.bit_length() - 4  # sizes that are close share a block

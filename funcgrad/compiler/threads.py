@@ -116,10 +116,12 @@ def start(threads: int) -> None:
                 _started += 1
 
 
-def _forget_workers() -> None:
+def _restart_workers() -> None:
+    """A forked child has the pool's memory, but none of its threads."""
     global _started, _starting
-    _pool[:], _started, _starting = 0, 0, threading.Lock()
+    workers, _pool[:], _started, _starting = _started, 0, 0, threading.Lock()
+    start(workers + 1)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
+    os.register_at_fork(after_in_child=_restart_workers)

@@ -239,4 +239,4 @@ def kept(args: Sequence[Array], wanted: Sequence[bool], keep: Callable[[Array], 
 
 
 def present(ds: Iterable[Derivative]) -> Flags:
-    return tuple(d is not None for d in ds)
+    return tuple([d is not None for d in ds])

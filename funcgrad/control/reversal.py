@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from funcgrad.control.backend import Runner
 from funcgrad.control.bodies import Flags, affecting, around_loop, cut, either, present
 from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation, needed_nodes
 from funcgrad.core.tracer import capturing
-from funcgrad.core.types import Array, ArrayType, Params
+from funcgrad.core.types import Array
 from funcgrad.ops import casts, indexing, masks, shapes
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.flat import chosen
@@ -18,20 +19,25 @@ _GROWING = {casts.weaken, shapes.broadcast}  # never worth storing in place of t
 _VIEWS = {shapes.reshape, shapes.transpose, shapes.split, indexing.getitem}
 
 
+# Each makes the runner of a body, given it and the counts of its consts, carries and sums.
+Runners: TypeAlias = tuple[Callable[..., Runner], Callable[..., Runner]]  # forward and backward
+
+
 class Backward(NamedTuple):
     """The backward scan, for one choice of the results that have a cotangent."""
 
-    params: Params
-    # Positions in the forward scan's arguments, results and cotangents, laid end to end, with their types for zeros.
+    run: Runner | None
+    # Positions in the forward scan's arguments, results and cotangents, laid end to end.
     operands: list[int]
-    carry_types: dict[int, ArrayType]
+    zeros: dict[int, Array]  # for the carries that start without a cotangent
     targets: list[int]  # the argument that each result is the cotangent of
 
 
 class Reversal:
     """A body, recorded once on a tape of staged values. Each backward body is a walk of that tape."""
 
-    def __init__(self, body: Graph, wanted: Flags, consts: int, carries: int, sums: int) -> None:
+    def __init__(self, body: Graph, wanted: Flags, consts: int, carries: int, sums: int, runners: Runners) -> None:
+        self.runners = runners
         self.body, self.consts, self.carries, self.sums = body, consts, carries, sums
         self.active, self.moving = around_loop(body, wanted, consts, carries, smoothly=True)
         self.stage, self.lock = Stage("the derivative of a loop"), threading.RLock()
@@ -59,7 +65,7 @@ class Reversal:
                 self.places[var] = len(self.inputs) + len(outputs)
                 outputs.append(var)
         self.forward = Graph(self.inputs, self.nodes, outputs)
-        self.params = {"body": self.forward, "consts": consts, "carries": carries, "sums": sums}
+        self.run = runners[0](body=self.forward, consts=consts, carries=carries, sums=sums)
         self.read = sorted(self.places[var] for var in residuals)
 
     def _recomputed(self, read: set[Atom]) -> list[Node]:
@@ -91,21 +97,23 @@ class Reversal:
             outputs = [self.stage.output(masks.dense(d, of)) for d, of in ds]
             return self.stage.nodes, self.stage.inputs, outputs
 
-    def linearize(self, wanted: Sequence[bool], keep: Any, args: Sequence[Array], run: Callable[..., list]) -> Any:
-        """The joint reverse rule. `run(operands, params, backward)` runs either of the two bodies."""
-        results, count = run(args, self.params, False), len(args)
+    def linearize(self, wanted: Sequence[bool], keep: Any, args: Sequence[Array], length: int | None = None) -> Any:
+        """The joint reverse rule."""
+        results, count = self.run(args, length), len(args)
         values = [*args, *results]
-        saved: list[Array] = [None] * len(values)
-        for i in self.read:
-            saved[i] = values[i] if i >= count or wanted[i] else keep(values[i])
+        saved = {i: values[i] if i >= count or wanted[i] else keep(values[i]) for i in self.read}
+        first_seed = len(values)
 
         def pullback(gs: Sequence[Derivative]) -> list[Derivative]:
-            seeded, known = present(gs), [*saved, *gs]
+            seeded = present(gs)
             back = self.backwards.get(seeded) or self.backwards.setdefault(seeded, self._backward(seeded))
-            operands = [masks.dense(known[i], back.carry_types.get(i)) for i in back.operands]
-            ds: list[Derivative] = [None] * count
-            for i, d in zip(back.targets, run(operands, back.params, True) if back.targets else (), strict=True):
-                ds[i] = d
+            known, ds = back.zeros | saved, [None] * count
+            for i, g in enumerate(gs, first_seed):
+                if g is not None:
+                    known[i] = masks.dense(g)
+            if back.run:
+                for i, d in enumerate(back.run([*map(known.get, back.operands)], length)):
+                    ds[back.targets[i]] = d
             return ds
 
         return results[: len(self.body.outputs)], pullback
@@ -133,9 +141,9 @@ class Reversal:
         results = dict(zip(chosen(range(len(reached)), reached), cotangents, strict=True))
         targets = sorted(results, key=lambda i: not consts <= i < consts + carries)
         body = Graph([var for group in groups for _, var in group], needed, [results[i] for i in targets])
-        params = {"body": body, "consts": len(groups[0]), "carries": len(groups[1]), "sums": sum(reached[:consts])}
+        run = self.runners[1](body=body, consts=len(groups[0]), carries=len(groups[1]), sums=sum(reached[:consts]))
         operands = [place for group in groups for place, _ in group]
-        return Backward(params, operands, {place: var.type for place, var in groups[1]}, targets)
+        return Backward(run if targets else None, operands, {i: masks.zeros(var.type) for i, var in groups[1]}, targets)
 
 
 reversal = derivation(Reversal)

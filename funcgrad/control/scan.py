@@ -4,6 +4,7 @@ The primitive takes `consts`, `carries` and then xs. It returns the last carries
 that are added up over the steps, and then stacked ys.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -19,8 +20,8 @@ from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import bind, example_of
-from funcgrad.core.types import Array, ArrayType, Params, Tree, shape_of
+from funcgrad.core.tracer import example_of
+from funcgrad.core.types import Array, ArrayType, Tree, shape_of
 from funcgrad.ops.families import batch_size, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays
@@ -46,13 +47,26 @@ def _interpret(*args: Array, body: Graph, consts: int, carries: int, sums: int, 
     return [out if out.shape else out[()] for out in outs]
 
 
-def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, length: int, reverse: bool, **params: Any) -> Any:
-    plan = reversal(params["body"], tuple(wanted), params["consts"], params["carries"], params["sums"])
+def _runner(reverse: bool, **params: Any) -> backend.Runner:
+    return backend.Runner(scan_p, **params, reverse=reverse)
 
-    def run(operands: Sequence[Array], params: Params, backward: bool) -> list[Array]:
-        return bind(scan_p, operands, {**params, "length": length, "reverse": reverse != backward})
 
-    return plan.linearize(wanted, keep, args, run)
+_DIRECTIONS = functools.partial(_runner, False), functools.partial(_runner, True)
+
+
+def _linearize(
+    wanted: Sequence[bool],
+    keep: Any,
+    *args: Array,
+    body: Graph,
+    consts: int,
+    carries: int,
+    sums: int,
+    length: int,
+    reverse: bool,
+) -> Any:
+    plan = reversal(body, tuple(wanted), consts, carries, sums, _DIRECTIONS[::-1] if reverse else _DIRECTIONS)
+    return plan.linearize(wanted, keep, args, length)
 
 
 def _jvp(

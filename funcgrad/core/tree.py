@@ -3,6 +3,7 @@
 Strings, callables, Python bools and fields marked `static()` belong to a tree's structure.
 """
 
+import builtins
 import contextlib
 import dataclasses
 import functools
@@ -18,6 +19,7 @@ from funcgrad.core.tracer import TRACER_TYPES
 from funcgrad.core.types import Array, Tree
 
 _NAMESPACE = "funcgrad"
+_set_field = object.__setattr__
 _STATIC = "funcgrad.static"
 _USUAL_LEAVES = TRACER_TYPES | {np.ndarray, np.float64, np.float32, float, int}
 
@@ -59,7 +61,7 @@ def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[l
     if type(tree) in _USUAL_LEAVES:
         return [tree], LEAF
     found, spec = optree.tree_flatten(tree, is_leaf, namespace=_NAMESPACE)
-    if _USUAL_LEAVES.issuperset(type(leaf) for leaf in found):
+    if _USUAL_LEAVES.issuperset(builtins.map(type, found)):
         return found, TreeDef(spec)
     unusual = {i: x for i, x in enumerate(found) if type(x) not in _USUAL_LEAVES and not (is_leaf and is_leaf(x))}
     records = {type(x) for x in unusual.values() if attrs.has(type(x)) or dataclasses.is_dataclass(type(x))}
@@ -176,18 +178,22 @@ def _register_record(cls: Any) -> None:
     cached = {name for name in dir(cls) if isinstance(getattr(cls, name, None), functools.cached_property)}
     known = {*static_names, *field_names, *cached, "__orig_class__"}
 
+    plain: Any = field_names, (), ()
+
     def take_apart(record: Any) -> Any:
         extras = getattr(record, "__dict__", None)
-        names = field_names + tuple(sorted(extras.keys() - known)) if extras else field_names
-        statics = tuple(getattr(record, name) for name in static_names) if static_names else ()
-        kinds = tuple(type(value) for value in statics)  # 1, 1.0 and True are equal, but trace differently
-        return [getattr(record, name, None) for name in names], (names, statics, kinds), names
+        names, structure = field_names, plain
+        if extras or static_names:
+            names += tuple(sorted(extras.keys() - known)) if extras else ()
+            statics = tuple(getattr(record, name) for name in static_names)
+            structure = names, statics, tuple(type(x) for x in statics)  # 1, 1.0 and True trace differently
+        return [getattr(record, name, None) for name in names], structure, names
 
     def rebuild(structure: Any, children: Any) -> Any:
         record = object.__new__(cls)  # no `__init__`, so validators and converters never see a gradient
-        names, statics, _ = structure
-        for name, value in zip(names + static_names, (*children, *statics), strict=True):
-            object.__setattr__(record, name, value)
+        values = (*children, *structure[1])
+        for i, name in enumerate(structure[0] + static_names):
+            _set_field(record, name, values[i])
         return record
 
     with contextlib.suppress(ValueError):  # another thread was first

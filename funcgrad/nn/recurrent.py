@@ -1,6 +1,7 @@
 """Recurrent layers. A cell's step is written once, in NumPy, and its primitive means a scan of that step."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -12,12 +13,15 @@ from funcgrad.control.scan import scan_p
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph
 from funcgrad.core.primitive import Primitive, Rule
+from funcgrad.core.tracer import bind
 from funcgrad.core.types import Array, ArrayType, Params, Shape, Tree
 from funcgrad.nn.inputs import floats, integers_between
 from funcgrad.nn.layer import Layer, uniform, weight
 from funcgrad.numpy.operands import array, promoted
 from funcgrad.ops.transcendental import sigmoid
 from funcgrad.transforms.staging import derive
+
+_TYPE = operator.attrgetter("shape", "dtype")
 
 
 def _rnn_step(w_ih: Array, w_hh: Array, bias: Array, h: Array, x: Array) -> tuple[Array, ...]:
@@ -56,10 +60,8 @@ def _recurrence(name: str, step: Callable[..., tuple[Array, ...]], weights: int,
             raise ShapeError(f"{name}: a step turns a state of {first[0]} into {last[0]}. Call it through its layer.")
         return graph
 
-    def as_scan(args: Sequence[Any], reverse: bool, batched: Sequence[bool] = ()) -> Params:
-        types = [(x.shape, x.dtype) for x in args]
-        if batched:
-            types = [(shape[flag:], dtype) for (shape, dtype), flag in zip(types, batched, strict=True)]
+    @functools.lru_cache(maxsize=128)
+    def as_scan(reverse: bool, *types: tuple[Shape, np.dtype]) -> Params:
         stacked = types[weights + states :]
         length = stacked[0][0][0]
         if stacked[-1][0][0] != length:
@@ -68,7 +70,11 @@ def _recurrence(name: str, step: Callable[..., tuple[Array, ...]], weights: int,
         return {"body": graph, "consts": weights, "carries": states, "sums": 0, "length": length, "reverse": reverse}
 
     def delegate(rule: Any, leading: int) -> Rule:
-        return lambda *args, reverse: rule(*args, **as_scan(args[leading:], reverse))
+        return lambda *args, reverse: rule(*args, **as_scan(reverse, *map(_TYPE, args[leading:])))
+
+    def batch(batched: Sequence[bool], *args: Array, reverse: bool) -> Any:
+        types = ((x.shape[flag:], x.dtype) for x, flag in zip(args, batched, strict=True))
+        return scan_p.batch(batched, *args, **as_scan(reverse, *types))
 
     return Primitive(
         name,
@@ -76,7 +82,7 @@ def _recurrence(name: str, step: Callable[..., tuple[Array, ...]], weights: int,
         shape=delegate(scan_p.shape, 0),
         linearize=delegate(scan_p.linearize, 2),
         jvp=delegate(scan_p.jvp, 1),
-        batch=lambda batched, *args, reverse: scan_p.batch(batched, *args, **as_scan(args, reverse, batched)),
+        batch=batch,
         lower=delegate(scan_p.lower, 1),
         multiple=True,
     )
@@ -90,6 +96,7 @@ class _Cell(Layer):
     _gates: ClassVar[int]
     _states: ClassVar[int]
     _biases: ClassVar[tuple[str, ...]] = ("bias",)
+    _fields: ClassVar[Any] = operator.attrgetter("w_ih", "w_hh", *_biases)
     _step: ClassVar[Callable[..., tuple[Array, ...]]]
     _primitive: ClassVar[Primitive]
 
@@ -102,56 +109,37 @@ class _Cell(Layer):
         return cls(*(uniform(rng, shape, hidden_size, dtype) for shape in shapes))
 
     def _weights(self) -> list[Array]:
-        weights = [array(self.w_ih), array(self.w_hh), *[array(getattr(self, name)) for name in self._biases]]
-        shapes = [w.shape for w in weights]
-        inputs, hidden = (shape[0] if shape else 0 for shape in shapes[:2])
-        width = self._gates * hidden
-        fitting = [(inputs, width), (hidden, width), *[(width,)] * len(self._biases)]
-        if shapes != fitting:
-            names = ", ".join(("w_ih", "w_hh", *self._biases))
-            raise ShapeError(
-                f"{type(self).__name__}: with a hidden size of {hidden}, {names} must have shapes {fitting}, but have "
-                f"{shapes}. The gates lie side by side along the last axis."
-            )
+        weights = [*map(array, self._fields(self))]
+        _check_weights(type(self), *map(_TYPE, weights))
         return weights
 
     def initial_state(self, batch: int | None = None) -> Tree:
         """Zeros for `batch` sequences, or for one that has no batch axis."""
-        return self._packed(self._zeros(() if batch is None else (batch,)))
-
-    def _zeros(self, batch: Shape) -> list[Array]:
-        return [np.zeros((*batch, self.w_hh.shape[0]), self.w_hh.dtype) for _ in range(self._states)]
+        shape = (self.w_hh.shape[0],) if batch is None else (batch, self.w_hh.shape[0])
+        return self._packed([np.zeros(shape, self.w_hh.dtype) for _ in range(self._states)])
 
     def _packed(self, state: Sequence[Array]) -> Tree:
         return state[0] if self._states == 1 else tuple(state)
 
-    def _operands(self, state: Tree, x: Array, row: Shape) -> list[Array]:
-        """The weights, the state and `x`, in one dtype. `row` is the shape of one step's input."""
-        name, weights = type(self).__name__, self._weights()
-        if len(row) not in (1, 2) or row[-1] != weights[0].shape[0]:
-            raise ShapeError(
-                f"{name} takes {weights[0].shape[0]} input features, but got an array of shape {x.shape}. A sequence "
-                "is (steps, features) or (steps, batch, features), and one step lacks the first axis."
-            )
+    def _operands(self, state: Tree, x: Array, stacked: bool) -> list[Array]:
+        """The weights, the state and `x`, checked and in one dtype."""
+        weights = [*map(array, self._fields(self))]
         if state is None:
-            parts = self._zeros(row[:-1])
+            parts = []
         else:
             parts = [*map(array, state if self._states > 1 and isinstance(state, tuple | list) else [state])]
-            fitting = [(*row[:-1], weights[1].shape[0])] * self._states
-            if [part.shape for part in parts] != fitting:
-                raise ShapeError(
-                    f"{name}: for an input of shape {x.shape} the state must have shapes {fitting}, but has "
-                    f"{[part.shape for part in parts]}. Start from cell.initial_state(batch)."
-                )
-        operands = [*weights, *parts, x]
-        if len({operand.dtype for operand in operands}) > 1:
-            operands = promoted(operands)
-        return operands if operands[0].dtype.kind == "f" else [floats(operand, name) for operand in operands]
+        given = [*weights, *parts, x]
+        shape, alike = _check_call(type(self), stacked, state is None, *map(_TYPE, given))  # type: ignore[arg-type]
+        if not alike:
+            given = [floats(operand, type(self).__name__) for operand in promoted(given)]
+        if state is None:
+            given[-1:-1] = [np.zeros(shape, given[0].dtype)] * self._states
+        return given
 
     def step(self, state: Tree, x: Array) -> tuple[Tree, Array]:
         """One step, in the form that `scan` takes: `(state, x) -> (state, y)`."""
         x = array(x)
-        new = type(self)._step(*self._operands(state, x, x.shape))
+        new = type(self)._step(*self._operands(state, x, stacked=False))
         return self._packed(new), new[0].copy()
 
     def __call__(
@@ -163,10 +151,10 @@ class _Cell(Layer):
         starts at each sequence's own last step.
         """
         xs = array(xs)
-        operands = self._operands(state, xs, xs.shape[1:])
+        operands = self._operands(state, xs, stacked=True)
         if lengths is not None:
             operands.append(self._live_steps(array(lengths), xs.shape))
-        *last, ys = self._primitive(*operands, reverse=bool(reverse))
+        *last, ys = bind(self._primitive, operands, {"reverse": bool(reverse)})
         return ys, self._packed(last)
 
     def _live_steps(self, lengths: Array, shape: Shape) -> Array:
@@ -176,6 +164,42 @@ class _Cell(Layer):
         repair = f"xs has {steps} steps; pad it, or clip the lengths."
         lengths = integers_between(lengths, 0, steps, f"{name}: lengths", repair)
         return np.arange(steps).reshape(steps, *(1,) * (len(shape) - 1)) < lengths.reshape(*batch, 1)
+
+
+def _check_weights(cell: type[_Cell], *types: tuple[Shape, np.dtype]) -> tuple[int, int]:
+    """The input and hidden sizes."""
+    shapes = [shape for shape, _ in types]
+    inputs, hidden = (shape[0] if shape else 0 for shape in shapes[:2])
+    width = cell._gates * hidden
+    fitting = [(inputs, width), (hidden, width), *[(width,)] * len(cell._biases)]
+    if shapes != fitting:
+        raise ShapeError(
+            f"{cell.__name__}: with a hidden size of {hidden}, {', '.join(('w_ih', 'w_hh', *cell._biases))} must have "
+            f"shapes {fitting}, but have {shapes}. The gates lie side by side along the last axis."
+        )
+    return inputs, hidden
+
+
+@functools.lru_cache(maxsize=128)
+def _check_call(
+    cell: type[_Cell], stacked: bool, stateless: bool, *types: tuple[Shape, np.dtype]
+) -> tuple[Shape, bool]:
+    """The shape of the state, and whether the weights, the state and the input all have one float dtype."""
+    weights, state = cut(types[:-1], 2 + len(cell._biases))
+    (inputs, hidden), shape, name = _check_weights(cell, *weights), types[-1][0], cell.__name__
+    row = shape[stacked:]
+    if len(row) not in (1, 2) or row[-1] != inputs:
+        raise ShapeError(
+            f"{name} takes {inputs} input features, but got an array of shape {shape}. A sequence is "
+            "(steps, features) or (steps, batch, features), and one step lacks the first axis."
+        )
+    given, fitting = [shape for shape, _ in state], [(*row[:-1], hidden)] * cell._states
+    if not stateless and given != fitting:
+        raise ShapeError(
+            f"{name}: for an input of shape {shape} the state must have shapes {fitting}, but has {given}. "
+            "Start from cell.initial_state(batch)."
+        )
+    return fitting[0], len({dtype for _, dtype in types}) == 1 and types[0][1].kind == "f"
 
 
 @attrs.frozen(repr=False, eq=False)
@@ -211,3 +235,4 @@ class GRU(_Cell):
 
     _gates, _states, _step, _primitive = 3, 1, _gru_step, _recurrence("gru", _gru_step, 4, 1)
     _biases = "bias_ih", "bias_hh"
+    _fields = operator.attrgetter("w_ih", "w_hh", *_biases)

@@ -49,7 +49,7 @@ def lookup(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run the traceable form of a NumPy function. An argument that it lacks raises and is never ignored."""
-    implementation = lookup(function)
+    implementation = implementations.get(function) or lookup(function)
     try:
         return implementation(*args, **kwargs)
     except TypeError:

@@ -8,7 +8,7 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, TracingError
-from funcgrad.core.tracer import TRACER_TYPES, Tracer, innermost, is_traced
+from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, innermost, is_traced
 from funcgrad.core.types import PYTHON_DTYPES, Array, Shape, shape_of
 from funcgrad.ops import shapes
 from funcgrad.ops.casts import cast, strong
@@ -41,7 +41,7 @@ def operand(x: Any, what: str = "an operand") -> Array:
 
 def array(x: Any) -> Array:
     """An operand with a shape and a dtype of its own."""
-    return strong(operand(x))
+    return x if type(x) is ArrayTracer else strong(operand(x))
 
 
 def promoted(arrays: Sequence[Any], dtype: Any = None) -> list[Array]:

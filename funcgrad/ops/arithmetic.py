@@ -19,7 +19,7 @@ divide = elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -(out / y)
 remainder = elementwise(
     np.remainder, lambda g: g, lambda g, x, y: -g * np.floor_divide(x, y), lower=lambda m, x, y: m.divmod(x, y)[1]
 )
-square = elementwise(np.square, lambda g, x: 2 * x * g, lower=lambda m, x: x * x)
+square = elementwise(np.square, lambda g, x: (x + x) * g, lower=lambda m, x: x * x)
 sqrt = elementwise(np.sqrt, lambda g, out: 0.5 * g / out, lower=lambda m, x: m.sqrt(x))
 cbrt = elementwise(np.cbrt, lambda g, out: g / (3 * out * out), lower=lambda m, x: m.libm("cbrt", x))
 reciprocal = elementwise(np.reciprocal, lambda g, out: -out * g * out, lower=lambda m, x: m.power(x, x.like(-1)))

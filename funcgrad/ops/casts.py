@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import WeakTracer
 from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, type_of
 from funcgrad.ops.families import elementwise
 from funcgrad.ops.masks import Derivative, Masked
+
+_PYTHON_SCALARS = {WeakTracer, *PYTHON_DTYPES}
 
 
 def _astype(x: Array, *, dtype: np.dtype) -> Array:
@@ -42,13 +45,12 @@ stop_gradient = elementwise(_copy, name="stop_gradient", dtypes=lambda x: (x.dty
 
 def cast(x: Array, dtype: np.dtype) -> Array:
     """`x` with this dtype and not weak, or `x` itself if it is so already."""
-    of = type_of(x)
-    return astype(x, dtype=dtype) if of.dtype != dtype or of.weak or type(x) is bool else x
+    return astype(x, dtype=dtype) if type(x) in _PYTHON_SCALARS or x.dtype != dtype else x
 
 
 def strong(x: Array) -> Array:
     """A Python scalar, traced or not, as a NumPy one."""
-    return x if type(x) is np.ndarray else cast(x, type_of(x).dtype)
+    return astype(x, dtype=type_of(x).dtype) if type(x) in _PYTHON_SCALARS else x
 
 
 def cast_derivative(d: Derivative, dtype: np.dtype) -> Derivative:

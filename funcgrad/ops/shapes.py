@@ -1,6 +1,7 @@
 """Operations that rearrange, repeat, join and sum entries."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,12 +75,23 @@ def restore_axes(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
     return reshape(x, shape=reduced_shape(shape, axes, keepdims=True))
 
 
+def _sum(x: Array, *, axes: Shape, keepdims: Any) -> Array:
+    if len(axes) == 1 and x.size > 4096 and 1 < x.shape[-1] < 8 and x.dtype.char in "fd" and x.flags.c_contiguous:
+        # NumPy starts a loop for each short row, which makes a product with ones ten times quicker.
+        (axis,), ones = axes, np.ones(x.shape[axes[0]], x.dtype)
+        stack = x.reshape(-1, len(ones), math.prod(x.shape[axis + 1 :]))
+        return (stack[..., 0] @ ones if axis == x.ndim - 1 else ones @ stack).reshape(
+            reduced_shape(x.shape, axes, keepdims)
+        )
+    return np.add.reduce(x, axes, x.dtype.type, keepdims=keepdims)
+
+
 # It keeps the dtype, so that on booleans it is `any`, as a mask needs.
 total: Primitive = movement(
     "sum",
-    lambda x, *, axes, keepdims: np.add.reduce(x, axes, x.dtype.type, keepdims=keepdims),
+    _sum,
     shape=reduced_shape,
-    transpose=lambda g, old, axes, keepdims: broadcast(restore_axes(g, old, axes), shape=old),
+    transpose=lambda g, old, axes, keepdims: broadcast(restore_axes(g, old, axes) if g.shape else g, shape=old),
     batch=lambda batched, x, axes, keepdims: total(x, axes=shifted(axes), keepdims=keepdims),
     lower=lambda e, x, axes, keepdims: e.reduce(x, axes, reduced_shape(x.shape, axes, keepdims), "add"),
     lower_add=lambda e, out, x, axes, keepdims: e.reduce_into(out, x, axes, "add"),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.errors import ArgumentError
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array
 from funcgrad.ops.families import elementwise, ufunc_dtypes
@@ -50,6 +51,8 @@ _FLOAT_DTYPES = ufunc_dtypes(np.exp)
 
 
 def _sech_squared(x: Array) -> Array:
+    if type(x) is np.ndarray and x.size > 256 and x.dtype.kind == "f":  # NumPy vectorises exp, but not cosh
+        return 4 * _sigmoid_slope(x + x)
     with np.errstate(over="ignore"):
         return np.square(1 / np.cosh(x))
 
@@ -66,8 +69,10 @@ sech_squared: Primitive = elementwise(
 
 
 def _sigmoid(x: Array) -> Array:
+    if np.iscomplexobj(x):
+        raise ArgumentError("sigmoid takes real numbers. For complex ones, write 1 / (1 + np.exp(-z)).")
     tail = np.exp(-np.abs(x * 1.0))
-    return (np.where(np.greater(x, 0), 1, tail) / (1 + tail))[()]
+    return np.maximum(tail, np.greater(x, 0)) / (1 + tail)
 
 
 def _sigmoid_slope(x: Array) -> Array:
@@ -98,7 +103,7 @@ def _share(x: Array, y: Array) -> Array:
 
 
 def _lower_logaddexp(m: Any, x: Any, y: Any) -> Any:
-    return m.where(x.equals(y), x + np.log(2), m.maximum(x, y) + m.log1p(m.exp(-abs(x - y))))
+    return m.where(x.equals(y), x + np.log(2), m.maximum(x, y) + m.log1p(m.decay(x - y)))
 
 
 logaddexp = elementwise(

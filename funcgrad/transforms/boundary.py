@@ -36,9 +36,7 @@ def flatten_arrays(value: Tree, what: str) -> tuple[list[Array], TreeDef]:
 
 def own_copy(x: Any) -> Any:
     """A value that no write to `x` reaches, and through which no write reaches `x`."""
-    if is_traced(x):
-        return snapshot(x)
-    return x.copy("K") if isinstance(x, np.ndarray) else x
+    return x.copy("K") if issubclass(type(x), np.ndarray) else snapshot(x)
 
 
 def _is_writable(x: Any) -> bool:
@@ -92,7 +90,10 @@ def differentiable(value: Tree, what: str, allow_int: bool = False) -> tuple[lis
             "Make a model a dataclass or an attrs class, or register it with fg.tree.register."
         )
     for i, leaf in enumerate(leaves):
-        dtype = leaf.dtype if type(leaf) is np.ndarray else type_of(leaf).dtype
+        if type(leaf) is np.ndarray and leaf.dtype.kind == "f":
+            leaves[i] = leaf.copy("K")
+            continue
+        dtype = type_of(leaf).dtype
         if dtype.kind not in "fc" and not allow_int:
             raise ArgumentError(
                 f"{treedef.name(i, what)} has dtype {dtype}, which has no derivative. Pass floats (2.0, not 2), mark "
@@ -108,9 +109,9 @@ class Selection:
     def __init__(
         self, transform: str, argnums: Any, args: Sequence[Any], kwargs: dict[str, Any], allow_int: bool = False
     ) -> None:
-        self.single = isinstance(argnums, int | np.integer)
-        numbers = (argnums,) if self.single else argnums
-        self.positions = [i % len(args) for i in numbers if i in range(-len(args), len(args))]
+        self.single = isinstance(argnums, (int, np.integer))
+        numbers, count = (argnums,) if self.single else argnums, len(args)
+        self.positions = [i % count for i in numbers if i in range(-count, count)]
         if len(set(self.positions)) != len(numbers):
             raise ArgumentError(
                 f"{transform}: argnums={argnums!r} must name distinct arguments among the {len(args)} that were passed "
@@ -125,6 +126,8 @@ class Selection:
 
     def call(self, f: Callable[..., Any], leaves: Iterable[Array]) -> Any:
         chosen = tree.unflatten(self.treedef, leaves)
+        if self.single and len(self.args) == 1 and not self.kwargs:
+            return f(chosen)
         replaced = {self.positions[0]: chosen} if self.single else dict(zip(self.positions, chosen, strict=True))
         args = [replaced[i] if i in replaced else private(arg) for i, arg in enumerate(self.args)]
         return f(*args, **private(self.kwargs)) if self.kwargs else f(*args)

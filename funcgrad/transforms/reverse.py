@@ -7,8 +7,8 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
-from funcgrad.core.tracer import is_traced
-from funcgrad.core.types import Array, ArrayType, Tree, type_of
+from funcgrad.core.tracer import ScalarTracer, is_traced
+from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.numpy.operands import READY
 from funcgrad.ops import casts, masks
 from funcgrad.ops.masks import Derivative
@@ -21,17 +21,20 @@ def finished(derivatives: Sequence[Derivative], primals: Sequence[Array], taken:
     """Derivatives as the caller gets them: dense, fresh, and scalars where their primals are."""
     values = []
     for d, primal in zip(derivatives, primals, strict=True):
-        d = masks.zeros(type_of(primal)) if d is None else masks.dense(d)
+        if type(d) is not np.ndarray:
+            d = masks.zeros(type_of(primal)) if d is None else masks.dense(d)
         if not d.shape and not is_traced(d):
             d = np.array(d) if type(primal) is np.ndarray else d[()]
         values.append(d)
     return boundary.fresh(values, taken)
 
 
-def _loss_type(loss: Any, f: Callable[..., Any], holomorphic: bool) -> ArrayType:
+def _loss_dtype(loss: Any, f: Callable[..., Any], holomorphic: bool) -> np.dtype:
+    if type(loss) is ScalarTracer and not holomorphic and loss.dtype.kind == "f":
+        return loss.dtype
     of = type_of(loss) if type(loss) in READY or isinstance(loss, np.generic) else None
     if of and not of.shape and of.dtype.kind in ("c" if holomorphic else "f" if is_traced(loss) else "fi"):
-        return of
+        return of.dtype
     if of is None:
         repair = "Return one number, or (loss, aux) with has_aux=True."
     elif of.shape:
@@ -66,7 +69,7 @@ def value_and_grad(
             if has_aux:
                 loss, aux = boundary.split_aux(loss, "grad")
                 aux = boundary.release(tape, aux)
-            one = _loss_type(loss, f, holomorphic).dtype.type(1)
+            one = _loss_dtype(loss, f, holomorphic).type(1)
             value, slot = tape.unwrap(loss)
         gradients = finished(tape.pull([slot], [one], once=True), selection.leaves)
         value = value[()] if type(value) is np.ndarray else casts.strong(value)

@@ -74,7 +74,7 @@ class Stage(Trace):
             single = entries.reshape(()).copy()[()] if entries.size == 1 else entries.copy()
             inner = Literal(single) if entries.size == 1 and single in (0, 1) else self.atom(single)
             return self._record(shapes.broadcast, [inner], {"shape": x.shape})[0]
-        kept = self.keeper.keep(x)
+        kept = float(x) if type(x) is int and x.bit_length() > 63 else self.keeper.keep(x)
         if self.lifting and not _is_formula_constant(x):
             return self._lifted((id(x), id(kept)), kept, x)
         if type(kept) is np.ndarray:

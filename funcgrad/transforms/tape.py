@@ -10,7 +10,7 @@ from funcgrad.core.constants import Keeper
 from funcgrad.core.errors import Source
 from funcgrad.core.nans import current_source, in_rule, watching_nans
 from funcgrad.core.primitive import OUT, Primitive, Rule
-from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, is_traced, snapshot, tracer_on
+from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, snapshot, tracer_on
 from funcgrad.core.types import Array, Params
 from funcgrad.ops import masks
 from funcgrad.ops.indexing import Scattered
@@ -37,18 +37,22 @@ class Tape(Trace):
 
     def watch(self, values: Iterable[Array], wanted: Iterable[bool] | None = None) -> list[Array]:
         """Make these the inputs. One that is not wanted, or has no derivative, stays as it is."""
-        flags = itertools.repeat(True) if wanted is None else wanted
-        tracers = [self._track(x) if flag else x for x, flag in zip(values, flags, strict=False)]
-        self.inputs = [x.payload if is_traced(x) and x.owner is self else None for x in tracers]
+        if wanted is None:
+            tracers = [*map(self._track, values)]
+        else:
+            tracers = [self._track(x) if flag else x for x, flag in zip(values, wanted, strict=True)]
+        self.inputs = [x.payload if type(x) in TRACER_TYPES and x.owner is self else None for x in tracers]
         self.first_result = next(self.numbers)
         return tracers
 
     def unwrap(self, x: Array) -> tuple[Array, Slot | None]:
         """A result's value, and its slot if it depends on the inputs."""
         x = snapshot(x)
-        return (x.value, x.payload) if is_traced(x) and x.owner is self else (x, None)
+        return (x.value, x.payload) if type(x) in TRACER_TYPES and x.owner is self else (x, None)
 
     def _track(self, value: Array) -> Array:
+        if type(value) is np.ndarray and (dtype := value.dtype).kind == "f":
+            return ArrayTracer(self, value, (next(self.numbers), shape := value.shape, dtype), shape, dtype)
         tracer = tracer_on(self, value, None)
         if tracer.dtype.kind not in "fc":
             return value
@@ -97,7 +101,7 @@ class Tape(Trace):
             wanted[position] = True
         out, pullback = primitive.linearize(wanted, self.keeper.keep, *values, **params)  # type: ignore[misc]
         if primitive.multiple:
-            result = [self._track(x) for x in out]
+            result = [*map(self._track, out)]
             numbers: Any = [None if x is plain else x.payload[0] for x, plain in zip(result, out, strict=True)]
         elif (result := self._track(out)) is out:
             return out
@@ -108,7 +112,8 @@ class Tape(Trace):
 
     def pull(self, slots: Iterable[Slot | None], seeds: Iterable[Derivative], once: bool = False) -> list[Derivative]:
         """The inputs' cotangents, from those of results. With `once`, the tape is freed on the way."""
-        self.keeper.verify()
+        if self.keeper.watched:
+            self.keeper.verify()
         sums: dict[int | None, Derivative] = {}
         for slot, seed in zip(slots, seeds, strict=True):
             if slot is not None and seed is not None:
@@ -119,7 +124,7 @@ class Tape(Trace):
                 self._pull_checked(sums, entries.pop(), *self.origins[len(entries)])
             while entries:
                 self._pull_entry(sums, *entries.pop())
-        return [None if slot is None else settled(sums.get(slot[0])) for slot in self.inputs]
+        return [settled(d) if type(d := slot and sums.get(slot[0])) is Total else d for slot in self.inputs]
 
     def _pull_entry(self, sums: dict, number: Any, edges: Any, params: Any, pointwise: bool | None) -> None:
         if pointwise is None:
@@ -140,9 +145,9 @@ class Tape(Trace):
 
     def _pull_joint(self, sums: dict, numbers: Any, pullback: Rule, parents: list[tuple[int, Slot]]) -> None:
         if type(numbers) is list:
-            g = [settled(sums.pop(number, None)) for number in numbers]
-            if all(d is None for d in g):
+            if sums.keys().isdisjoint(numbers):
                 return
+            g = [settled(sums.pop(number)) if number in sums else None for number in numbers]
         elif (g := settled(sums.pop(numbers, None))) is None:
             return
         results = pullback(g)
@@ -151,7 +156,8 @@ class Tape(Trace):
             if type(d) is Scattered:
                 sums[parent] = cotangents.scatter(sums.get(parent), d, slot, needs_mask=parent >= self.first_result)
             elif d is not None:
-                d = cotangents.fit(d, slot[1], slot[2])
+                if d.shape != slot[1] or d.dtype != slot[2]:
+                    d = cotangents.fit(d, slot[1], slot[2])
                 sums[parent] = cotangents.add(sums[parent], d) if parent in sums else d
 
     def _pull_checked(self, sums: dict, entry: tuple, name: str, source: Source | None, args: list[Array]) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from funcgrad.compiler import host
-from funcgrad.compiler.program import Program
+from funcgrad.compiler.program import compile_program
 from funcgrad.core.types import type_of
 from funcgrad.transforms.staging import derive
 
@@ -13,7 +13,9 @@ TARGETS = [host.Target(16, 16, 1), host.Target(32, 16, 2), host.Target(64, 32, 3
 
 def natively(f, *args, target=None):
     graph = derive(f, [type_of(np.asarray(x)) for x in args])
-    return Program(lambda e, *inputs: e.inline(graph, inputs), graph.in_types, target or host.current())(args)
+    return compile_program(lambda e, *inputs: e.inline(graph, inputs), graph.in_types, target or host.current())(
+        0, *args
+    )
 
 
 def assert_same(got, want, digits=None):

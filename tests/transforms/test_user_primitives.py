@@ -180,7 +180,8 @@ def test_the_registry_is_read_only_and_built_ins_stay():
     with pytest.raises(TypeError):
         fg.registry["tanh"] = None
     with raises_here(RuleError, "built-in.*name="):
-        fg.primitive(math.tanh)
+        fg.primitive(math.tanh, name="tanh")
+    assert fg.primitive(math.tanh) is fg.registry["math.tanh"]
     assert fg.registry["tanh"] is tanh
 
 
