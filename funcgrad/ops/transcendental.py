@@ -53,8 +53,7 @@ _FLOAT_DTYPES = ufunc_dtypes(np.exp)
 def _sech_squared(x: Array) -> Array:
     if type(x) is np.ndarray and x.size > 256 and x.dtype.kind == "f":  # NumPy vectorises exp, but not cosh
         return 4 * _sigmoid_slope(x + x)
-    with np.errstate(over="ignore"):
-        return np.square(1 / np.cosh(x))
+    return np.square(np.reciprocal(np.cosh(x)))
 
 
 # The slopes of tanh and sigmoid come from the argument: `1 - out**2` loses every digit in the tails.
