@@ -21,7 +21,7 @@ FUNCTIONS = {
     "sinh": (np.sinh, mpmath.sinh),
     "cosh": (np.cosh, mpmath.cosh),
     "sigmoid": (fg.nn.sigmoid, lambda x: 1 / (1 + mpmath.exp(-x))),
-    **{f"x**{n}": (lambda x, n=n: x**n,) * 2 for n in (-7, -2, 3, 4, 13, 0.5, 1.25, -63.7)},
+    **{f"x**{n}": (lambda x, n=n: x**n,) * 2 for n in (-7, -2, 3, 4, 13, 0.5, 1.25, -63.75)},
 }
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 2.5, -7.0, np.inf, -np.inf, np.nan]
 
