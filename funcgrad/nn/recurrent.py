@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import attrs
@@ -17,6 +17,7 @@ from funcgrad.core.tracer import bind
 from funcgrad.core.types import Array, ArrayType, Params, Shape, Tree
 from funcgrad.nn.inputs import floats, integers_between
 from funcgrad.nn.layer import Layer, uniform, weight
+from funcgrad.nn.torch_weights import torch_weights
 from funcgrad.numpy.operands import array, promoted
 from funcgrad.ops.transcendental import sigmoid
 from funcgrad.transforms.staging import derive
@@ -107,6 +108,15 @@ class _Cell(Layer):
         width = cls._gates * hidden_size
         shapes = [(input_size, width), (hidden_size, width), *[(width,)] * len(cls._biases)]
         return cls(*(uniform(rng, shape, hidden_size, dtype) for shape in shapes))
+
+    @classmethod
+    def from_torch(cls, arrays: Mapping[str, Any], prefix: str = "", layer: int = 0, reverse: bool = False) -> Self:
+        """One layer and direction of the PyTorch module of this name, from its `state_dict` or `fg.load`.
+
+        `prefix` is the module's path in the model. Call a cell that was read with `reverse=True` with it too.
+        """
+        w_ih, w_hh, *biases = torch_weights(cls.__name__, cls._gates, arrays, prefix, layer, reverse)
+        return cls(*(w_ih, w_hh, *(biases if len(cls._biases) == 2 else [np.add(*biases)])))
 
     def _weights(self) -> list[Array]:
         weights = [*map(array, self._fields(self))]

@@ -6,11 +6,19 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
-from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree
-from funcgrad.numpy.operands import array
 from funcgrad.ops.casts import cast
-from funcgrad.optim.updates import Optimizer, Rate, map_trained, rate_at
+from funcgrad.optim.updates import (
+    Optimizer,
+    Rate,
+    check_setting,
+    check_state,
+    map_trained,
+    rate_at,
+    squared_magnitude,
+    working_dtype,
+    zero_moment,
+)
 
 
 class AdamState(NamedTuple):
@@ -19,16 +27,6 @@ class AdamState(NamedTuple):
     count: Array
     mu: Tree
     nu: Tree
-
-
-def _zero_moment(x: Any) -> Array:
-    """Zeros like `x`, but in float32 for float16, where squared gradients and `eps` would vanish."""
-    x = array(x)
-    return np.zeros(x.shape, np.float32 if x.dtype == np.float16 else x.dtype)[()]
-
-
-def _squared_magnitude(g: Array) -> Array:
-    return np.real(g * np.conjugate(g)) if g.dtype.kind == "c" else np.square(g)
 
 
 def adam(learning_rate: Rate, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8, eps_root: Any = 0.0) -> Optimizer:
@@ -43,18 +41,13 @@ def adam(learning_rate: Rate, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8, e
             slope is infinite where a gradient has always been 0.
     """
     for name, decay in (("b1", b1), ("b2", b2)):
-        if not is_traced(decay) and not 0 <= decay < 1:
-            raise ArgumentError(f"adam: {name} must be at least 0 and less than 1, but is {decay}.")
+        check_setting(f"adam: {name}", decay, lambda decay: 0 <= decay < 1, "at least 0 and less than 1")
 
     def init(params: Tree) -> AdamState:
-        return AdamState(np.int64(0), tree.map(_zero_moment, params), tree.map(_zero_moment, params))
+        return AdamState(np.int64(0), tree.map(zero_moment, params), tree.map(zero_moment, params))
 
     def update(grads: Tree, state: AdamState, params: Tree = None) -> tuple[Tree, AdamState]:
-        if not isinstance(state, AdamState):
-            raise ArgumentError(
-                f"adam: the state is a {type(state).__name__}. Call opt.update(grads, state), starting from "
-                "state = opt.init(params)."
-            )
+        check_state("adam", state, AdamState)
         count, what = state.count + 1, "adam: the state and the gradients"
         step, correction = -rate_at(learning_rate, state.count) / (1 - b1**count), 1 / (1 - b2**count)
 
@@ -62,7 +55,7 @@ def adam(learning_rate: Rate, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8, e
             return b1 * mu + (1 - b1) * cast(g, mu.dtype)
 
         def mean_square(nu: Array, g: Array) -> Array:
-            return b2 * nu + (1 - b2) * _squared_magnitude(cast(g, nu.dtype))
+            return b2 * nu + (1 - b2) * squared_magnitude(cast(g, nu.dtype))
 
         def move(_: Array, mu: Array, nu: Array) -> Array:
             return cast(step, mu.dtype) * mu / (np.sqrt(cast(correction, nu.dtype) * nu + eps_root) + eps)
@@ -71,3 +64,33 @@ def adam(learning_rate: Rate, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8, e
         return map_trained(move, grads, mu, nu, what=what), AdamState(count, mu, nu)
 
     return Optimizer(init, update)
+
+
+def adamw(
+    learning_rate: Rate,
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-8,
+    eps_root: Any = 0.0,
+    *,
+    weight_decay: Any = 1e-4,
+) -> Optimizer:
+    """`adam`, with each step also taking `learning_rate * weight_decay` of a parameter (Loshchilov and Hutter, 2019).
+
+    Its `update` needs the parameters. The default decay is Optax's; PyTorch's is 0.01.
+    """
+    check_setting("adamw: weight_decay", weight_decay, lambda decay: decay >= 0, "at least 0")
+    plain = adam(learning_rate, b1, b2, eps, eps_root)
+
+    def update(grads: Tree, state: AdamState, params: Tree = None) -> tuple[Tree, AdamState]:
+        if params is None:
+            raise ArgumentError("adamw: weight decay needs the parameters. Call opt.update(grads, state, params).")
+        updates, new_state = plain.update(grads, state)
+        shrink = rate_at(learning_rate, state.count) * weight_decay
+
+        def decay(move: Array, x: Array) -> Array:
+            return move - cast(shrink, working_dtype(move)) * x
+
+        return map_trained(decay, updates, params, what="adamw: the gradients and the parameters"), new_state
+
+    return Optimizer(plain.init, update)

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from funcgrad.core import tree
-from funcgrad.core.errors import ShapeError
+from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, shape_of, type_of
 from funcgrad.nn.freezing import is_frozen
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.operands import array, operand
 from funcgrad.ops.casts import cast
 
 Rate: TypeAlias = Array | Callable[[Array], Array]
@@ -18,6 +21,39 @@ class Optimizer(NamedTuple):
 
     init: Callable[[Tree], Tree]
     update: Callable[..., tuple[Tree, Tree]]
+
+
+def check_setting(what: str, value: Any, holds: Callable[[Any], bool], rule: str) -> None:
+    """A traced setting has no value to check."""
+    if not is_traced(value) and (callable(value) or not holds(operand(value, what))):
+        raise ArgumentError(f"{what} must be {rule}, but is {value}.")
+
+
+def check_state(name: str, state: Any, expected: type) -> None:
+    if type(state) is not expected:
+        raise ArgumentError(
+            f"{name}: the state is a {type(state).__name__}. Call opt.update(grads, state), starting from "
+            "state = opt.init(params)."
+        )
+
+
+def working_dtype(x: Array) -> np.dtype:
+    """That of `x`, but float32 for float16, where squared gradients, small rates and `eps` would vanish."""
+    dtype = type_of(x).dtype
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def zero_moment(x: Any) -> Array:
+    x = array(x)
+    return np.zeros(x.shape, working_dtype(x))[()]
+
+
+def squared_magnitude(g: Array) -> Array:
+    return np.real(g * np.conjugate(g)) if g.dtype.kind == "c" else np.square(g)
+
+
+def is_trained(x: Any) -> bool:
+    return not is_frozen(x) and type_of(x).inexact
 
 
 def rate_at(rate: Rate, count: Array) -> Array:
@@ -45,9 +81,7 @@ def map_trained(f: Callable[..., Array], first: Tree, *rest: Tree, what: str) ->
                     f"{treedef.name(i, what)} have shapes {shape_of(x)} and {shape_of(y)}. Both must come from the "
                     "same parameters."
                 )
-        if is_frozen(x) or not (of := type_of(x)).inexact:
-            return x
-        return cast(f(x, *ys), of.dtype)
+        return cast(f(x, *ys), type_of(x).dtype) if is_trained(x) else x
 
     return tree.unflatten(treedef, map(one, range(len(leaves)), leaves, *others))
 
@@ -55,3 +89,23 @@ def map_trained(f: Callable[..., Array], first: Tree, *rest: Tree, what: str) ->
 def apply_updates(params: Tree, updates: Tree) -> Tree:
     """`params + updates`, leaf by leaf and in each parameter's dtype. Frozen and integer leaves stay as they are."""
     return map_trained(lambda x, update: x + update, params, updates, what="apply_updates: params and updates")
+
+
+def chain(*stages: Optimizer) -> Optimizer:
+    """One optimiser from several: each stage's updates are the next one's gradients."""
+    if not all(isinstance(stage, Optimizer) for stage in stages):
+        raise ArgumentError("chain takes optimisers, as in chain(clip_by_global_norm(1.0), adam(1e-3)).")
+
+    def update(grads: Tree, state: tuple[Tree, ...], params: Tree = None) -> tuple[Tree, tuple[Tree, ...]]:
+        check_state("chain", state, tuple)
+        if len(state) != len(stages):
+            raise ShapeError(
+                f"chain has {len(stages)} stages, and the state {len(state)}. Start from opt.init(params)."
+            )
+        states = []
+        for stage, old in zip(stages, state, strict=True):
+            grads, new = stage.update(grads, old, params)
+            states.append(new)
+        return grads, tuple(states)
+
+    return Optimizer(lambda params: tuple(stage.init(params) for stage in stages), update)
