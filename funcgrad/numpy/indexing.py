@@ -142,13 +142,15 @@ def update(x: Array, key: Any, value: Any, writer: Any = indexing.setitem) -> No
             return views.write(x, arithmetic.where(mask, stretched(value, x.shape), x))
     items, advanced = _parse(key)
     if not advanced:
-        return views.write(x, writer(x, fitted(value, part_shape(x.shape, (), items), x.dtype), index=items))
+        return views.write(
+            x, views.rewritten(writer, x, fitted(value, part_shape(x.shape, (), items), x.dtype), index=items)
+        )
     gather = _gather(x.shape, items)
     target = _source(x, gather)
     gathered = part_shape(target.shape, gather.arrays, ())
     part = fitted(value, tuple(gathered[axis] for axis in gather.result_axes), x.dtype)
     part = transposed(part, shapes.inverse_permutation(gather.result_axes))
-    return views.write(target, writer(target, part, *gather.arrays, index=()))
+    return views.write(target, views.rewritten(writer, target, part, *gather.arrays, index=()))
 
 
 @implements(np.take)

@@ -1,5 +1,6 @@
 """Mutation. A write rebinds a handle, and a view passes writes on to the array it was taken from."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -9,7 +10,7 @@ from funcgrad.core.errors import ConversionError, TracingError
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, bind, capturing, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, Params, Shape
-from funcgrad.ops import indexing, shapes
+from funcgrad.ops import indexing, reuse, shapes
 
 
 class View:
@@ -34,13 +35,13 @@ class View:
         with capturing(None):  # the view outlives the branch that happens to read it first
             for view in reversed(stale):
                 link = view.link
-                view.rebind(link.primitive(link.parent, *link.arrays, **link.params))
+                view.rebind(_read(link.primitive(link.parent, *link.arrays, **link.params), link.parent))
                 view.version = self.root.version
 
     def updated_parent(self, new: Array) -> Array:
         """The parent's value once the view holds `new`."""
         if self.primitive is indexing.getitem:
-            return indexing.setitem(self.parent, new, *self.arrays, **self.params)
+            return rewritten(indexing.setitem, self.parent, new, *self.arrays, **self.params)
         if self.primitive is shapes.transpose:
             return shapes.transpose(new, axes=shapes.inverse_permutation(self.params["axes"]))
         if self.primitive is shapes.reshape:
@@ -50,10 +51,27 @@ class View:
         raise TracingError("funcgrad cannot follow a write into the real part of a complex array. Build a new array.")
 
 
+def _read(part: Array, parent: Array) -> Array:
+    """A small part of an array that has been written to is copied, so that the next write need not copy the array."""
+    size = math.prod(parent.shape)
+    return (
+        reuse.detached(part) if is_traced(part) and size > reuse.SMALL and 2 * math.prod(part.shape) <= size else part
+    )
+
+
+def rewritten(writer: Primitive, x: Array, *args: Array, **params: Any) -> Array:
+    """The result of a write that is about to replace `x`'s value, made in that value's memory if possible."""
+    if x.link is None and math.prod(x.shape) > reuse.SMALL and not any(arg is x for arg in args):
+        return reuse.giving_up(x, writer, x, *args, **params)
+    return writer(x, *args, **params)
+
+
 def linked(out: Array, parent: Array, primitive: Primitive, arrays: Sequence[Array], params: Params) -> Array:
-    if type(out) is ArrayTracer and type(parent) is ArrayTracer:
-        out.link = View(parent, primitive, arrays, params)
-        out.version = parent.version
+    if type(parent) is ArrayTracer:
+        if parent.version:
+            out = _read(out, parent)
+        if type(out) is ArrayTracer:
+            out.link, out.version = View(parent, primitive, arrays, params), parent.version
     return out
 
 

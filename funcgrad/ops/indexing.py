@@ -11,10 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from funcgrad.core.primitive import Primitive
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
-from funcgrad.ops import masks
+from funcgrad.ops import masks, reuse
 from funcgrad.ops.families import align, batch_size, types_of, with_batch
-from funcgrad.ops.masks import Derivative
+from funcgrad.ops.masks import Derivative, Masked
 
 Index: TypeAlias = tuple[Any, ...]
 _BOOL = np.dtype(bool)
@@ -79,14 +80,49 @@ getitem: Primitive = Primitive(
 )
 
 
-def _writer(name: str, write: Any, linearize: Any, combine: str | None, **rules: Any) -> Primitive:
+def written(
+    writer: Primitive, ds: Sequence[Derivative], types: Sequence[ArrayType], arrays: Sequence[Array], index: Index
+) -> Derivative:
+    """A write of one derivative into another. Nothing looks at more of the mask than the part."""
+    value = writer(*map(masks.dense, ds, types), *arrays, index=index)
+    if not any(d is None or type(d) is Masked for d in ds):
+        return value
+    flags = (masks.full_mask(d, of.shape) for d, of in zip(ds, types, strict=True))
+    return Masked(value, writer(*flags, *arrays, index=index), clean=True)
+
+
+class Unwrite(NamedTuple):
+    """The pullback of a write. The engine gives up the cotangent to it, since it passes that on in place."""
+
+    overwrites: bool
+    wanted: Sequence[bool]
+    types: Sequence[ArrayType]
+    arrays: Sequence[Array]
+    at: Index
+
+    def __call__(self, g: Derivative) -> tuple[Derivative, Derivative]:
+        g_part = None
+        if self.wanted[1]:
+            g_part = reuse.detached(masks.moved(lambda g: getitem(g, *self.arrays, index=self.at), g))
+            if self.overwrites and math.prod(_index_shape(self.arrays)) > 1:
+                g_part = masks.restrict(g_part, _last_writes(self.types[0].shape, self.arrays))
+        if self.overwrites and self.wanted[0]:
+            g = written(setitem, (g, None), self.types, self.arrays, self.at)
+        return g, g_part
+
+
+def _writer(name: str, write: Any, combine: str | None, **rules: Any) -> Primitive:
     def forward(x: Array, part: Array, *arrays: Array, index: Index) -> Array:
-        out = np.array(x, order="C" if 0 in x.strides else "K")
+        out = reuse.writable(x)
         write(out, part, arrays, index)
         return out
 
+    def linearize(wanted: Sequence[bool], keep: Any, x: Array, part: Array, *arrays: Array, index: Index) -> Any:
+        pullback = Unwrite(combine is None, wanted, types_of((x, part)), [*map(keep, arrays)], index)
+        return primitive(x, part, *arrays, index=index), pullback
+
     def jvp(tangents: Sequence[Derivative], x: Array, part: Array, *arrays: Array, index: Index) -> Any:
-        tangent = masks.joined(lambda *ts: primitive(*ts, *arrays, index=index), tangents[:2], types_of((x, part)))
+        tangent = written(primitive, tangents[:2], types_of((x, part)), arrays, index)
         return primitive(x, part, *arrays, index=index), tangent
 
     def batch(batched: Sequence[bool], x: Array, part: Array, *arrays: Array, index: Index) -> Array:
@@ -113,7 +149,8 @@ def add_in_place(out: np.ndarray, part: Array, arrays: Sequence[Array], index: I
     elif out.ndim > len(arrays) and out.flags.c_contiguous and out.size:
         # `add.at` is several times quicker on a vector than on rows.
         row = math.prod(out.shape[len(arrays) :])
-        starts = np.arange(0, out.size, row).reshape(out.shape[: len(arrays)])[tuple(arrays)]
+        masks.filled(out.shape[: len(arrays)], False, _BOOL)[tuple(arrays)]  # NumPy's error for an index out of range
+        starts = row * np.ravel_multi_index(tuple(arrays), out.shape[: len(arrays)], "wrap")
         np.add.at(out.reshape(-1), np.add.outer(starts, np.arange(row)).reshape(-1), np.reshape(part, -1))
     else:
         np.add.at(out, tuple(arrays), part)
@@ -121,34 +158,13 @@ def add_in_place(out: np.ndarray, part: Array, arrays: Sequence[Array], index: I
 
 def _last_writes(shape: Shape, arrays: Sequence[Array]) -> Array:
     """Which entries of a part survive the assignment: where an index repeats, the last one wins."""
-    index_shape = _index_shape(arrays)
+    index_shape, leading = _index_shape(arrays), shape[: len(arrays)]
     turn = np.arange(math.prod(index_shape)).reshape(index_shape)
-    owner = setitem(masks.filled(shape[: len(arrays)], 0, turn.dtype), turn, *arrays, index=())
+    if any(map(is_traced, arrays)):
+        owner = setitem(masks.filled(leading, 0, turn.dtype), turn, *arrays, index=())
+    else:  # only the entries that are written are read, or even given memory
+        _assign(owner := np.empty(leading, turn.dtype), turn, arrays, ())
     return (getitem(owner, *arrays, index=()) == turn).reshape(index_shape + (1,) * (len(shape) - len(arrays)))
-
-
-def _setitem_linearize(wanted: Sequence[bool], keep: Any, x: Array, part: Array, *arrays: Array, index: Index) -> Any:
-    kept, types = [*map(keep, arrays)], types_of((x, part))
-
-    def pullback(g: Derivative) -> tuple[Derivative, Derivative]:
-        g_rest = g_part = None
-        if wanted[0]:
-            g_rest = masks.joined(lambda *gs: setitem(*gs, *kept, index=index), (g, None), types)
-        if wanted[1]:
-            g_part = masks.moved(lambda g: getitem(g, *kept, index=index), g)
-            if math.prod(_index_shape(kept)) > 1:
-                g_part = masks.restrict(g_part, _last_writes(types[0].shape, kept))
-        return g_rest, g_part
-
-    return setitem(x, part, *arrays, index=index), pullback
-
-
-def _add_at_linearize(wanted: Sequence[bool], keep: Any, x: Array, part: Array, *arrays: Array, index: Index) -> Any:
-    kept = [*map(keep, arrays)]
-    return add_at(x, part, *arrays, index=index), lambda g: (
-        g,
-        masks.moved(lambda g: getitem(g, *kept, index=index), g),
-    )
 
 
 def _lower_add_at(e: Any, out: Any, x: Any, part: Any, *arrays: Any, index: Index) -> None:
@@ -156,5 +172,5 @@ def _lower_add_at(e: Any, out: Any, x: Any, part: Any, *arrays: Any, index: Inde
     e.store(_lower_part(e, out, arrays, index), part, "add")
 
 
-setitem = _writer("setitem", _assign, _setitem_linearize, None)
-add_at = _writer("add_at", add_in_place, _add_at_linearize, "add", lower_add=_lower_add_at)
+setitem = _writer("setitem", _assign, None)
+add_at = _writer("add_at", add_in_place, "add", lower_add=_lower_add_at)

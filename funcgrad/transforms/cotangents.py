@@ -1,6 +1,6 @@
 """Fitting cotangents to their values and summing them, in place where the engine owns the sum."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -8,8 +8,9 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast_derivative
-from funcgrad.ops.indexing import Scattered, add_at, add_in_place
+from funcgrad.ops.indexing import Scattered, add_at, add_in_place, written
 from funcgrad.ops.masks import Derivative, Masked
+from funcgrad.ops.reuse import Box, giving_up, writable
 from funcgrad.ops.shapes import unbroadcast
 
 Slot: TypeAlias = tuple[int, Shape, np.dtype]  # a traced value's number on its tape, and its type
@@ -27,10 +28,11 @@ class Total:
         self.mask = mask
 
 
-def settled(d: Derivative | Total) -> Derivative:
+def settled(d: Derivative | Total, masked: Any = masks.masked) -> Derivative:
+    """With `Masked` for `masked`, the mask is not searched for whether it discards anything."""
     if type(d) is not Total:
         return d
-    return d.value if d.mask is None else masks.masked(d.value, d.mask, clean=True)
+    return d.value if d.mask is None else masked(d.value, d.mask, clean=True)
 
 
 def fit(d: Derivative, shape: Shape, dtype: np.dtype) -> Derivative:
@@ -56,18 +58,24 @@ def add(earlier: Derivative | Total, d: Derivative) -> Derivative | Total:
     return earlier
 
 
-def scatter(earlier: Derivative | Total, d: Scattered, slot: Slot, needs_mask: bool) -> Derivative | Total:
-    """Add an indexing cotangent. On plain arrays that costs only as much as the part is large."""
+def _as_total(box: Box, shape: Shape, needs_mask: bool) -> Total:
+    mask = writable(np.asarray(masks.full_mask(box.value, shape))) if needs_mask else None
+    return Total(writable(np.asarray(masks.dense(box.value))), mask)
+
+
+def scatter(box: Box, d: Scattered, slot: Slot, needs_mask: bool) -> Derivative | Total:
+    """Add an indexing cotangent to the sum in `box`, which is given up. It costs only the part."""
     of = ArrayType(*slot[1:])
-    needs_mask = needs_mask and (earlier is None or type(earlier) in (Masked, Total))
-    if not (_is_plain(earlier) and _is_plain(d.part)) or any(map(is_traced, d.arrays)):
-        terms, types = (settled(earlier), d.part), (of, ArrayType(d.part.shape, of.dtype))
-        if not needs_mask:
-            terms = masks.dense(terms[0], of), masks.dense(d.part)
-        return masks.joined(lambda x, part: add_at(x, part, *d.arrays, index=d.at), terms, types)
-    if type(earlier) is not Total:
-        value = np.zeros(of.shape, of.dtype) if earlier is None else np.array(masks.dense(earlier), order="C")
-        earlier = Total(value, np.array(masks.full_mask(earlier, of.shape), order="C") if needs_mask else None)
+    needs_mask = needs_mask and (box.value is None or type(box.value) in (Masked, Total))
+    if not (_is_plain(box.value) and _is_plain(d.part)) or any(map(is_traced, d.arrays)):
+        box.value = settled(box.value, Masked) if needs_mask else masks.dense(settled(box.value), of)
+        part, types = d.part if needs_mask else masks.dense(d.part), (of, ArrayType(d.part.shape, of.dtype))
+        return giving_up(box, lambda: written(add_at, (box.value, part), types, d.arrays, d.at))
+    if box.value is None:
+        box.value = Total(np.zeros(of.shape, of.dtype), np.zeros(of.shape, bool) if needs_mask else None)
+    elif type(box.value) is not Total:
+        box.value = giving_up(box, _as_total, box, of.shape, needs_mask)
+    earlier = box.value
     add_in_place(earlier.value, masks.dense(d.part), d.arrays, d.at)
     if earlier.mask is not None and type(d.part) is Masked:
         add_in_place(earlier.mask, masks.full_mask(d.part, d.part.shape), d.arrays, d.at)

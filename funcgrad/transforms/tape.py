@@ -13,8 +13,9 @@ from funcgrad.core.primitive import OUT, Primitive, Rule
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, snapshot, tracer_on
 from funcgrad.core.types import Array, Params
 from funcgrad.ops import masks
-from funcgrad.ops.indexing import Scattered
+from funcgrad.ops.indexing import Scattered, Unwrite
 from funcgrad.ops.masks import Derivative, Masked
+from funcgrad.ops.reuse import Box, giving_up
 from funcgrad.transforms import cotangents, nan_checks
 from funcgrad.transforms.cotangents import Slot, Total, settled
 
@@ -144,17 +145,23 @@ class Tape(Trace):
         return None
 
     def _pull_joint(self, sums: dict, numbers: Any, pullback: Rule, parents: list[tuple[int, Slot]]) -> None:
-        if type(numbers) is list:
+        if type(pullback) is Unwrite and numbers in sums:
+            box = Box(settled(sums.pop(numbers), Masked))
+            results = giving_up(box, lambda: pullback(box.value))
+        elif type(numbers) is list:
             if sums.keys().isdisjoint(numbers):
                 return
-            g = [settled(sums.pop(number)) if number in sums else None for number in numbers]
-        elif (g := settled(sums.pop(numbers, None))) is None:
+            results = pullback([settled(sums.pop(number)) if number in sums else None for number in numbers])
+        elif numbers in sums:
+            results = pullback(settled(sums.pop(numbers)))
+        else:
             return
-        results = pullback(g)
         for position, slot in parents:
             d, parent = results[position], slot[0]
             if type(d) is Scattered:
-                sums[parent] = cotangents.scatter(sums.get(parent), d, slot, needs_mask=parent >= self.first_result)
+                sums[parent] = cotangents.scatter(
+                    Box(sums.pop(parent, None)), d, slot, needs_mask=parent >= self.first_result
+                )
             elif d is not None:
                 if d.shape != slot[1] or d.dtype != slot[2]:
                     d = cotangents.fit(d, slot[1], slot[2])

@@ -1,0 +1,80 @@
+"""Writing in place where nothing else can see it, so that filling an array costs only as much as is written.
+
+Values are immutable as long as anything refers to them: a tape, a view, another handle or the caller.
+Reference counts say when nothing does.
+"""
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.tracer import TRACER_TYPES
+from funcgrad.core.types import Array
+from funcgrad.ops.masks import Masked
+
+SMALL = 512  # entries, below which a copy is quicker than the bookkeeping
+
+_given_up: ContextVar[frozenset[int]] = ContextVar("given_up", default=frozenset())
+
+
+class Box:
+    """Holds a value in place of a local variable, whose references cannot be counted."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _references(holder: Any, field: str) -> int:
+    return sys.getrefcount(getattr(holder, field))
+
+
+_ONE = _references(Box([]), "value")
+
+
+def _fields(holder: Any) -> tuple[str, ...]:
+    kind = type(holder)
+    return (
+        ("value", "payload")
+        if kind in TRACER_TYPES
+        else ("value", "mask")
+        if kind is Masked
+        else ("value",) * (kind is Box)
+    )
+
+
+def sole_arrays(holder: Any) -> frozenset[int]:
+    """The ids of the plain arrays, at every level of a handle or a box, that only it can reach."""
+    found, pending = [], [holder]
+    for item in pending:
+        if type(item) is np.ndarray and item.base is None and item.flags.writeable:
+            found.append(id(item))
+        pending += [getattr(item, field) for field in _fields(item) if _references(item, field) == _ONE]
+    return frozenset(found)
+
+
+def giving_up(holder: Any, write: Callable[..., Any], *args: Any, **params: Any) -> Any:
+    """Call `write`, letting it overwrite what only `holder` can reach. The caller must not read that again."""
+    token = _given_up.set(sole_arrays(holder))
+    try:
+        return write(*args, **params)
+    finally:
+        _given_up.reset(token)
+
+
+def writable(x: np.ndarray) -> np.ndarray:
+    """`x` itself if it has been given up, and otherwise a copy."""
+    return x if id(x) in _given_up.get() else np.array(x, order="C" if 0 in x.strides else "K")
+
+
+def detached(part: Any) -> Array:
+    """A new part of an array, with copies in place of its views, so that the array stays its holder's alone."""
+    if type(part) is np.ndarray:
+        return part if part.base is None else part.copy("K")
+    for field in _fields(part):
+        setattr(part, field, detached(getattr(part, field)))
+    return part
