@@ -5,7 +5,8 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 from funcgrad.core.errors import RuleError
-from funcgrad.core.tracer import bind
+from funcgrad.core.nans import watching_nans
+from funcgrad.core.tracer import TRACER_TYPES, bind
 from funcgrad.core.types import Array, Params
 
 Rule: TypeAlias = Callable[..., Any]
@@ -88,6 +89,8 @@ class Primitive:
         _register(self)
 
     def __call__(self, *args: Array, **params: Any) -> Any:
+        if TRACER_TYPES.isdisjoint(map(type, args)) and not watching_nans.get():  # as in most rules, most of the time
+            return self.forward(*args, **params)
         return bind(self, args, params)
 
     def label(self, params: Params) -> str:

@@ -61,8 +61,8 @@ def _read(part: Array, parent: Array) -> Array:
 
 def rewritten(writer: Primitive, x: Array, *args: Array, **params: Any) -> Array:
     """The result of a write that is about to replace `x`'s value, made in that value's memory if possible."""
-    if x.link is None and math.prod(x.shape) > reuse.SMALL and not any(arg is x for arg in args):
-        return reuse.giving_up(x, writer, x, *args, **params)
+    if x.link is None and not any(arg is x for arg in args):
+        return reuse.giving_up(x, x.shape, writer, x, *args, **params)
     return writer(x, *args, **params)
 
 

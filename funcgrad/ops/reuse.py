@@ -4,6 +4,7 @@ Values are immutable as long as anything refers to them: a tape, a view, another
 Reference counts say when nothing does.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.tracer import TRACER_TYPES
-from funcgrad.core.types import Array
+from funcgrad.core.types import Array, Shape
 from funcgrad.ops.masks import Masked
 
 SMALL = 512  # entries, below which a copy is quicker than the bookkeeping
@@ -57,8 +58,10 @@ def sole_arrays(holder: Any) -> frozenset[int]:
     return frozenset(found)
 
 
-def giving_up(holder: Any, write: Callable[..., Any], *args: Any, **params: Any) -> Any:
+def giving_up(holder: Any, shape: Shape, write: Callable[..., Any], *args: Any, **params: Any) -> Any:
     """Call `write`, letting it overwrite what only `holder` can reach. The caller must not read that again."""
+    if math.prod(shape) <= SMALL:
+        return write(*args, **params)
     token = _given_up.set(sole_arrays(holder))
     try:
         return write(*args, **params)

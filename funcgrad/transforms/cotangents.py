@@ -70,11 +70,11 @@ def scatter(box: Box, d: Scattered, slot: Slot, needs_mask: bool) -> Derivative 
     if not (_is_plain(box.value) and _is_plain(d.part)) or any(map(is_traced, d.arrays)):
         box.value = settled(box.value, Masked) if needs_mask else masks.dense(settled(box.value), of)
         part, types = d.part if needs_mask else masks.dense(d.part), (of, ArrayType(d.part.shape, of.dtype))
-        return giving_up(box, lambda: written(add_at, (box.value, part), types, d.arrays, d.at))
+        return giving_up(box, of.shape, lambda: written(add_at, (box.value, part), types, d.arrays, d.at))
     if box.value is None:
         box.value = Total(np.zeros(of.shape, of.dtype), np.zeros(of.shape, bool) if needs_mask else None)
     elif type(box.value) is not Total:
-        box.value = giving_up(box, _as_total, box, of.shape, needs_mask)
+        box.value = giving_up(box, of.shape, _as_total, box, of.shape, needs_mask)
     earlier = box.value
     add_in_place(earlier.value, masks.dense(d.part), d.arrays, d.at)
     if earlier.mask is not None and type(d.part) is Masked:

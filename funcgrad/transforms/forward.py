@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.nans import InRule, current_source, in_rule, watching_nans
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import TRACER_TYPES, Trace, bind, is_traced, snapshot, tracer_on
+from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, is_traced, snapshot, tracer_on
 from funcgrad.core.types import Array, Params, Tree
 from funcgrad.ops.casts import cast_derivative
 from funcgrad.ops.checks import require
@@ -21,6 +23,8 @@ class Forward(Trace):
     """A tracer's payload is its tangent, which may be None or masked."""
 
     def attach(self, value: Array, tangent: Derivative) -> Array:
+        if type(value) is type(tangent) is np.ndarray and (dtype := value.dtype) == tangent.dtype and dtype.kind == "f":
+            return ArrayTracer(self, value, tangent, value.shape, dtype)
         tracer = tracer_on(self, value, tangent)
         if tracer.dtype.kind not in "fc":
             return value

@@ -147,7 +147,7 @@ class Tape(Trace):
     def _pull_joint(self, sums: dict, numbers: Any, pullback: Rule, parents: list[tuple[int, Slot]]) -> None:
         if type(pullback) is Unwrite and numbers in sums:
             box = Box(settled(sums.pop(numbers), Masked))
-            results = giving_up(box, lambda: pullback(box.value))
+            results = giving_up(box, pullback.types[0].shape, lambda: pullback(box.value))
         elif type(numbers) is list:
             if sums.keys().isdisjoint(numbers):
                 return
