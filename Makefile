@@ -4,12 +4,16 @@ JAX_PYTHON ?= python3.12
 
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
+BENCH := .venv-bench/bin/python tests/benchmarks
+WITH_JAX := --jax-python .venv-jax/bin/python
 
 .PHONY: demo test lint bench
 
 # `make demo TEXT=path` trains on your own file, and ENCODING=name reads one that is not UTF-8.
+# CHECKPOINT=run.safetensors saves the run as it goes, and RESUME=1 carries on from there.
 demo: .venv/examples.stamp
-	@$(BIN)/python examples/char_lstm.py $(if $(ENCODING),--encoding "$$ENCODING") $(if $(TEXT),-- "$$TEXT")
+	@$(BIN)/python examples/char_lstm.py $(if $(ENCODING),--encoding "$$ENCODING") \
+		$(if $(CHECKPOINT),--checkpoint "$$CHECKPOINT") $(if $(RESUME),--resume) $(if $(TEXT),-- "$$TEXT")
 
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest -n 2
@@ -21,8 +25,12 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
-	.venv-bench/bin/python tests/benchmarks/compare.py recurrent --jax-python .venv-jax/bin/python
-	.venv-bench/bin/python tests/benchmarks/compare.py eager --jax-python .venv-jax/bin/python
+	$(BENCH)/compare.py recurrent $(WITH_JAX)
+	$(BENCH)/compare.py eager $(WITH_JAX)
+	$(BENCH)/compare.py jit $(WITH_JAX)
+	$(BENCH)/compare.py jit --workloads tests/benchmarks/more_workloads.py $(WITH_JAX)
+	$(BENCH)/costs.py $(WITH_JAX)
+	$(BENCH)/training.py
 
 # The stem names an extra, so that the demo does not wait for the development tools.
 .venv/%.stamp: pyproject.toml
@@ -32,7 +40,7 @@ bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
 
 .venv-bench/installed.stamp: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python $(INSTALL) --editable . torch==2.13.0 autograd
+	.venv-bench/bin/python $(INSTALL) --editable ".[examples]" torch==2.13.0 autograd
 	@touch $@
 
 # The newest JAX needs a later Python than funcgrad does.

@@ -15,8 +15,9 @@ from tqdm import trange
 import funcgrad as fg
 from funcgrad import nn, optim
 
-EMBEDDING, HIDDEN, BATCH, WINDOW, RATE = 64, 128, 32, 100, 0.01
-STEPS, PASSES = 600, 8  # training stops at whichever comes first, since a short text is soon learnt by heart
+EMBEDDING, HIDDEN, BATCH, WINDOW, RATE, MAX_NORM = 64, 128, 32, 100, 0.02, 1.0
+STEPS, PASSES = 500, 8  # training stops at whichever comes first, since a short text is soon learnt by heart
+SAVE_EVERY = 100
 SHORTEST_TEXT = 2 * WINDOW
 QUICK_TEXT = 4000
 
@@ -46,18 +47,53 @@ def loss(model, windows):
     return nn.cross_entropy(logits, windows[1:])
 
 
-def train(model, ids, steps, rng):
-    """The trained model, and each step's loss in bits per character."""
-    optimizer = optim.adam(lambda count: RATE * np.minimum(1, 3 * (1 - count / steps)))  # fades over the last third
-    state, history = optimizer.init(model), []
-    for _ in (progress := trange(steps, desc="training", unit="step")):
-        starts = rng.integers(len(ids) - WINDOW, size=BATCH)
-        nats, grads = fg.value_and_grad(loss)(model, ids[starts + np.arange(WINDOW + 1)[:, None]])
+def schedule(steps):
+    return optim.warmup(optim.cosine_decay(RATE, steps), steps // 20)
+
+
+def make_optimizer(steps):
+    return optim.chain(optim.clip_by_global_norm(MAX_NORM), optim.adam(schedule(steps)))
+
+
+def make_step(optimizer):
+    """The loss, its gradient, the clipping and the update, as one native function."""
+
+    @fg.jit
+    def step(model, state, windows):
+        nats, grads = fg.value_and_grad(loss)(model, windows)
         updates, state = optimizer.update(grads, state, model)
-        model = optim.apply_updates(model, updates)
-        history.append(nats / math.log(2))
-        progress.set_postfix_str(f"{history[-1]:.2f} bits per character", refresh=False)
-    return model, history
+        return optim.apply_updates(model, updates), state, nats
+
+    return step
+
+
+@attrs.define
+class Run:
+    """All that a checkpoint needs to carry on as if training had never stopped."""
+
+    model: Model
+    optimizer_state: tuple
+    rng: np.random.Generator
+    history: np.ndarray  # each step's loss, in bits per character
+    done: int = 0
+
+    @classmethod
+    def init(cls, symbols, steps):
+        rng = np.random.default_rng(0)
+        model = Model.init(rng, symbols)
+        return cls(model, make_optimizer(steps).init(model), rng, np.zeros(steps))
+
+
+def train(run, ids, checkpoint=None):
+    steps = len(run.history)
+    step = make_step(make_optimizer(steps))
+    for i in (progress := trange(run.done, steps, initial=run.done, total=steps, desc="training", unit="step")):
+        windows = ids[run.rng.integers(len(ids) - WINDOW, size=BATCH) + np.arange(WINDOW + 1)[:, None]]
+        run.model, run.optimizer_state, nats = step(run.model, run.optimizer_state, windows)
+        run.history[i], run.done = nats / math.log(2), i + 1
+        progress.set_postfix_str(f"{run.history[i]:.2f} bits per character", refresh=False)
+        if checkpoint and (run.done % SAVE_EVERY == 0 or run.done == steps):
+            fg.save(checkpoint, run)
 
 
 def bits_per_character(model, ids, piece=4096):
@@ -109,9 +145,14 @@ def main(argv=None):
     parser.add_argument("--encoding", default="utf-8-sig", help="the file's encoding (default: UTF-8)")
     parser.add_argument("--plot", type=Path, default="loss.png", help="where to save the plot (default: %(default)s)")
     parser.add_argument("--quick", action="store_true", help=f"use only the first {QUICK_TEXT:,} characters")
+    parser.add_argument("--checkpoint", type=Path, help=f"a .safetensors file to save every {SAVE_EVERY} steps")
+    parser.add_argument("--resume", action="store_true", help="carry on from the checkpoint")
     options = parser.parse_args(argv)
-    if not options.plot.parent.is_dir():
-        sys.exit(f"Cannot save the plot: there is no folder {options.plot.parent}.")
+    if options.resume and not options.checkpoint:
+        sys.exit("--resume needs the --checkpoint to resume from.")
+    for path in filter(None, (options.plot, options.checkpoint)):
+        if not path.parent.is_dir():
+            sys.exit(f"Cannot save {path.name}: there is no folder {path.parent}.")
 
     text = read_text(options.text, options.encoding) if options.text else "".join(topics.values())
     text = text[:QUICK_TEXT] if options.quick else text
@@ -120,15 +161,22 @@ def main(argv=None):
     split = len(ids) - len(ids) // 10
     print(f"{len(ids):,} characters, {len(alphabet)} distinct; the last {len(ids) - split:,} are held out")
 
-    rng, start = np.random.default_rng(0), time.perf_counter()
-    steps = min(STEPS, math.ceil(PASSES * split / (BATCH * WINDOW)))
-    model, history = train(Model.init(rng, len(alphabet)), ids[:split], steps, rng)
-    print(f"trained for {steps} steps in {time.perf_counter() - start:.1f} s")
+    run = Run.init(len(alphabet), steps=min(STEPS, math.ceil(PASSES * split / (BATCH * WINDOW))))
+    try:
+        if options.resume:
+            run = fg.load(options.checkpoint, like=run)
+        elif options.checkpoint:
+            fg.save(options.checkpoint, run)  # a name that cannot be used shows now, not after training
+    except (OSError, fg.errors.FuncgradError) as error:
+        sys.exit(str(error))
+    first, start = run.done, time.perf_counter()
+    train(run, ids[:split], options.checkpoint)
+    print(f"trained for {run.done - first} steps in {time.perf_counter() - start:.1f} s")
 
-    written = "".join(map(chr, alphabet[sample(model, ids[:20], rng)]))
+    written = "".join(map(chr, alphabet[sample(run.model, ids[:20], run.rng)]))
     print(f"\n--- sample ---\n{written}\n--------------\n")
-    held_out = bits_per_character(model, ids[split - 1 :])
-    plot(history, held_out, options.plot)
+    held_out = bits_per_character(run.model, ids[split - 1 :])
+    plot(run.history, held_out, options.plot)
     print(f"loss plot: {options.plot}")
     print(f"held-out: {held_out:.2f} bits per character")
 

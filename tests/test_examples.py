@@ -2,13 +2,16 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import solve_ivp
 
-from examples import char_lstm
+import funcgrad as fg
+from examples import char_lstm, fit_ode, learn_rate, own_cell, sunspots
 
 ROOT = Path(__file__).parent.parent
 
@@ -42,11 +45,64 @@ def test_wrapped_solver(capsys):
     assert output.endswith("the rule agrees with finite differences\n")
 
 
-def test_the_code_on_the_nn_page_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "nn.md").read_text("utf-8"), re.DOTALL)
+def run_page(name):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.DOTALL)
     names = {}
     exec("\n".join(blocks), names)
+    return names
+
+
+def test_the_code_on_the_nn_page_runs():
+    names = run_page("nn.md")
     assert names["loss"](names["model"]) < 0.1
+
+
+def test_the_code_on_the_files_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_page("files.md")
+    assert_array_equal(names["flat"]["model.w"], names["run"]["model"].w)
+
+
+@pytest.fixture
+def quick(capsys, tmp_path):
+    """Run an example in quick mode, and return the decimal numbers on each line that it prints."""
+
+    def run(example):
+        example.main(["--quick", "--plot", str(tmp_path / "plot.png")])
+        assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+        return [[*map(float, re.findall(r"\d+\.\d+", line))] for line in capsys.readouterr().out.splitlines()[:-1]]
+
+    return run
+
+
+def test_sunspot_forecasts_beat_repeating_last_year(quick):
+    years, counts = np.loadtxt(ROOT / "examples" / "sunspots.csv", delimiter=",", skiprows=1, unpack=True)
+    (gru,), (linear,) = quick(sunspots)
+    assert max(gru, linear) < np.sqrt(np.mean(np.diff(counts[years >= 1920]) ** 2))
+
+
+def test_own_cell_learns(quick):
+    (baseline,), (accuracy,) = quick(own_cell)
+    assert accuracy > baseline + 0.2
+
+
+def test_own_cell_never_sees_padding():
+    rng = np.random.default_rng(0)
+    tagger, (ids, live, _) = own_cell.init_tagger(rng, depth=2), own_cell.draw_batch(rng)
+    other = np.where(live, ids, (ids + 1) % own_cell.SYMBOLS)
+    assert_array_equal(own_cell.scores(tagger, ids, live)[live], own_cell.scores(tagger, other, live)[live])
+
+
+def test_the_fitted_rates_lie_within_their_error_bars(quick):
+    rates, errors, truths = np.transpose(quick(fit_ode))
+    assert np.all(np.abs(rates - truths) < 3 * errors) and np.all(errors < 0.1 * truths)
+    exact = solve_ivp(lambda _, y: fit_ode.lotka_volterra(y, truths), (0, 6), fit_ode.START, rtol=1e-9).y[:, -1]
+    assert_allclose(fit_ode.solve(truths, 120)[-1], exact, rtol=1e-4)
+
+
+def test_the_learnt_rate_is_as_good_as_a_grid_search(quick):
+    (_, first), (_, learnt), (_, best) = quick(learn_rate)
+    assert learnt < best + 0.02 < first - 1
 
 
 def demo(capsys, plot, *argv):
@@ -71,6 +127,42 @@ def test_demo_on_a_windows_file_with_new_characters_at_its_end(capsys, tmp_path,
     assert output.startswith("200 characters, 10 distinct; the last 20 are held out")
 
 
+def test_a_resumed_run_has_the_bits_of_one_that_never_stopped(capsys, tmp_path, monkeypatch):
+    def train(name, *options):
+        output, _ = demo(capsys, tmp_path / "loss.png", "--quick", "--checkpoint", str(tmp_path / name), *options)
+        return output
+
+    def save_then_stop(path, run, save=fg.save):
+        save(path, run)
+        if run.done:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(char_lstm, "SAVE_EVERY", 4)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fg, "save", save_then_stop)
+        train("resumed.safetensors")
+    shutil.copy(tmp_path / "resumed.safetensors", tmp_path / "whole.safetensors")
+    assert "trained for 5 steps" in train("resumed.safetensors", "--resume")
+    assert "trained for 9 steps" in train("whole.safetensors")  # afresh, though a checkpoint is there
+    resumed, whole = fg.load(tmp_path / "resumed.safetensors"), fg.load(tmp_path / "whole.safetensors")
+    assert resumed.pop("rng").random() == whole.pop("rng").random()
+    assert fg.tree.map(np.ndarray.tobytes, resumed) == fg.tree.map(np.ndarray.tobytes, whole)
+
+
+def test_the_training_step_is_traced_once():
+    run, windows = char_lstm.Run.init(symbols=5, steps=40), np.zeros((3, 2), int)
+    optimizer, traces = char_lstm.make_optimizer(40), []
+
+    def update(*args):
+        traces.append(None)
+        return optimizer.update(*args)
+
+    step = char_lstm.make_step(optimizer._replace(update=update))
+    for _ in range(4):
+        run.model, run.optimizer_state, _ = step(run.model, run.optimizer_state, windows)
+    assert len(traces) == 1
+
+
 def test_held_out_loss_covers_every_character_once():
     rng = np.random.default_rng(0)
     model, ids = char_lstm.Model.init(rng, 5), rng.integers(5, size=30)
@@ -88,8 +180,11 @@ def test_held_out_loss_covers_every_character_once():
         ("café".encode("cp1252") * 99, [], "Cannot decode .*text.txt.*--encoding"),
         (b"a" * 999, ["--encoding", "klingon"], "unknown encoding"),
         (b"a" * 999, ["--plot", "no/such/loss.png"], "there is no folder"),
+        (b"a" * 999, ["--resume"], "needs the --checkpoint"),
+        (b"a" * 999, ["--resume", "--checkpoint", "absent.json"], "No such file.*absent.json"),
+        (b"a" * 999, ["--checkpoint", "run.pt"], "must end in"),
     ],
-    ids=["missing", "empty", "short", "not UTF-8", "unknown encoding", "no folder"],
+    ids=["missing", "empty", "short", "not UTF-8", "unknown encoding", "no folder", "resume", "absent", "suffix"],
 )
 def test_demo_explains_what_it_cannot_use(tmp_path, content, options, message):
     path = tmp_path / "text.txt"

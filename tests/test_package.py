@@ -12,7 +12,7 @@ def test_importing_loads_nothing_heavy():
     code = "import sys, funcgrad; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "funcgrad.nn" in loaded
-    assert not {"llvmlite", "hypothesis", "scipy", "numpy.random"}.intersection(loaded)
+    assert not {"llvmlite", "hypothesis", "scipy", "safetensors", "numpy.random"}.intersection(loaded)
 
 
 @pytest.mark.parametrize("module", [fg, fg.nn, fg.optim], ids=lambda module: module.__name__)

@@ -32,7 +32,7 @@ def check_setting(what: str, value: Any, holds: Callable[[Any], bool], rule: str
 def check_state(name: str, state: Any, expected: type) -> None:
     if type(state) is not expected:
         raise ArgumentError(
-            f"{name}: the state is a {type(state).__name__}. Call opt.update(grads, state), starting from "
+            f"{name}: the state has type {type(state).__name__}. Call opt.update(grads, state), starting from "
             "state = opt.init(params)."
         )
 

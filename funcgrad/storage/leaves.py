@@ -20,7 +20,7 @@ _MOST_LISTED = 5
 def _named_leaves(source: Tree) -> tuple[dict[str, Any], tree.TreeDef]:
     """Strings and bools count as leaves here, or `load` would quietly return those of `like`."""
     found, treedef = tree.flatten(source, lambda x: is_frozen(x) or type(x) in (str, bool))
-    return dict(zip(leaf_names(treedef.paths()), found, strict=True)), treedef
+    return dict(zip(leaf_names(treedef), found, strict=True)), treedef
 
 
 def _thawed(x: Any) -> Any:

@@ -1,9 +1,9 @@
 """The name that each leaf of a tree has in a file."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from funcgrad.core.errors import ArgumentError
+from funcgrad.core.tree import TreeDef
 
 _RESERVED = "__metadata__"  # by safetensors
 
@@ -14,8 +14,11 @@ def _quoted(key: Any) -> str:
     return str(key) if type(key) is int else f"[{key!r}]"
 
 
-def leaf_names(paths: Sequence[tuple[Any, ...]]) -> list[str]:
+def leaf_names(treedef: TreeDef) -> list[str]:
     """Dotted paths, as in PyTorch. If two would be alike, every key that could be misread is quoted."""
+    static = dict(treedef.statics)
+    routes = [route for i, route in enumerate(treedef.spec.accessors()) if i not in static]
+    paths = [[getattr(step, "field", step.entry) for step in route] for route in routes]  # a named tuple's, by name
     for spell in (str, _quoted):
         names = [".".join(map(spell, path)) for path in paths]
         if len({*names, _RESERVED}) > len(names):
