@@ -3,6 +3,7 @@
 Operands share a dtype that LAPACK has, and their leading axes broadcast.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +16,12 @@ from funcgrad.ops.families import align
 from funcgrad.ops.masks import Derivative, dense
 
 
-def _adjoint(x: Array) -> Array:
-    return np.conjugate(x.mT) if x.dtype.kind == "c" else x.mT
+def conjugate(x: Array) -> Array:
+    return np.conjugate(x) if x.dtype.kind == "c" else x
+
+
+def adjoint(x: Array) -> Array:
+    return conjugate(x.mT)
 
 
 def _per_matrix(x: Array) -> Array:
@@ -35,10 +40,10 @@ def _paired(t: Derivative, matrices: Array) -> Derivative:
 
 
 def _if_small(written_out: Rule) -> Rule:
-    return lambda e, a, *rest: e.expand(written_out, a, *rest) if 0 < a.shape[-1] <= elimination.LARGEST else None
+    return lambda e, a, *rest, **_: e.expand(written_out, a, *rest) if 0 < a.shape[-1] <= elimination.LARGEST else None
 
 
-def _of_matrix(
+def of_matrix(
     name: str, forward: Rule, vjp: Rule, tangent: Rule, shape: Rule = lambda x: x, lower: Rule | None = None
 ) -> Primitive:
     """A function of one matrix. `tangent(t, out, x)` is its forward rule."""
@@ -54,39 +59,44 @@ def _of_matrix(
     return primitive
 
 
-def _solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if a.ndim > 2 or b.ndim == 2 or not b.size:
-        return np.linalg.solve(a, b)
-    columns = np.moveaxis(b, -2, 0)  # one factorisation serves the whole stack
-    return np.moveaxis(np.linalg.solve(a, columns.reshape(len(a), -1)).reshape(columns.shape), 0, -2).copy()
+def solver(name: str, routine: Rule, transposed: Rule = dict) -> Primitive:
+    """Solves by `routine(a, b, **params)`. `transposed(**params)` gives the parameters for the transpose of `a`."""
+
+    def forward(a: np.ndarray, b: np.ndarray, **params: Any) -> np.ndarray:
+        if a.ndim > 2 or b.ndim == 2:
+            return routine(a, b, **params)
+        columns = np.moveaxis(b, -2, 0)  # one factorisation serves the whole stack
+        out = routine(a, columns.reshape(len(a), math.prod(columns.shape[1:])), **params)
+        return np.moveaxis(out.reshape(columns.shape), 0, -2).copy()
+
+    def linearize(wanted: Sequence[bool], keep: Any, a: Array, b: Array, **params: Any) -> Any:
+        out, kept = primitive(a, b, **params), a if wanted[0] else keep(a)
+
+        def pullback(g: Derivative) -> tuple[Derivative, Derivative]:
+            g_b = primitive(kept.mT, dense(g), **transposed(**params))
+            return -g_b @ out.mT if wanted[0] else None, g_b
+
+        return out, pullback
+
+    def jvp(tangents: Sequence[Derivative], a: Array, b: Array, **params: Any) -> tuple[Array, Derivative]:
+        out, (t_a, t_b) = primitive(a, b, **params), tangents
+        return out, primitive(a, dense(masks.add(None if t_a is None else -dense(t_a) @ out, t_b)), **params)
+
+    primitive: Primitive = Primitive(
+        name,
+        forward,
+        shape=lambda a, b, **_: ArrayType(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:], a.dtype),
+        linearize=linearize,
+        jvp=jvp,
+        batch=lambda batched, a, b, **params: primitive(*align(batched, (a, b)), **params),
+        lower=_if_small(elimination.solve),
+    )
+    return primitive
 
 
-def _solve_linearize(wanted: Sequence[bool], keep: Any, a: Array, b: Array) -> Any:
-    out, kept = solve(a, b), a if wanted[0] else keep(a)
+solve = solver("solve", np.linalg.solve)
 
-    def pullback(g: Derivative) -> tuple[Derivative, Derivative]:
-        g_b = solve(kept.mT, dense(g))
-        return -g_b @ out.mT if wanted[0] else None, g_b
-
-    return out, pullback
-
-
-def _solve_jvp(tangents: Sequence[Derivative], a: Array, b: Array) -> tuple[Array, Derivative]:
-    out, (t_a, t_b) = solve(a, b), tangents
-    return out, solve(a, dense(masks.add(None if t_a is None else -dense(t_a) @ out, t_b)))
-
-
-solve: Primitive = Primitive(
-    "solve",
-    _solve,
-    shape=lambda a, b: ArrayType(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:], a.dtype),
-    linearize=_solve_linearize,
-    jvp=_solve_jvp,
-    batch=lambda batched, a, b: solve(*align(batched, (a, b))),
-    lower=_if_small(elimination.solve),
-)
-
-inv = _of_matrix(
+inv = of_matrix(
     "inv",
     np.linalg.inv,
     lambda g, out: -out.mT @ dense(g) @ out.mT,
@@ -95,27 +105,33 @@ inv = _of_matrix(
 )
 
 
-def _lower_half(x: Array) -> Array:
+def lower_half(x: Array) -> Array:
     """The lower triangle, with the diagonal halved."""
     return np.tril(x) * (1 - 0.5 * np.eye(x.shape[-1], dtype=x.dtype))
 
 
+def hermitian(x: Array, lower: bool) -> Array:
+    """The Hermitian matrix that one triangle of `x` stands for."""
+    half = lower_half(x) if lower else lower_half(x.mT).mT
+    return half + adjoint(half)
+
+
 def _between_inverses(factor: Array, x: Array) -> Array:
     """`inv(factor) @ (x + x^H) @ inv(factor)^H`."""
-    return solve(factor, _adjoint(solve(factor, x + _adjoint(x))))
+    return solve(factor, adjoint(solve(factor, x + adjoint(x))))
 
 
 def _cholesky_vjp(g: Derivative, out: Array) -> Derivative:
-    full = _between_inverses(out.mT, _lower_half(out.mT @ np.tril(dense(g))))
-    return masks.masked(_lower_half(full), np.tri(out.shape[-1], dtype=bool), clean=True)
+    full = _between_inverses(out.mT, lower_half(out.mT @ np.tril(dense(g))))
+    return masks.masked(lower_half(full), np.tri(out.shape[-1], dtype=bool), clean=True)
 
 
 def _cholesky_tangent(t: Derivative, out: Array, x: Array) -> Derivative:
-    tangent = out @ _lower_half(_between_inverses(out, _lower_half(dense(t))))
+    tangent = out @ lower_half(_between_inverses(out, lower_half(dense(t))))
     return masks.masked(tangent, np.tri(out.shape[-1], dtype=bool))
 
 
-cholesky = _of_matrix(
+cholesky = of_matrix(
     "cholesky", np.linalg.cholesky, _cholesky_vjp, _cholesky_tangent, lower=_if_small(elimination.cholesky)
 )
 
@@ -142,9 +158,9 @@ def _cofactor_slope(d: Derivative, x: Array) -> Array:
     return np.sum(np.where(own_row, 0, cofactor(replaced)), axis=-3)
 
 
-cofactor: Primitive = _of_matrix("cofactor", _cofactor, _cofactor_slope, lambda t, out, x: _cofactor_slope(t, x))
+cofactor: Primitive = of_matrix("cofactor", _cofactor, _cofactor_slope, lambda t, out, x: _cofactor_slope(t, x))
 
-det = _of_matrix(
+det = of_matrix(
     "det",
     np.linalg.det,
     lambda g, x: _scaled(g, cofactor(x)),

@@ -1,0 +1,105 @@
+"""The matrix primitives that only SciPy computes. Only `funcgrad.scipy` imports this."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.types import Array, ArrayType
+from funcgrad.ops import masks
+from funcgrad.ops.casts import stop_gradient
+from funcgrad.ops.linalg import of_matrix, solver
+from funcgrad.ops.masks import Derivative, dense
+
+
+def _substitute(a: np.ndarray, b: np.ndarray, *, lower: bool) -> np.ndarray:
+    if a.ndim > 2:  # SciPy would loop over the stack in Python
+        return np.linalg.solve(a, b)
+    return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+
+
+# The other triangle must hold zeros.
+solve_triangular = solver("solve_triangular", _substitute, lambda lower: {"lower": not lower})
+
+
+def _expm_slope(d: Derivative, x: Array) -> Array:
+    """A corner of the exponential of [[x, d], [0, x]]. A large `d` is scaled down, or it would cost digits of x."""
+    d, n = dense(d), x.shape[-1]
+    if not n:
+        return d
+    scale = np.maximum(np.max(abs(stop_gradient(d)), (-2, -1), keepdims=True), 1)
+    rows = np.concatenate([x, d / scale], -1), np.concatenate([masks.zeros(x), x], -1)
+    return expm(np.concatenate(rows, -2))[..., :n, n:] * scale
+
+
+expm: Primitive = of_matrix(
+    "expm", scipy.linalg.expm, lambda g, x: _expm_slope(g, x.mT), lambda t, out, x: _expm_slope(t, x)
+)
+
+
+def _row_order(pivots: np.ndarray) -> np.ndarray:
+    order = np.zeros_like(pivots) + np.arange(pivots.shape[-1], dtype=pivots.dtype)
+    for which in np.ndindex(pivots.shape[:-1]):
+        rows = order[which]
+        for i, j in enumerate(pivots[which]):
+            rows[i], rows[j] = rows[j], rows[i]
+    return order
+
+
+# The order that LAPACK's successive swaps leave the rows in.
+row_order: Primitive = Primitive(
+    "row_order", _row_order, shape=lambda x: x, vjps=(), batch=lambda batched, x: row_order(x)
+)
+
+
+def permutation(pivots: Array) -> Array:
+    """The matrix P in P @ a = L @ U."""
+    return row_order(pivots)[..., None] == np.arange(pivots.shape[-1])
+
+
+def triangles(lu: Array) -> tuple[Array, Array]:
+    return np.tril(lu, -1) + np.eye(lu.shape[-1], dtype=lu.dtype), np.triu(lu)
+
+
+def _lu_factor(x: np.ndarray) -> list[np.ndarray]:
+    lu, pivots = np.empty(x.shape, x.dtype), np.empty(x.shape[:-1], np.int32)
+    for which in np.ndindex(x.shape[:-2]):
+        lu[which], pivots[which] = scipy.linalg.lu_factor(x[which], check_finite=False)
+    return [lu, pivots]
+
+
+def _between(left: Array, x: Array, right: Array, lower: bool) -> Array:
+    """`inv(left) @ x @ inv(right)`, where `left` and the transpose of `right` fill the same triangle."""
+    return solve_triangular(right.mT, solve_triangular(left, x, lower=lower).mT, lower=lower).mT
+
+
+def _lu_jvp(tangents: Sequence[Derivative], x: Array) -> Any:
+    lu, pivots = lu_factor(x)
+    low, up = triangles(lu)
+    inner = _between(low, permutation(pivots) @ dense(tangents[0]), up, lower=True)
+    return (lu, pivots), (low @ np.tril(inner, -1) + np.triu(inner) @ up, None)
+
+
+def _lu_linearize(wanted: Sequence[bool], keep: Any, x: Array) -> Any:
+    lu, pivots = lu_factor(x)
+    kept = keep(pivots)
+
+    def pullback(gs: Sequence[Derivative]) -> tuple[Array]:
+        (low, up), g = triangles(lu), dense(gs[0])
+        inner = np.tril(low.mT @ g, -1) + np.triu(g @ up.mT)
+        return (permutation(kept).mT @ _between(low.mT, inner, up.mT, lower=False),)
+
+    return (lu, pivots), pullback
+
+
+lu_factor: Primitive = Primitive(
+    "lu_factor",
+    _lu_factor,
+    shape=lambda x: [x, ArrayType(x.shape[:-1], np.dtype(np.int32))],
+    linearize=_lu_linearize,
+    jvp=_lu_jvp,
+    batch=lambda batched, x: (lu_factor(x), [True, True]),
+    multiple=True,
+)

@@ -1,0 +1,128 @@
+"""Log densities and log masses, with SciPy's arguments: -inf outside the support, NaN for invalid parameters."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special as sp
+import scipy.stats
+
+from funcgrad.core.errors import ShapeError
+from funcgrad.core.types import Array
+from funcgrad.numpy import dispatch
+from funcgrad.numpy.operands import array
+from funcgrad.ops.casts import cast
+from funcgrad.ops.domains import in_domain
+from funcgrad.ops.special import count
+from funcgrad.scipy import linalg, special  # noqa: F401
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def doubles(*values: Any) -> list[Array]:
+    return [cast(x, np.promote_types(x.dtype, float)) for x in map(array, values)]
+
+
+def if_valid(out: Array, valid: Array) -> Array:
+    """A product, so that the slope at invalid parameters is NaN too."""
+    return out * np.where(valid, 1.0, np.nan)
+
+
+def _within(support: Array, z: Array, log_density: Array, valid: Array) -> Array:
+    return if_valid(np.where(support | ~valid | np.isnan(z), log_density, -np.inf), valid)
+
+
+def norm(x: Any, loc: Any = 0, scale: Any = 1) -> Array:
+    x, loc, scale = doubles(x, loc, scale)
+    return if_valid(-0.5 * np.square((x - loc) / scale) - (_LOG_ROOT_TWO_PI + np.log(scale)), scale > 0)
+
+
+def t(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Array:
+    x, df, loc, scale = doubles(x, df, loc, scale)
+    squared = np.square((x - loc) / scale)
+    finite = np.log(sp.poch(df / 2, 0.5)) - 0.5 * np.log(np.pi * df) - (df + 1) / 2 * np.log1p(squared / df)
+    standard = np.where(np.isinf(df), -0.5 * squared - _LOG_ROOT_TWO_PI, finite)
+    return if_valid(standard - np.log(scale), (df > 0) & (scale > 0))
+
+
+def gamma(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Array:
+    x, a, loc, scale = doubles(x, a, loc, scale)
+    z = (x - loc) / scale
+    return _within(z >= 0, z, sp.xlogy(a - 1, z) - z - sp.gammaln(a) - np.log(scale), (a > 0) & (scale > 0))
+
+
+def beta(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Array:
+    x, a, b, loc, scale = doubles(x, a, b, loc, scale)
+    z = (x - loc) / scale
+    standard = sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b)
+    return _within((z >= 0) & (z <= 1), z, standard - np.log(scale), (a > 0) & (b > 0) & (scale > 0))
+
+
+def lognorm(x: Any, s: Any, loc: Any = 0, scale: Any = 1) -> Array:
+    x, s, loc, scale = doubles(x, s, loc, scale)
+    z = (x - loc) / scale
+    standard = -0.5 * np.square(np.log(z) / s) - np.log(s * z) - _LOG_ROOT_TWO_PI
+    return _within(z > 0, z, standard - np.log(scale), (s > 0) & (scale > 0))
+
+
+def expon(x: Any, loc: Any = 0, scale: Any = 1) -> Array:
+    x, loc, scale = doubles(x, loc, scale)
+    z = (x - loc) / scale
+    return _within(z >= 0, z, -z - np.log(scale), scale > 0)
+
+
+def _is_count(k: Array) -> Array:
+    return (k >= 0) & (np.floor(k) == k)
+
+
+def poisson(k: Any, mu: Any, loc: Any = 0) -> Array:
+    k, mu, loc = doubles(k, mu, loc)
+    k = count(k - loc)
+    return _within(_is_count(k), k, sp.xlogy(k, mu) - sp.gammaln(k + 1) - mu, mu >= 0)
+
+
+def binom(k: Any, n: Any, p: Any, loc: Any = 0) -> Array:
+    k, n, p, loc = doubles(k, n, p, loc)
+    k, n = count(k - loc), count(n)
+    ways = sp.gammaln(n + 1) - sp.gammaln(k + 1) - sp.gammaln(n - k + 1)
+    log_mass = ways + sp.xlogy(k, p) + sp.xlog1py(n - k, -p)
+    return _within(_is_count(k) & (k <= n), k, log_mass, _is_count(n) & (p >= 0) & (p <= 1))
+
+
+def nbinom(k: Any, n: Any, p: Any, loc: Any = 0) -> Array:
+    k, n, p, loc = doubles(k, n, p, loc)
+    k = count(k - loc)
+    ways = sp.gammaln(n + k) - sp.gammaln(k + 1) - sp.gammaln(n)
+    return _within(_is_count(k), k, ways + n * np.log(p) + sp.xlog1py(k, -p), (n > 0) & (p > 0) & (p <= 1))
+
+
+def multivariate_normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
+    if allow_singular:
+        dispatch.refuse("multivariate_normal with allow_singular=True")
+    if isinstance(cov, scipy.stats.Covariance):
+        cov = cov.covariance
+    x, cov = doubles(x, 1 if cov is None else cov)
+    (mean,) = doubles(np.zeros(len(cov) if cov.ndim == 2 else 1) if mean is None else mean)
+    size = mean.size
+    if cov.ndim < 2:
+        cov = cov * np.eye(size) if cov.ndim == 0 else np.diag(cov)
+    if cov.shape != (size, size) or (mean.ndim > 1 and size > 1):
+        raise ShapeError(f"multivariate_normal: a mean of shape {mean.shape} does not fit a covariance of {cov.shape}.")
+    deviations = (x[..., None] if size == 1 and x.ndim < 2 else x) - np.ravel(mean)
+    factor = np.linalg.cholesky(cov)
+    white = linalg.solve_triangular(factor, np.reshape(deviations, (-1, size)).T, lower=True, check_finite=False)
+    out = -0.5 * np.sum(np.square(white), 0) - (np.sum(np.log(np.diagonal(factor))) + size * _LOG_ROOT_TWO_PI)
+    return np.squeeze(np.reshape(out, deviations.shape[:-1]))[()]
+
+
+def dirichlet(x: Any, alpha: Any) -> Array:
+    x, alpha = doubles(x, alpha)
+    if alpha.ndim != 1 or x.ndim not in (1, 2) or len(alpha) - len(x) not in (0, 1):
+        raise ShapeError(f"dirichlet: x of shape {x.shape} needs a row for each of alpha's {alpha.shape}, or one less.")
+    if len(x) < len(alpha):
+        x = np.concatenate([x, 1 - np.sum(x, 0, keepdims=True)])
+    alpha = in_domain(alpha, alpha > 0, "dirichlet needs every alpha to be positive.")
+    on_simplex = (x.T >= 0) & ((x.T > 0) | (alpha >= 1)) & (abs(np.sum(x, 0, keepdims=True).T - 1) <= 1e-9)
+    x = in_domain(x, on_simplex, "dirichlet needs x to sum to 1, to be at least 0, and more where alpha < 1.")
+    out = np.sum(sp.xlogy(alpha - 1, x.T), -1) + sp.gammaln(np.sum(alpha)) - np.sum(sp.gammaln(alpha))
+    return np.squeeze(out)[()]

@@ -1,0 +1,99 @@
+"""`scipy.special`. Its ufuncs come through NumPy's protocol, and its other functions have stand-ins."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special as sp
+
+from funcgrad.core.types import Array, type_of
+from funcgrad.numpy import dispatch
+from funcgrad.numpy.operands import array, operand
+from funcgrad.numpy.views import as_array
+from funcgrad.ops import special as primitives
+from funcgrad.ops.casts import cast, stop_gradient
+from funcgrad.ops.domains import in_domain
+from funcgrad.ops.families import common_dtype
+from funcgrad.scipy.replacements import Function, replaces, rest_of
+
+__getattr__ = rest_of(sp)
+
+
+def _on_operands(ufunc: np.ufunc) -> Function:
+    def apply(*args: Any) -> Array:
+        operands = [*map(operand, args)]
+        if ufunc in (sp.psi, sp.ive) and any(type_of(x).dtype.kind == "c" for x in operands):
+            dispatch.refuse(f"scipy.special.{ufunc.__name__} of complex numbers")
+        return primitives.BY_UFUNC[ufunc](*operands)
+
+    return apply
+
+
+dispatch.scipy_special.update({ufunc.__name__: _on_operands(ufunc) for ufunc in primitives.BY_UFUNC})
+dispatch.scipy_special.update(expm1=np.expm1, log1p=np.log1p, exp2=np.exp2, cbrt=np.cbrt)
+
+
+def _inexact(*values: Any) -> list[Array]:
+    operands = [*map(operand, values)]
+    dtype = common_dtype(*map(type_of, operands))
+    return [cast(x, dtype if dtype.kind in "fc" else np.dtype(float)) for x in operands]
+
+
+def _peak(x: Array, axis: Any) -> Array:
+    """What to subtract so that no exponential overflows. The result does not depend on it."""
+    if not x.size:
+        return np.sum(stop_gradient(x), axis, keepdims=True)
+    peak = np.max(np.real(stop_gradient(x)), axis, keepdims=True)
+    return np.where(np.isfinite(peak), peak, 0)
+
+
+@replaces(sp.logsumexp)
+def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
+    with np.errstate(all="ignore"):
+        if b is None:
+            a = np.atleast_1d(*_inexact(a))
+            peak = _peak(a, axis)
+            terms = np.exp(a - peak)
+        else:
+            a, b = map(np.atleast_1d, _inexact(a, b))
+            peak = _peak(np.where(b == 0, -np.inf, a), axis)
+            # A term of weight 0 stays, since it has a slope in that weight, but it must not be inf or NaN.
+            limit = float(np.log(np.finfo(a.dtype).max)) - 1
+            terms = b * np.exp(np.where((b == 0) & ~(np.real(a - peak) < limit), limit, a - peak))
+        total = np.sum(terms, axis, keepdims=keepdims)
+        out = np.log(abs(total) if return_sign else total) + np.reshape(peak, total.shape)
+    return (out, np.sign(total)) if return_sign else out
+
+
+@replaces(sp.softmax)
+def softmax(x: Any, axis: Any = None) -> Array:
+    (x,) = _inexact(x)
+    terms = np.exp(x - _peak(x, axis))
+    return terms / np.sum(terms, axis, keepdims=True)
+
+
+@replaces(sp.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Array:
+    (x,) = _inexact(x)
+    shifted = x - _peak(x, axis)
+    with np.errstate(divide="ignore"):
+        return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+@replaces(sp.zeta)
+def zeta(x: Any, q: Any) -> Array:
+    return primitives.zeta(operand(x), operand(q))
+
+
+@replaces(sp.polygamma)
+def polygamma(n: Any, x: Any) -> Array:
+    n, x = array(n), array(x)
+    higher = (-1.0) ** (n + 1) * sp.gamma(n + 1.0) * primitives.zeta(n + 1, x)
+    return as_array(np.where(n == 0, sp.psi(x), higher))
+
+
+@replaces(sp.multigammaln)
+def multigammaln(a: Any, d: int) -> Array:
+    (a,) = _inexact(a)
+    a = in_domain(a, a > 0.5 * (d - 1), "multigammaln needs a > (d - 1) / 2.")
+    return d * (d - 1) / 4 * math.log(math.pi) + sum(sp.gammaln(a - j / 2) for j in range(d))
