@@ -260,6 +260,7 @@ BAD_JSON_EDITS = {
     "objects": ('"float16"', '"object"', "one of the dtypes"),
     "repeated": ('"layer.b"', '"layer.w"', "'layer.w' is repeated"),
     "null": ("[0.5]", "[null]", "None is not a value of dtype float16"),
+    "bare NaN": ("[0.5]", "[NaN]", 'Write "nan", in quotes'),
     "overflow": ("[0.5]", "[1e9]", "overflow"),
     "not a NaN": ("[0.5]", '["nan:1"]', "is not a NaN"),
     "fraction": ("[7]", "[7.5]", "7.5 is not a value of dtype int64"),
@@ -289,3 +290,11 @@ def test_json_is_strict_and_survives_an_editor(tmp_path, encoding, spelling):
     text = text.replace(".0,", ",").replace(".0\n", "\n") if spelling == "1 for 1.0" else text
     path.write_text(text, encoding, newline="\r\n")
     assert_same_bits(load(path, version_1_tree()), version_1_tree())
+
+
+def test_a_generator_positioned_outside_its_buffer_is_refused(tmp_path):
+    path = tmp_path / "rng.json"
+    save(path, np.random.Generator(np.random.Philox(0)))
+    path.write_text(path.read_text().replace('buffer_pos\\": 4', 'buffer_pos\\": -99999999'))
+    with pytest.raises(FileError, match="Generator's state is damaged"):
+        load(path)

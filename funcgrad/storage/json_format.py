@@ -60,6 +60,8 @@ def _entry(x: Any, dtype: np.dtype) -> Any:
         return float(x)
     elif type(x) is str and re.fullmatch("nan:[0-9a-f]+", x):
         return math.nan
+    elif type(x) is float:
+        raise ValueError(f'it holds a bare {x}, which JSON lacks. Write "{x}", in quotes')
     raise ValueError(f"{x!r:.40} is not a value of dtype {dtype}")
 
 
