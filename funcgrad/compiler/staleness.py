@@ -1,5 +1,7 @@
 """Noticing that something a compiled function can reach has changed since it was traced."""
 
+import array
+import contextvars
 import gc
 import itertools
 import operator
@@ -12,9 +14,12 @@ from funcgrad.core.constants import COPY_LIMIT, fingerprint, unwritable
 from funcgrad.transforms.reach import Lookup, is_holder, reachable
 
 _SEPARATOR = [object()]  # so that an item cannot move from one holder to the next unseen
+_BUFFERS = {bytearray, array.array}
 
 
-def _contents(x: np.ndarray) -> Hashable:
+def _contents(x: Any) -> Hashable:
+    if type(x) in _BUFFERS:
+        return bytes(x)
     return (x.tobytes(), x.shape, x.dtype) if x.nbytes <= COPY_LIMIT or x.dtype.kind not in "biufc" else fingerprint(x)
 
 
@@ -29,7 +34,10 @@ class Watch:
         holders = [item for item in items if is_holder(item) and not isinstance(item, tuple)]
         self._holders = [x for holder in holders for x in (holder, _SEPARATOR)]
         self._dicts = [item for item in holders if isinstance(item, dict)]
-        self._arrays = [item for item in items if issubclass(type(item), np.ndarray) and not unwritable(item)]
+        self._variables = [item for item in items if type(item) is contextvars.ContextVar]
+        arrays = [item for item in items if issubclass(type(item), np.ndarray)]
+        self._read_only = [*filter(unwritable, arrays)]
+        self._arrays = [*itertools.filterfalse(unwritable, arrays), *(x for x in items if type(x) in _BUFFERS)]
         self._objects, self._contents = self._read_objects(), [*map(_contents, self._arrays)]
 
     def _read_objects(self) -> list[Any]:
@@ -37,10 +45,14 @@ class Watch:
         objects += map(dict.get, self._namespaces, self._names)
         if self._dicts:
             objects += itertools.chain(*self._dicts)
+        if self._variables:
+            objects += [variable.get(None) for variable in self._variables]
         return objects
 
     def changed(self) -> bool:
         objects = self._read_objects()
         if len(objects) != len(self._objects) or not all(map(operator.is_, objects, self._objects)):
+            return True
+        if self._read_only and not all(map(unwritable, self._read_only)):
             return True
         return bool(self._arrays) and [*map(_contents, self._arrays)] != self._contents

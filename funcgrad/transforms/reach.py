@@ -4,10 +4,12 @@ import collections
 import dis
 import functools
 import gc
+import os
 import pickle
 import random
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
@@ -21,8 +23,12 @@ _INERT = {int, float, complex, bool, str, bytes, type(None), np.float64, np.floa
 _HOLDERS = (
     *(tuple, list, dict, set, frozenset, collections.deque, functools.partial, property, staticmethod, classmethod),
     *(types.SimpleNamespace, types.GeneratorType, types.CellType, types.MappingProxyType, functools.cached_property),
+    *(np.poly1d, np.vectorize, functools.partialmethod, type(os.environ)),
 )
-_HOLDING_LIBRARIES = "funcgrad.nn", "funcgrad.transforms.custom", "scipy", "pandas"
+_HOLDING_LIBRARIES = (
+    *("funcgrad.nn", "funcgrad.optim", "funcgrad.transforms.custom", "scipy", "pandas", "numpy.polynomial"),
+    *("argparse", "collections", "configparser", "_thread", "weakref"),
+)
 
 
 class Lookup(NamedTuple):
@@ -34,10 +40,12 @@ class Lookup(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that some code reads, and every name in it."""
+    """The globals that some code reads, and every name in it, with the strings that `getattr` could be given."""
     inner = [_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
     read = (op.argval for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    return frozenset(read).union(*(n for n, _ in inner)), frozenset(code.co_names).union(*(n for _, n in inner))
+    strings = (constant for constant in code.co_consts if type(constant) is str and constant.isidentifier())
+    names = frozenset([*code.co_names, *strings])
+    return frozenset(read).union(*(n for n, _ in inner)), names.union(*(n for _, n in inner))
 
 
 def _used_by(f: types.FunctionType) -> list[Any]:
@@ -45,15 +53,9 @@ def _used_by(f: types.FunctionType) -> list[Any]:
     if is_library(f.__globals__.get("__name__")):
         return [f.__defaults__, f.__kwdefaults__, *cells]
     global_names, names = _names(f.__code__)
-    lookups, modules = [Lookup(f.__globals__, tuple(global_names))], set()
+    lookup = Lookup(f.__globals__, tuple(names if "globals" in global_names else global_names))
     imported = map(sys.modules.get, names)  # by an `import` in the function's body
-    candidates = [*gc.get_referents(*cells), *map(f.__globals__.get, global_names), *imported]
-    for item in candidates:  # it grows, to follow `package.module.name`
-        if type(item) is types.ModuleType and item not in modules and not is_library(item.__name__):
-            modules.add(item)
-            lookups.append(Lookup(vars(item), tuple(names)))
-            candidates += map(vars(item).get, names)
-    return [f.__defaults__, f.__kwdefaults__, vars(f), *cells, *lookups]
+    return [f.__defaults__, f.__kwdefaults__, vars(f), *cells, lookup, *imported]
 
 
 def is_holder(item: Any) -> bool:
@@ -63,7 +65,7 @@ def is_holder(item: Any) -> bool:
         return not is_library(item.__globals__.get("__name__"))
     if issubclass(kind, _HOLDERS):
         return True
-    return not issubclass(kind, type) and (
+    return not issubclass(kind, type | types.ModuleType) and (
         not is_library(kind.__module__) or kind.__module__.startswith(_HOLDING_LIBRARIES)
     )
 
@@ -74,26 +76,40 @@ def _held_by(item: Any) -> Iterable[Any]:
         return _used_by(item)
     if kind is Lookup:
         return map(item.namespace.get, item.names)
-    if kind is np.ndarray or kind in TRACER_TYPES or kind is types.ModuleType:
+    if kind is np.ndarray:
+        return item.flat if item.dtype.kind == "O" else ()
+    if kind in TRACER_TYPES or issubclass(kind, types.ModuleType):
         return ()
     if issubclass(kind, type):
         return () if is_library(item.__module__) else (vars(item), *item.__bases__)
+    if kind is weakref.ref:
+        return (item(),)
     if is_holder(item):
         return gc.get_referents(item)
     if hasattr(kind, "__funcgrad_reaches__"):
         return item.__funcgrad_reaches__()
-    return getattr(item, "__self__", None), getattr(item, "__func__", None)
+    return getattr(item, "__self__", None), getattr(item, "__func__", None), getattr(item, "__wrapped__", None)
 
 
 def reachable(*roots: Any) -> Iterable[Any]:
     """The objects that `roots` can reach, apart from plain numbers and what libraries hold."""
     found: dict[int, Any] = {}
-    pending = list(roots)
+    pending, names = list(roots), set[str]()
+    asked: dict[types.ModuleType, set[str]] = {}  # a module may be passed to any function, which may read its names
     while pending:
         item = pending.pop()
-        if type(item) not in _INERT and id(item) not in found:
+        kind = type(item)
+        if kind not in _INERT and id(item) not in found:
             found[id(item)] = item
             pending.extend(_held_by(item))
+            if kind is types.FunctionType and is_holder(item):
+                names |= _names(item.__code__)[1]
+            elif issubclass(kind, types.ModuleType) and not is_library(item.__name__):
+                asked[item] = set()
+        for module, done in () if pending else asked.items():
+            if new := names - done:
+                pending.append(Lookup(vars(module), tuple(new)))
+                done |= new
     return found.values()
 
 
