@@ -2,7 +2,7 @@
 
 It takes a Python function and a list of pointers, one per argument and last the arena, and returns
 whether it succeeded. To call back, it passes that function the address of a table, which holds the
-number of the callback and then a pointer to each of its operands.
+number of the callback, the list of the arrays that own the program's memory, and a pointer to each operand.
 """
 
 import ctypes
@@ -57,8 +57,9 @@ class Driver:
         self._arena, self._maths = arena, Maths(f)
         self._stack = {buffer: f.allocate(buffer.dtype, buffer.size) for buffer in arena.on_stack}
         longest = max((len(s.views()) for s in walk(statements)), default=0)  # type: ignore[union-attr]
-        self._table = f.allocate(I64, longest + 1)
-        *self._arguments, scratch = (f.parameters[1].at(i, POINTER).load(POINTER) for i in range(arguments + 1))
+        self._table = f.allocate(I64, longest + 2)
+        words = [f.parameters[1].at(i, POINTER).load(POINTER) for i in range(arguments + 2)]
+        *self._arguments, scratch, self._owners = words
         self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
 
         brief = _work(statements) < _BRIEF and not any(isinstance(s, Loop) for s in walk(statements))
@@ -74,6 +75,8 @@ class Driver:
             match statement:
                 case Native():
                     self._native(statement, inline=statement.tiny and stop_unless is not None)
+                    if statement.work > _POLL:
+                        self._call_back(0)
                 case Callback():
                     self.callbacks.append(statement)
                     self._call_back(len(self.callbacks) - 1)
@@ -100,7 +103,9 @@ class Driver:
 
     def _call_back(self, number: int) -> None:
         f = self.f
-        for i, value in enumerate([f.constant(number), *map(self._pointer, self.callbacks[number].operands)]):
+        for i, value in enumerate(
+            [f.constant(number), self._owners, *map(self._pointer, self.callbacks[number].operands)]
+        ):
             self._table.at(i, I64).store(value)
         with f.when(~f.call(_call_python(), f.parameters[0], self._table, self._state, returns=BOOL), rare=True):
             f.leave(f.constant(False, BOOL))
@@ -138,9 +143,10 @@ class Driver:
 
 
 class _Operand:
-    """A view of native memory, as NumPy reads it."""
+    """A view of native memory, as NumPy reads it. It holds the `owners`, since a traceback outlives the program."""
 
-    def __init__(self, view: View, address: int) -> None:
+    def __init__(self, view: View, address: int, owners: object) -> None:
+        self.owners = owners
         strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
         layout = {"shape": view.shape, "typestr": view.dtype.str, "strides": strides}
         self.__array_interface__ = {"version": 3, "data": (address, False), **layout}
@@ -148,5 +154,6 @@ class _Operand:
 
 def call_back(callbacks: Sequence[Callback], table: int) -> None:
     callback = callbacks[ctypes.c_int64.from_address(table).value]
-    addresses = (ctypes.c_uint64 * len(callback.operands)).from_address(table + 8)
-    callback.run(*map(np.asarray, map(_Operand, callback.operands, addresses)))
+    addresses = (ctypes.c_uint64 * len(callback.operands)).from_address(table + 16)
+    owners = ctypes.py_object.from_address(table + 8).value
+    callback.run(*(np.asarray(_Operand(*pair, owners)) for pair in zip(callback.operands, addresses, strict=True)))

@@ -10,13 +10,14 @@ import numpy as np
 from funcgrad.compiler import inlining, products
 from funcgrad.compiler.algebra import MAX_REGIONS, basic_index
 from funcgrad.compiler.arrays import TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
-from funcgrad.compiler.builder import BOOL, I64
+from funcgrad.compiler.builder import BOOL, F64, I64
 from funcgrad.compiler.host import Target
 from funcgrad.compiler.loops import OpenLoop
 from funcgrad.compiler.plan import COMBINE, Callback, Loop, When
 from funcgrad.compiler.schedule import Schedule
 from funcgrad.core.errors import Source
-from funcgrad.core.graph import blame
+from funcgrad.core.graph import Graph, blame
+from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import shapes
 
@@ -33,6 +34,10 @@ def _add_position(m: Any, offset: Any, i: Any, size: Any, stride: Any) -> Any:
 
 def _survives(m: Any, x: Any, narrowed: Any) -> Any:
     return narrowed.cast(I64).equals(x) & (narrowed < 0).equals(x < 0)
+
+
+def _in_int64(m: Any, x: Any) -> Any:
+    return abs(x) < 2.0**63
 
 
 def _negation(m: Any, x: Any) -> Any:
@@ -60,7 +65,7 @@ class Emitter(Schedule):
 
     def apart(self, operands: Sequence[Lazy]) -> list[Lazy]:
         """The same values under new names, so that no work on them is shared with the old, or hoisted."""
-        return [self.window(x) if type(x) is View else x for x in self._settled(operands)]
+        return [self.window(x) if type(x) is View else x for x in self.settled(operands)]
 
     def cast(self, x: Any, dtype: np.dtype) -> Lazy:
         if x.weak and x.dtype.kind == "i" and dtype.kind in "iu" and dtype != x.dtype and type(x.value) is not Constant:
@@ -71,9 +76,15 @@ class Emitter(Schedule):
             )
         return super().cast(x, dtype)
 
+    def require_in_range(self, primitive: Primitive, integers: Sequence[Lazy]) -> None:
+        """Python's integers never wrap around, so neither may the ones that stand for them."""
+        estimate = self.expand(primitive, *(self.cast(x, F64) for x in integers))
+        message = "a traced Python integer grew past 64 bits. Make it a float, or a static argument of jit."
+        self.require(self.map(_in_int64, BOOL, estimate), functools.partial(_fail, OverflowError, message, self.source))
+
     def copy(self, x: Lazy) -> View:
         if x is self.expiring and type(x) is View and x.depth == self.depth:
-            return x  # a scatter's result that nothing else reads
+            return x
         return super().copy(x)
 
     def concatenate(self, pieces: Sequence[Lazy], axis: int) -> Lazy:
@@ -83,7 +94,8 @@ class Emitter(Schedule):
     def update(self, x: Lazy, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: str | None) -> Lazy:
         """`x`, with `part` written or added at an index. An update of one block stays lazy."""
         spans, sources = basic_index(x.shape, index)
-        if arrays or not size_of(part) or x.regions > MAX_REGIONS or any(len(s) > 1 and s.step != 1 for s in spans):
+        block_of_x = not arrays and size_of(part) and all(len(s) == 1 or s.step == 1 for s in spans)
+        if not block_of_x or x.regions > MAX_REGIONS or x is self.expiring:
             out = self.copy(x)
             self.store(self.gather(out, arrays) if arrays else self.index(out, index), part, combine)
             return out
@@ -130,14 +142,15 @@ class Emitter(Schedule):
 
     def gather(self, x: Lazy, arrays: Sequence[Lazy]) -> Any:
         """`x[arrays]` as a view, once every index has been checked."""
-        source, offset, at = self.materialise(x), Constant.of(0, I64), self.source
+        source, at = self.materialise(x), self.source
+        offset: Lazy = Constant.of(0, I64)
         for i, size, stride in zip(arrays, x.shape, source.strides, strict=False):
             bound = Constant.of(size, I64)
             self._fail_if(
                 self.map(_outside, BOOL, i, bound),
                 functools.partial(_fail, IndexError, f"an index is out of bounds for an axis with size {size}", at),
             )
-            offset = self.map(_add_position, I64, offset, i, bound, Constant.of(stride, I64))  # type: ignore[assignment]
+            offset = self.map(_add_position, I64, offset, i, bound, Constant.of(stride, I64))
         rank, count = len(offset.shape), len(arrays)
         shape = offset.shape + x.shape[count:]
         if not size_of(x) or not size_of(offset):
@@ -166,21 +179,21 @@ class Emitter(Schedule):
         shift = self.map(_product, I64, t, Constant.of(x.strides[0], I64)) if x.strides[0] else None
         return self.window(View(x.buffer, shape, x.strides[1:], x.offset), shift)
 
-    def _settled(self, operands: Sequence[Lazy]) -> list[Lazy]:
+    def settled(self, operands: Sequence[Lazy]) -> list[Lazy]:
         return [x if type(x) is Constant else self.materialise(x) for x in operands]
 
     @contextmanager
     def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> Iterator[list[Lazy]]:
         """A block that runs if `p == taken`. It gives the operands as its own, so that none of its work is hoisted."""
         condition = self.materialise(p if taken else self.map(_negation, BOOL, p))
-        given = self._settled(operands)
+        given = self.settled(operands)
         with self.nested(lambda body: When(condition, body)):
             yield self.apart(given)
 
     @contextmanager
-    def loop(self, init: Sequence[Lazy], given: Sequence[Lazy], length: Any = None) -> Iterator[OpenLoop]:
-        loop = OpenLoop(self, init, self._settled(given), length)
-        with self.nested(lambda body: Loop(loop.steps, body)):
+    def loop(self, body: Graph, fixed: Sequence[Lazy], init: Sequence[Lazy], length: Any = None) -> Iterator[OpenLoop]:
+        loop = OpenLoop(self, body, self.settled(fixed), init, length)
+        with self.nested(lambda statements: Loop(loop.steps, statements)):
             self.loops[self.depth] = loop
             loop.enter()
             yield loop

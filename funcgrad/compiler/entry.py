@@ -65,11 +65,11 @@ def _enter() -> Function:
     inputs, count = word(table, 1), word(table, 2)
     steps = f.call("PyLong_AsLongLong", word(args, 0, POINTER), returns=I64)
     arrays, shape, zero = python("PyList_New", count), f.allocate(I64, _MAX_RANK), f.constant(0, I32)
-    pointers = f.effect(
-        f"alloca ptr, {count + 2}", POINTER
-    )  # to the step count, to each array's entries, and the count
-    pointers.store(pointers.at(count + 1, I64))
-    pointers.at(count + 1, I64).store(steps)
+    # To the step count, to each array's entries and to the list of the arrays; and then the count.
+    pointers = f.effect(f"alloca ptr, {count + 3}", POINTER)
+    pointers.store(pointers.at(count + 2, I64))
+    pointers.at(count + 1, POINTER).store(arrays)
+    pointers.at(count + 2, I64).store(steps)
     row, array = Variable(table.at(3, I64)), Variable(null)
     with f.loop(0, count) as i:
         dtype, (size, rank, stacked) = word(row.get(), 0, POINTER), (word(row.get(), j) for j in (1, 2, 3))

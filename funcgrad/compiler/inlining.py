@@ -2,13 +2,13 @@
 
 import collections
 import contextvars
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from funcgrad.compiler.arrays import Constant, Lazy, View, size_of
-from funcgrad.compiler.builder import is_native
+from funcgrad.compiler.builder import I64, is_native
 from funcgrad.compiler.fission import split_scan
 from funcgrad.compiler.maths import NoLowering
 from funcgrad.compiler.plan import Callback
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from funcgrad.compiler.emitter import Emitter
 
 _MAX_COST = 1500  # instructions, from which a value is stored, so that no kernel grows without bound
+_GROWING_INTEGERS = arithmetic.multiply, arithmetic.power
+_WRITES = indexing.setitem, indexing.add_at
 
 
 class NotNative(Exception):
@@ -47,11 +49,20 @@ def _literal(e: "Emitter", atom: Literal) -> Lazy:
         e.literals.append(np.ascontiguousarray(atom.value))
         return e.argument(atom.type)
 
-    return e.once(id(atom.value), 0, make)
+    return e.once(hashable(atom.value), 0, make)
 
 
-def inline(e: "Emitter", graph: Graph, operands: Sequence[Lazy], adding: Mapping[int, View] | None = None) -> list[Any]:
-    """Lower a graph and return its results. Those in `adding` are added to a total instead."""
+def inline(
+    e: "Emitter",
+    graph: Graph,
+    operands: Sequence[Lazy],
+    adding: Mapping[int, View] | None = None,
+    in_place: Container[Atom] = (),
+) -> list[Any]:
+    """Lower a graph and return its results. Those in `adding` are added to a total instead.
+
+    The values `in_place` share memory that writes overwrite, so whatever is read from them is copied at once.
+    """
     atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
     if not all(is_native(x.type.dtype) for x in (*atoms, *graph.inputs, *(v for n in graph.nodes for v in n.outputs))):
         raise NotNative
@@ -66,11 +77,21 @@ def inline(e: "Emitter", graph: Graph, operands: Sequence[Lazy], adding: Mapping
 
     terms, absorbed = _terms(e, [(graph.outputs[i], total) for i, total in (adding or {}).items()], sole_use)
     for node in graph.nodes:
-        if node.outputs[0] not in absorbed:
-            maker = sole_use.get(node.inputs[0]) if node.inputs else None
-            owned = maker is not None and maker.primitive in (indexing.setitem, indexing.add_at) and maker.inputs[2:]
-            e.expiring = read(node.inputs[0]) if owned else None
-            values.update(zip(node.outputs, _lower(e, node, [*map(read, node.inputs)]), strict=True))
+        if node.outputs[0] in absorbed:
+            continue
+        given, e.expiring = [*map(read, node.inputs)], None
+        if node.primitive in _WRITES:
+            maker = sole_use.get(node.inputs[0])
+            if node.inputs[0] in in_place:
+                e.barrier()
+                e.expiring = given[0]
+            elif maker and maker.primitive in _WRITES and maker.inputs[2:]:  # a scatter's result is its own copy
+                e.expiring = given[0]
+        results = _lower(e, node, given)
+        if node.primitive is indexing.getitem and node.inputs[0] in in_place:
+            results = [e.copy(results[0])]
+        values.update(zip(node.outputs, results, strict=True))
+    e.expiring = None
     for term, total in terms:
         if isinstance(term, Node):
             e.source = term.source
@@ -118,6 +139,8 @@ def _lower(e: "Emitter", node: Node, operands: list[Lazy]) -> Sequence[Lazy]:
             return e.inline(parts, operands)
         weak = [primitive.pointwise and atom.type.weak for atom in node.inputs]
         given = [_Weak(x, x.dtype) if flag else x for x, flag in zip(operands, weak, strict=True)]
+        if primitive in _GROWING_INTEGERS and all(weak) and node.outputs[0].type.dtype == I64:
+            e.require_in_range(primitive, operands)
         try:
             out = primitive.lower and primitive.lower(e, *given, **node.params)
         except NoLowering:

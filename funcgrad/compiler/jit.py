@@ -1,7 +1,9 @@
 """`jit`: stage a function once for each kind of arguments, and run its graph as native code."""
 
+import functools
 import inspect
 import operator
+import sys
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -81,6 +83,13 @@ class Jitted:
 
     def __funcgrad_reaches__(self) -> tuple[Any, ...]:
         return (self._function,)
+
+    def __reduce__(self) -> Any:
+        """A function that was decorated in a module is pickled by its name. No trace is ever pickled or copied."""
+        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
+        if functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
+            return name
+        return Jitted, (self._function, tuple(self._static), ())
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

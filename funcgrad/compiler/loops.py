@@ -1,11 +1,13 @@
 """A loop while its body is being lowered: its counter and its carries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from funcgrad.compiler.arrays import TINY, Constant, Lazy, size_of
+from funcgrad.compiler.arrays import TINY, Constant, Lazy, View, size_of
 from funcgrad.compiler.builder import BOOL, I64
+from funcgrad.compiler.overwriting import overwritable
 from funcgrad.compiler.plan import StopUnless
+from funcgrad.core.graph import Graph
 from funcgrad.core.types import ArrayType
 
 if TYPE_CHECKING:
@@ -20,15 +22,14 @@ class AnyLength(int):
 
 
 class OpenLoop:
-    """A tiny carry lives in registers. A larger one has two buffers that take turns, so no step copies it."""
+    """A tiny carry lives in registers. A larger one is overwritten, or else has two buffers that take turns."""
 
-    def __init__(self, e: "Emitter", init: Sequence[Lazy], given: list[Lazy], length: int | None) -> None:
-        self.e, self.given, self.length = e, given, length
+    def __init__(self, e: "Emitter", body: Graph, fixed: list[Lazy], init: Sequence[Lazy], length: int | None) -> None:
+        self.e, self.body, self.fixed, self.length = e, body, fixed, length
         self.steps = e.empty(ArrayType((), I64))
-        self.tiny = [size_of(x) <= TINY for x in init]
-        self.states = [
-            e.empty(ArrayType((1 if tiny else 2, *x.shape), x.dtype)) for x, tiny in zip(init, self.tiny, strict=True)
-        ]
+        self.overwritten = overwritable(body, len(fixed), len(init))
+        turns = (1 if size_of(x) <= TINY or i in self.overwritten else 2 for i, x in enumerate(init))
+        self.states = [e.empty(ArrayType((count, *x.shape), x.dtype)) for x, count in zip(init, turns, strict=True)]
         for state, x in zip(self.states, init, strict=True):
             e.store(e.index(state, (0,)), x)
         self.postponed: list[Any] = []  # matrix products that are summed over several steps at once
@@ -42,7 +43,7 @@ class OpenLoop:
 
     def _states_at(self, step: Lazy) -> list[Any]:
         turn, first = self.e.map(_parity, I64, step), Constant.of(0, I64)
-        return [self.e.row(state, first if tiny else turn) for state, tiny in zip(self.states, self.tiny, strict=True)]
+        return [self.e.row(state, first if state.shape[0] == 1 else turn) for state in self.states]
 
     def countdown(self) -> Lazy:
         return self.e.map(_steps_left, I64, self.index, self.count)
@@ -50,13 +51,18 @@ class OpenLoop:
     def stop_unless(self, condition: Lazy) -> None:
         self.e.append(StopUnless(self.e.materialise(condition)))
 
+    def step(self, rows: Sequence[Lazy] = (), adding: Mapping[int, View] | None = None) -> list[Any]:
+        """Lower the body, and return its results."""
+        in_place = {atom for versions in self.overwritten.values() for atom in versions}
+        return self.e.inline(self.body, [*self.fixed, *self.carry, *rows], adding, in_place)
+
     def advance(self, carry: Sequence[Lazy]) -> None:
         """End the body. A tiny carry is overwritten only once all of the step has read it."""
         e, waiting = self.e, []
-        for dest, x, tiny in zip(self._states_at(e.map(_next, I64, self.index)), carry, self.tiny, strict=True):
-            if tiny:
+        for i, (dest, x) in enumerate(zip(self._states_at(e.map(_next, I64, self.index)), carry, strict=True)):
+            if size_of(x) <= TINY:
                 waiting.append((dest, e.copy(x)))
-            else:
+            elif i not in self.overwritten:
                 e.deliver(dest, x)
         e.flush_products(self)
         e.barrier()

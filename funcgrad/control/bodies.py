@@ -1,13 +1,15 @@
 """Staging a user's body, and the graphs that transforms derive from it."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from funcgrad.core import tree
-from funcgrad.core.errors import ShapeError
+from funcgrad.core.errors import ShapeError, Source, TracingError, is_library
 from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
@@ -57,8 +59,27 @@ def stage_body(
         found.extend((out_def, types_of(outs)))
         return outs
 
-    with refusing_effects(name, f, in_def.statics):
+    with refusing_effects(name, f, in_def.statics), _explaining_traced_sizes(name):
         return Body(*stage(flat, types, name, f, examples, capture), *found)
+
+
+@contextmanager
+def _explaining_traced_sizes(name: str) -> Iterator[None]:
+    """For `np.zeros(n)` and its kin, NumPy drops our error and raises one that only shows the tracer."""
+    try:
+        yield
+    except TypeError as error:
+        if not str(error).startswith("expected a sequence of integers") or "Traced<" not in str(error):
+            raise
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [
+            Source(f.f_code.co_filename, line) for f, line in frames if not is_library(f.f_globals.get("__name__"))
+        ]
+        raise TracingError(
+            f"a shape depends on a value that {name} traces. Make the size a static argument of jit, or use the "
+            "largest size with np.where.",
+            lines[-1] if lines else None,
+        ) from error
 
 
 def stage_loop(

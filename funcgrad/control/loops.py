@@ -119,11 +119,11 @@ def _batch(batched: Sequence[bool], *args: Array, test: Graph, body: Graph, cons
 
 def _lower(e: Any, *operands: Any, test: Graph, body: Graph, consts: int, limit: Limit | None) -> list:
     fixed, init = cut(operands, consts)
-    with e.loop(init, fixed) as loop:
-        loop.stop_unless(*e.inline(test, [*loop.given, *loop.carry]))
+    with e.loop(body, fixed, init) as loop:
+        loop.stop_unless(*e.inline(test, [*loop.fixed, *loop.carry]))
         if limit:
             e.require(e.map(lambda m, steps: steps < limit.steps, np.dtype(bool), loop.index), limit.refuse)
-        loop.advance(e.inline(body, [*loop.given, *loop.carry]))
+        loop.advance(loop.step())
     return [loop.steps, *loop.last]
 
 

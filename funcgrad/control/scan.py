@@ -108,11 +108,10 @@ def _lower(
     fixed, init, xs = cut(operands, consts, carries)
     _, totals, ys = cut(_shape(body=body, carries=carries, sums=sums, length=length), carries, sums)
     totals, ys = [e.start_reduction(of, "add") for of in totals], [*map(e.empty, ys)]
-    with e.loop(init, [*fixed, *xs], length) as loop:
+    xs = e.settled(xs)
+    with e.loop(body, fixed, init, length) as loop:
         t = loop.countdown() if reverse else loop.index
-        fixed, xs = cut(loop.given, consts)
-        adding = dict(enumerate(totals, carries))
-        carry, _, rows = cut(e.inline(body, [*fixed, *loop.carry, *(e.row(x, t) for x in xs)], adding), carries, sums)
+        carry, _, rows = cut(loop.step([e.row(x, t) for x in xs], dict(enumerate(totals, carries))), carries, sums)
         for y, row in zip(ys, rows, strict=True):
             e.deliver(e.row(y, t), row)
         loop.advance(carry)

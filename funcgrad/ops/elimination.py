@@ -62,12 +62,20 @@ def _pivots(a: Array) -> list[Array]:
 
 
 def det(a: Array) -> Array:
-    return math.prod(_pivots(a))
+    pivots = _pivots(a)
+    product = math.prod(pivots)
+    if len(pivots) <= 2:
+        return product
+    sign, log = _signed_log(pivots)  # a partial product may leave the dtype's range, although the whole is within it
+    return np.where(np.isfinite(product) & (product != 0), product, sign * np.exp(log))
+
+
+def _signed_log(pivots: list[Array]) -> list[Array]:
+    return [math.prod(map(np.sign, pivots)) + 0, sum(np.log(abs(pivot)) for pivot in pivots)]
 
 
 def slogdet(a: Array) -> list[Array]:
-    pivots = _pivots(a)
-    return [math.prod(map(np.sign, pivots)) + 0, sum(np.log(abs(pivot)) for pivot in pivots)]
+    return _signed_log(_pivots(a))
 
 
 def cholesky(a: Array) -> Array:

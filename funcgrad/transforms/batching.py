@@ -6,14 +6,30 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core import tree
-from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.errors import ArgumentError, FuncgradError, ShapeError
+from funcgrad.core.nans import current_source
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import TRACER_TYPES, Trace, Tracer, example_of, is_traced, snapshot, tracer_of_type
 from funcgrad.core.types import Array, ArrayType, Params, Tree, shape_of, type_of
 from funcgrad.ops.casts import cast, strong, weaken
+from funcgrad.ops.checks import require
 from funcgrad.ops.families import with_batch
 from funcgrad.transforms import boundary
 from funcgrad.transforms.reach import refusing_effects
+
+
+class IntegerOverflowError(FuncgradError, OverflowError):
+    """What NumPy raises for a Python integer that an array's dtype cannot hold."""
+
+
+def _narrowed(scalars: Array, dtype: np.dtype) -> Array:
+    """A batch of Python scalars as `dtype`, which must hold any integers among them."""
+    narrow = cast(scalars, dtype)
+    if narrow is scalars or scalars.dtype.kind != "i" or dtype.kind not in "iu":
+        return narrow
+    fits = (cast(narrow, scalars.dtype) == scalars) & ((narrow < 0) == (scalars < 0))
+    message = f"a Python integer is out of bounds for {dtype}. Convert the array to a wider dtype."
+    return require(narrow, fits, error=IntegerOverflowError, message=message, source=current_source())
 
 
 class Batch(Trace):
@@ -36,7 +52,10 @@ class Batch(Trace):
         if primitive.operand_dtypes and any(flag and x.weak for x, flag in zip(args, batched, strict=True)):
             # A batch of Python scalars is an array, which would not yield to the others' dtype.
             dtypes = primitive.operand_dtypes(*map(type_of, args), **params)
-            values = [cast(x, dtype) for x, dtype in zip(values, dtypes, strict=False)]
+            values = [
+                _narrowed(value, dtype) if flag and x.weak else cast(value, dtype)
+                for x, value, flag, dtype in zip(args, values, batched, dtypes, strict=False)
+            ]
         out = primitive.batch(batched, *values, **params)
         if not primitive.multiple:
             return self.attach(out, weak=primitive is weaken)

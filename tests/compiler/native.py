@@ -1,5 +1,9 @@
 """Running a flat function as native code, and the targets to run it for."""
 
+import ctypes
+import mmap
+import os
+
 import numpy as np
 
 from funcgrad.compiler import host
@@ -16,6 +20,19 @@ def natively(f, *args, target=None):
     return compile_program(lambda e, *inputs: e.inline(graph, inputs), graph.in_types, target or host.current())(
         0, *args
     )
+
+
+def fenced(x, at_end):
+    """A copy of `x` that ends or starts at a page whose use crashes."""
+    if os.name != "posix":
+        return x
+    page, room = mmap.PAGESIZE, -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for start in (0, page + room):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(page), 0) == 0
+    out = memory[page + (room - x.nbytes if at_end else 0) :][: x.nbytes].view(x.dtype).reshape(x.shape)
+    out[...] = x
+    return out
 
 
 def assert_same(got, want, digits=None):

@@ -7,7 +7,7 @@ import os
 
 import numpy as np
 import pytest
-from native import TARGETS, assert_same, natively
+from native import TARGETS, assert_same, fenced, natively
 
 import funcgrad as fg
 from funcgrad.compiler import host
@@ -117,7 +117,7 @@ def test_straight_line(seed):
     def with_gradient(*args):
         return [*f(*args), *fg.grad(lambda args: sum(np.sum(np.sin(y)) for y in f(*args)))(args)]
 
-    got = natively(with_gradient, *args, target=TARGETS[seed % 3])
+    got = natively(with_gradient, *(fenced(x, seed % 5 > 0) for x in args), target=TARGETS[seed % 3])
     assert_same(got[:3], f(*args))
     assert_same(got, with_gradient(*args))
 
@@ -140,3 +140,104 @@ def test_as_the_body_of_a_scan(seed):
         want = both(w, init, xs)
     with host.targeting(**TARGETS[seed % 3]._asdict()):
         assert_same(fg.tree.leaves(both(w, init, xs)), fg.tree.leaves(want))
+
+
+def compiled(seed, f, *args):
+    with host.targeting(**TARGETS[seed % 3]._asdict()):
+        return fg.tree.leaves(fg.jit(f)(*args))
+
+
+def operate_exactly(rng, x, y):
+    """Only what gives the same bits in any order of evaluation, so that values may be special or wrap around."""
+    axes, other = tuple(np.flatnonzero(rng.random(x.ndim) < 0.5).tolist()), fitted(y, x.shape)
+    kind = rng.integers(9 if x.ndim and x.size else 3)
+    if kind < 2:
+        arithmetic = [np.add, np.multiply, np.maximum, np.minimum, np.less, np.equal, np.logical_xor]
+        whole = [np.bitwise_and, np.bitwise_xor] if np.result_type(x, y).kind != "f" else [np.divide]
+        numeric = [np.subtract, np.floor_divide, np.remainder] if x.dtype != bool else []
+        return rng.choice([*arithmetic, *whole, *numeric])(x, other)
+    if kind == 2:
+        return np.where(other > 0, abs(x), y.dtype.type(1))
+    if kind == 3:
+        return rng.choice([np.max, np.min, np.any, np.all, *[np.sum] * (x.dtype.kind != "f")])(x, axes)
+    if kind == 4:
+        return x[any_index(rng, x.shape)].T
+    if kind == 5:
+        index, out = any_index(rng, x.shape), np.where(np.any(y), x, x)
+        out[index] = fitted(y > 0, np.empty(x.shape)[index].shape)
+        return out
+    if kind == 6:
+        return np.concatenate([np.roll(x, 2, -1), other], rng.integers(x.ndim)) if x.size < 9000 else x[::2]
+    if kind == 7 or x.dtype.kind == "f" or y.dtype.kind == "f":
+        return rng.choice([np.argmax, np.argmin])(x, rng.integers(x.ndim))
+    return x @ fitted(y, (x.shape[-1], 3)).astype(x.dtype)
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_every_dtype_with_strides_and_special_values(seed):
+    def f(*args):
+        rng, values = np.random.default_rng(seed), list(args)
+        for _ in range(8):
+            values.append(operate_exactly(rng, *(values[i] for i in rng.integers(len(values), size=2))))
+        return values[3:]
+
+    def argument():
+        dtype = np.dtype(rng.choice(["?", "i1", "u1", "i2", "i4", "u4", "i8", "f4", "f8", "f8"]))
+        if dtype.kind == "f":
+            special = [np.nan, np.inf, -np.inf, -0.0, np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max]
+        else:
+            special = [] if dtype.kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+        x = rng.choice(np.array([*special, *np.arange(-3, 4).astype(dtype)], dtype), random_shape(rng))
+        return [fenced(x, True), fenced(x, False), x.T, x[::-2]][rng.integers(4)]
+
+    rng = np.random.default_rng([seed, 2])
+    args = [argument() for _ in range(3)]
+    with np.errstate(all="ignore"):
+        for got, want in zip(compiled(seed, f, *args), f(*args), strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 5))
+def test_stencil(seed):
+    rng = np.random.default_rng(seed)
+    shape, reach = rng.choice([5, 6, 9, 17, 35], 1 + seed % 3), rng.integers(1, 3)
+    shifts = rng.integers(2 * reach + 1, size=(rng.integers(2, 8), len(shape)))
+    u = fenced(rng.normal(size=shape), seed % 2)
+
+    def block(corner):
+        return tuple(slice(start, start + n - 2 * reach) for start, n in zip(corner, shape, strict=True))
+
+    def step(_, u):
+        u = u.copy()
+        u[block([reach] * len(shape))] += np.tanh(sum(0.1 * i * u[block(s)] for i, s in enumerate(shifts, 1)))
+        return u
+
+    def loss(u):
+        return np.sum(np.sin(fg.fori_loop(0, 3, step, step(0, u))))
+
+    with backend.interpreting():
+        want = fg.value_and_grad(loss)(u)
+    assert_same(compiled(seed, fg.value_and_grad(loss), u), want)
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 5))
+def test_long_scalar_scan(seed):
+    rng = np.random.default_rng([seed, 3])
+    w, init, xs = rng.normal(size=2), list(rng.normal(size=3)), rng.normal(size=rng.choice([32, 33, 100, 257]))
+    rules = [lambda a, b: np.tanh(a) * b, lambda a, b: np.sin(a - b), lambda a, b: a / (2 + b * b), np.logaddexp]
+
+    def loss(w, init, xs):
+        def step(carry, x):
+            rng, values = np.random.default_rng(seed), [w[0], w[1], x, *carry]
+            for _ in range(6):
+                values.append(rng.choice(rules)(*(values[i] for i in rng.integers(len(values), size=2))))
+            a, b, c, *ys = (values[i] for i in rng.integers(len(values), size=5))
+            return [0.3 * np.sin(a), 0.1 * np.tanh(b) + 0.5 * carry[1], c if c is x else carry[0]], ys
+
+        carry, ys = fg.scan(step, init, xs, reverse=seed % 2)
+        return sum(carry) + np.sum(ys[0] * np.sin(ys[1])), ys
+
+    both = fg.value_and_grad(loss, (0, 1, 2), has_aux=True)
+    with backend.interpreting():
+        want = fg.tree.leaves(both(w, init, xs))
+    assert_same(compiled(seed, both, w, init, fenced(xs, True)), want)

@@ -116,6 +116,8 @@ class Plain:
     def checkpoint(f):
         return f
 
+    jit = checkpoint
+
 
 def scan(lib, body, a, **options):
     def step(carry, x):
@@ -171,6 +173,7 @@ CONSTRUCTS = {
     "while_loop": while_loop,
     "fixed_point": fixed_point,
     "checkpoint": lambda lib, body, a: lib.checkpoint(body)(a),
+    "jit": lambda lib, body, a: lib.jit(body)(a),
     "custom_vjp": custom_vjp,
     "custom_jvp": custom_jvp,
     "vmap": lambda lib, body, a: WEIGHTS[:2] @ lib.vmap(body)(np.stack([a, -a[::-1]])),

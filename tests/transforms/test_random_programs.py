@@ -43,6 +43,7 @@ TRANSFORMS = {
     "jacfwd": (lambda f: lambda x: fg.jacfwd(f)(x) @ DIRECTION, forward_difference),
     "jacrev": (lambda f: lambda x: fg.jacrev(f, chunk_size=2)(x) @ DIRECTION, forward_difference),
     "scan": (lambda f: lambda x: WEIGHTS[:2] @ fg.scan(lambda c, r: (c, f(r)), None, rows(x))[1], row_by_row),
+    "jit": (fg.jit, lambda f, x, step: f(x)),
     "checkpoint": (fg.checkpoint, lambda f, x, step: f(x)),
 }
 
