@@ -1,6 +1,10 @@
 """Function transforms for plain NumPy code: derivatives, batching, and loops in native code."""
 
+import importlib
+from types import ModuleType
+
 from funcgrad import errors, nn, numpy, optim, testing, tree
+from funcgrad.adaptation.adapt import adapt
 from funcgrad.compiler.jit import jit
 from funcgrad.control.checkpoint import checkpoint
 from funcgrad.control.cond import cond
@@ -11,6 +15,7 @@ from funcgrad.core.nans import debug_nans
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tree import static
 from funcgrad.numpy.dispatch import implements
+from funcgrad.storage import load, save
 from funcgrad.transforms.batching import vmap
 from funcgrad.transforms.custom import custom_jvp, custom_vjp
 from funcgrad.transforms.drawing import make_graph
@@ -20,8 +25,14 @@ from funcgrad.transforms.jacobians import hessian, hvp, jacfwd, jacrev
 from funcgrad.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
 
 __all__ = [
-    "Primitive", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug_nans", "errors", "fixed_point", "fori_loop",
-    "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jit", "jvp", "make_graph", "nn", "numpy", "optim",
-    "primitive", "registry", "scan", "static", "stop_gradient", "testing", "tree", "value_and_grad", "vjp", "vmap",
-    "while_loop",
+    "Primitive", "adapt", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug_nans", "errors", "fixed_point",
+    "fori_loop", "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jit", "jvp", "load", "make_graph", "nn",
+    "numpy", "optim", "primitive", "registry", "save", "scan", "static", "stop_gradient", "testing", "tree",
+    "value_and_grad", "vjp", "vmap", "while_loop",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "scipy":  # SciPy is optional, and slow to import
+        raise AttributeError(f"module 'funcgrad' has no attribute {name!r}")
+    return importlib.import_module("funcgrad.scipy")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # A trace that starts later is nested deeper, so one counter orders the traces of every thread.
 _levels = itertools.count()
 _capturing: ContextVar["Trace | None"] = ContextVar("capturing", default=None)
+running: ContextVar[tuple["Trace", ...]] = ContextVar("running", default=())  # outermost first
 
 
 class Trace:
@@ -41,9 +42,11 @@ class Trace:
         return example_of(tracer.value)
 
     def __enter__(self) -> Self:
+        running.set((*running.get(), self))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
+        running.set(running.get()[:-1])
         # Outranking every live trace makes an escaped tracer raise, at no cost to `bind`.
         self.level = math.inf
         self.process = functools.partial(_refuse_escaped, self.name, self.function)  # type: ignore[method-assign]
@@ -118,6 +121,16 @@ class WeakTracer(ScalarTracer):
     weak = True
 
 
+class Untraced(ArrayTracer):
+    """A plain array that turns into an `ArrayTracer` when traced data is written into it.
+
+    Until then it is no tracer to `bind`, and `funcgrad.numpy` hands primitives its contents.
+    """
+
+    __slots__ = ()
+    __funcgrad_array__: Callable[[], Array]
+
+
 TRACER_TYPES = frozenset({ArrayTracer, ScalarTracer, WeakTracer})
 
 
@@ -171,7 +184,7 @@ def capturing(trace: Trace | None) -> Iterator[None]:
 def snapshot(x: Array) -> Array:
     """A handle on a tracer's present value, which later writes do not reach. Other values pass."""
     if type(x) not in TRACER_TYPES:
-        return x
+        return x.__funcgrad_array__().copy("K") if type(x) is Untraced else x
     if x.link is not None:
         x.link.sync(x)
     if x.owner.finished:

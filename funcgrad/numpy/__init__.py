@@ -1,22 +1,29 @@
-"""NumPy's functions and array methods for traced values, composed from primitives.
+"""NumPy's whole namespace, for `import funcgrad.numpy as np`.
 
-Plain `import numpy as np` code reaches all of it through NumPy's protocols. `take` is here for the
-one call that they cannot see: a plain table with a traced index.
+Outside a transform it is NumPy. Inside one, traced values can be written into the arrays that it makes, and its
+functions take lists of traced values. The modules of this package hold the traceable forms of NumPy's functions,
+which plain `import numpy as np` code reaches through NumPy's protocols.
 """
 
-from funcgrad.numpy import (  # noqa: F401
-    creation,
-    diagonals,
-    discrete,
-    einsum,
-    linalg,
-    methods,
-    products,
-    rearranging,
-    reductions,
-    sequences,
-    ufuncs,
-)
-from funcgrad.numpy.indexing import take
+from typing import Any
 
-__all__ = ["take"]
+import numpy as _numpy
+
+from funcgrad.numpy import catalogue  # noqa: F401
+
+# isort: split
+from funcgrad.numpy import conversions, namespace  # noqa: F401
+
+# A module of this package must not hide NumPy's object of the same name, such as `linalg`.
+for _name in globals().keys() & set(_numpy.__all__):
+    if not _name.startswith("_"):
+        del globals()[_name]
+
+
+def __getattr__(name: str) -> Any:
+    found = globals()[name] = namespace.mirrored("numpy", name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return list(_numpy.__all__)

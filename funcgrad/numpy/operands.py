@@ -21,7 +21,7 @@ def operand(x: Any, what: str = "an operand") -> Array:
     """A tracer, an ndarray or a scalar. Python scalars stay weak."""
     if type(x) in READY and (type(x) is not np.ndarray or x.dtype.kind in "biufc"):
         return x
-    if isinstance(x, list | tuple) and any(map(is_traced, tree.leaves(x))):
+    if isinstance(x, list | tuple) and any(isinstance(leaf, Tracer) for leaf in tree.leaves(x)):
         return np.stack(promoted(x))
     if hasattr(x, "__funcgrad_array__"):
         return x.__funcgrad_array__()

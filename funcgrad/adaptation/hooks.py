@@ -1,0 +1,167 @@
+"""What adapted code calls: `resolve` picks each callee's traceable form, and adapts Python callees in turn."""
+
+import functools
+import importlib
+import itertools
+import sys
+from collections.abc import Callable
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, TypeGuard
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from funcgrad.adaptation import rewriting, scalars
+from funcgrad.core.errors import is_library
+from funcgrad.core.tracer import is_traced
+from funcgrad.numpy import replacements, untraced
+from funcgrad.numpy.untraced_methods import call_method
+
+HOOKS = sys.modules[__name__]
+_BY_IDENTITY = {id(original): replacement for original, replacement in scalars.REPLACEMENTS.items()}
+_TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)}
+_TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.compiler"
+_TRACER_METHODS = {"item": scalars.item, "tolist": scalars.tolist}
+# Equal code objects can come from different files, so each file has its own entry.
+_rewritten: WeakKeyDictionary[CodeType, dict[str, CodeType | None]] = WeakKeyDictionary()
+
+
+def _adapted_function(f: FunctionType) -> FunctionType:
+    code = f.__code__
+    if rewriting.is_rewritten(code, HOOKS):
+        return f
+    by_file = _rewritten.setdefault(code, {})
+    if code.co_filename not in by_file:
+        by_file[code.co_filename] = rewriting.rewritten(code, f.__globals__, HOOKS)
+    if (new := by_file[code.co_filename]) is None:
+        return f
+    adapted = FunctionType(new, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+    adapted.__kwdefaults__, adapted.__dict__ = f.__kwdefaults__, f.__dict__
+    return adapted
+
+
+def _is_users(f: Any) -> TypeGuard[FunctionType]:
+    """Whether `f` is Python code to recompile. `np.polynomial` is ordinary NumPy code that dispatches nothing."""
+    if type(f) is not FunctionType:
+        return False
+    module = f.__globals__.get("__name__", "")
+    return not is_library(module) or module.startswith("numpy.polynomial.")
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    instance = cls.__new__(cls, *args, **kwargs)
+    if isinstance(instance, cls):
+        resolve(instance.__init__)(*args, **kwargs)
+    return instance
+
+
+def _resolving_arguments(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that takes functions. A class or a callable object may be data, so it passes as it is."""
+
+    def resolved(x: Any) -> Any:
+        return resolve(x) if type(x) in (*replacements.FUNCTION_TYPES, MethodType, functools.partial) else x
+
+    if id(callee) in _TAKE_FUNCTIONS and args and callable(args[0]):
+        return callee(resolve(args[0]), *args[1:], **kwargs)
+    return callee(*map(resolved, args), **{name: resolved(x) for name, x in kwargs.items()})
+
+
+def _on_plain_arrays(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Compiled code needs real arrays."""
+    lent_args, lent_kwargs = ([*map(untraced.lend, args)], {name: untraced.lend(x) for name, x in kwargs.items()})
+    return untraced.adopted([callee(*lent_args, **lent_kwargs)])
+
+
+def _from_scipy(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if untraced.first_traced([*args, *kwargs.values()]) is not None:
+        replacement = importlib.import_module("funcgrad.scipy").replacement_for(callee)
+        if replacement is not None:
+            return untraced.apply(replacement, args, kwargs)
+    return _on_plain_arrays(callee, *args, **kwargs)
+
+
+def _module_of(callee: Any) -> str:
+    owner = getattr(callee, "__self__", None) if type(callee) in (MethodType, BuiltinFunctionType) else None
+    if owner is not None and type(owner) is not ModuleType:
+        callee = owner
+    named = type(callee) in replacements.FUNCTION_TYPES or issubclass(type(callee), type)
+    return (callee if named else type(callee)).__module__ or ""
+
+
+def _resolve_method(method: Any) -> Any:
+    """The traceable form of a bound method, or None if the library that it comes from decides."""
+    owner = method.__self__
+    if type(method) is MethodType and _is_users(method.__func__):
+        return MethodType(_adapted_function(method.__func__), owner)
+    if type(owner) is np.ndarray:
+        return functools.partial(call_method, method.__name__, owner)
+    if type(owner) is np.ufunc:
+        return getattr(replacements.replacement_for(owner), method.__name__)
+    if is_traced(owner):
+        for name, replacement in _TRACER_METHODS.items():
+            if method == getattr(owner, name):
+                return MethodType(replacement, owner)
+        return method
+    return None
+
+
+def resolve(callee: Any) -> Any:
+    """What to call in place of `callee`."""
+    kind = type(callee)
+    if id(callee) in _BY_IDENTITY:
+        return _BY_IDENTITY[id(callee)]
+    if _is_users(callee):
+        return _adapted_function(callee)
+    if kind in (MethodType, BuiltinFunctionType) and (method := _resolve_method(callee)) is not None:
+        return method
+    if kind is functools.partial:
+        return functools.partial(resolve(callee.func), *callee.args, **callee.keywords)
+    if kind is np.ufunc or callee is np.vectorize:
+        return replacements.replacement_for(callee)
+    if kind in (np.vectorize, replacements.vectorize) and callable(callee.pyfunc):
+        options = {name: getattr(callee, name) for name in ("otypes", "excluded", "cache", "signature")}
+        return replacements.vectorize(resolve(callee.pyfunc), **options)
+    if issubclass(kind, type):
+        if kind.__call__ is type.__call__ and _is_users(callee.__init__):
+            return functools.partial(_construct, callee)
+    elif callable(callee) and _is_users(kind.__call__):
+        return resolve(callee.__call__)
+    return _resolve_library(callee)
+
+
+def _resolve_library(callee: Any) -> Any:
+    module = _module_of(callee)
+    package = module.partition(".")[0]
+    if id(callee) in _TAKE_FUNCTIONS or module.startswith(_TRANSFORMS):
+        return functools.partial(_resolving_arguments, callee)
+    if not callable(callee) or package in sys.stdlib_module_names or package == "funcgrad":
+        return callee
+    if package == "scipy":
+        return functools.partial(_from_scipy, callee)
+    if package == "numpy" and type(callee) in replacements.FUNCTION_TYPES and not module.startswith("numpy.random"):
+        return functools.partial(_resolving_arguments, replacements.replacement_for(callee))
+    return functools.partial(_on_plain_arrays, callee) if is_library(module) else callee
+
+
+class _Table:
+    __slots__ = ("array",)
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __getitem__(self, key: Any) -> Any:
+        if untraced.first_traced([key]) is None:
+            return self.array[key]
+        return untraced.looked_up(self.array, key)
+
+
+def indexable(x: Any) -> Any:
+    """What to index in place of `x`, so that the index may be traced."""
+    if type(x) is np.ndarray:
+        return _Table(x)
+    return replacements.replacement_for(x) if x is np.r_ or x is np.c_ else x
+
+
+def writable(box: list[Any]) -> Any:
+    """The value of a local variable, in a form that traced data can be written into if nothing else refers to it."""
+    return untraced.adopted(box, holders=1)

@@ -1,0 +1,124 @@
+"""Python's own functions of numbers, for traced values. Each gives a traced Python number, as the original would."""
+
+import builtins
+import cmath
+import functools
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.tracer import Tracer, innermost, is_traced
+from funcgrad.core.types import Array
+from funcgrad.numpy.operands import array
+from funcgrad.numpy.untraced import first_traced
+from funcgrad.ops.casts import cast, weaken
+
+_IN_BOTH = "exp log10 sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf isfinite"
+_REAL_ONLY = "exp2 expm1 log2 log1p cbrt fabs pow atan2 copysign fmod degrees radians"
+
+
+def _number(x: Any, kind: type) -> Array:
+    x = array(x)
+    if x.shape:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    return cast(x[()], np.dtype(kind))
+
+
+def _on_values(x: Any) -> Any:
+    return [*map(_on_values, x)] if type(x) in (list, tuple) else innermost(x)
+
+
+def _following(original: Callable[..., Any], traceable: Callable[..., Array]) -> Callable[..., Any]:
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        if first_traced([*args, *kwargs.values()]) is None:
+            return original(*args, **kwargs)
+        values = _on_values(args)
+        if first_traced(values) is None and not kwargs:
+            original(*values)  # for its errors: math.sqrt(-1) raises where np.sqrt gives NaN
+        return _weakened(traceable(*args, **kwargs))
+
+    return replacement
+
+
+def _weakened(x: Array) -> Any:
+    return x if is_traced(x) and x.dtype.kind == "b" else weaken(x)
+
+
+def _of(kind: type, function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *args: function(*(_number(x, kind) for x in args))
+
+
+def _special(name: str) -> Callable[[Array], Array]:
+    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
+
+
+def _log(x: Array, base: Array = None) -> Array:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _norm(*coordinates: Any) -> Array:
+    return functools.reduce(np.hypot, coordinates, 0.0)
+
+
+def _fsum(items: Any) -> Any:
+    items = list(items)
+    return math.fsum(items) if first_traced(items) is None else weaken(sum(_number(x, float) for x in items))
+
+
+def _complex(real: Any = 0, imag: Any = 0) -> Array:
+    return _number(real, complex) + 1j * _number(imag, complex)
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 and isinstance(args[0], Tracer) else type(*args, **kwargs)
+
+
+def item(x: Array, *index: Any) -> Any:
+    if not index and x.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    index = index[0] if len(index) == 1 and type(index[0]) is tuple else index
+    return _weakened(x[index] if len(index) > 1 else np.ravel(x)[index[0] if index else 0])
+
+
+def tolist(x: Array) -> Any:
+    return [*map(tolist, x)] if x.shape else item(x)
+
+
+def _scalar_type(kind: type) -> Callable[..., Array]:
+    def convert(*args: Any) -> Array:
+        if first_traced(args) is None:
+            return kind(*args)
+        x = array(*args)
+        return x.astype(kind, copy=False) if x.shape else _number(x, kind)
+
+    return convert
+
+
+_TRACEABLE: dict[Any, Callable[..., Array]] = {
+    **{getattr(math, name): _of(float, getattr(np, name)) for name in f"{_IN_BOTH} {_REAL_ONLY}".split()},
+    **{getattr(cmath, name): _of(complex, getattr(np, name)) for name in _IN_BOTH.split()},
+    math.log: _of(float, _log),
+    math.hypot: _of(float, _norm),
+    math.dist: lambda p, q: _norm(*(_number(a, float) - _number(b, float) for a, b in zip(p, q, strict=True))),
+    math.erf: _of(float, _special("erf")),
+    math.erfc: _of(float, _special("erfc")),
+    math.gamma: _of(float, _special("gamma")),
+    math.lgamma: _of(float, _special("gammaln")),
+    math.isclose: lambda a, b, rel_tol=1e-9, abs_tol=0.0: math.isclose(
+        innermost(a), innermost(b), rel_tol=rel_tol, abs_tol=abs_tol
+    ),
+    cmath.log: _of(complex, _log),
+    cmath.phase: _of(complex, np.angle),
+    cmath.rect: _of(float, lambda r, phi: r * np.exp(1j * phi)),
+    builtins.float: _of(float, lambda x: x),
+    builtins.complex: _complex,
+}
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    **{original: _following(original, traceable) for original, traceable in _TRACEABLE.items()},
+    **{kind: _scalar_type(kind) for kind in (np.float16, np.float32, np.float64, np.complex64, np.complex128)},
+    math.fsum: _fsum,
+    builtins.type: _type,
+}

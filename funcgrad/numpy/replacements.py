@@ -1,0 +1,187 @@
+"""NumPy's callables as `funcgrad.numpy` and `fg.adapt` run them.
+
+Inside a transform they find the traced values that NumPy's protocols miss, and their new arrays can be written into.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.tracer import running
+from funcgrad.core.types import Array
+from funcgrad.numpy import dispatch, views
+from funcgrad.numpy.operands import array, operand
+from funcgrad.numpy.untraced import adopted, apply, first_traced
+from funcgrad.numpy.untraced_methods import WRITE_FIRST_ARGUMENT
+
+FUNCTION_TYPES = FunctionType, BuiltinFunctionType, type(np.sum)
+_UFUNC_METHODS = "__call__", "reduce", "accumulate", "reduceat", "outer", "at"
+# To these a list is several arrays, which need not have one shape.
+_OF_SEQUENCES = {
+    *(np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.block, np.linalg.multi_dot),
+    *(np.select, np.choose, np.piecewise, np.lexsort),
+}
+
+
+def _array(
+    object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+) -> Array:
+    x = views.as_array(array(object))
+    if dtype is not None and np.dtype(dtype) != x.dtype:
+        x = x.astype(dtype)
+    laid_out = order not in ("C", "F") or views.memory_layout(x).flags[order]
+    if copy is False and (x is not object or not laid_out):
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    if copy or not laid_out:
+        x = x.copy(order or "K")
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
+
+
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Array:
+    return _array(a, dtype, copy=copy, order=order)
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
+    fill = array(fill_value)
+    return np.full_like(fill, fill, dtype, shape=shape).copy(order)
+
+
+# What NumPy does not dispatch at all.
+_UNDISPATCHED: dict[Any, Callable[..., Array]] = {
+    np.array: _array,
+    np.asarray: _asarray,
+    np.asanyarray: _asarray,
+    np.ascontiguousarray: lambda a, dtype=None: _array(a, dtype, copy=None, order="C", ndmin=1),
+    np.asfortranarray: lambda a, dtype=None: _array(a, dtype, copy=None, order="F", ndmin=1),
+    np.full: _full,
+}
+
+
+def _stacked(x: Any) -> Any:
+    return operand(x) if issubclass(type(x), list | tuple) and first_traced(x) is not None else x
+
+
+def _on_traced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function not in _OF_SEQUENCES:
+        args = tuple(map(_stacked, args))
+        kwargs = {name: x if name == "out" else _stacked(x) for name, x in kwargs.items()}
+    if function in _UNDISPATCHED:
+        kwargs.pop("like", None)  # the result is traced whatever it says
+        return _UNDISPATCHED[function](*args, **kwargs)
+    # NumPy looks for traced values in only some arguments: not in `take`'s indices or `full_like`'s fill value.
+    return dispatch.call(function, args, kwargs) if function in dispatch.implementations else function(*args, **kwargs)
+
+
+def _replaced(function: Any, writes_first: bool, on_traced: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        if running.get():
+            return apply(function, args, kwargs, writes_first, on_traced)
+        return function(*args, **kwargs)
+
+    return replacement
+
+
+def _fromiter(iter: Iterable[Any], dtype: Any, count: int = -1) -> Array:
+    """`np.fromiter`, which can also take traced values."""
+    if not running.get():
+        return np.fromiter(iter, dtype, count)
+    items = list(iter) if count < 0 else [x for _, x in zip(range(count), iter, strict=False)]
+    if first_traced(items) is None or len(items) < count:
+        return adopted([np.fromiter(items, dtype, count)])
+    return _array(items, dtype)
+
+
+class Ufunc:
+    """A ufunc whose call and methods also take lists of traced values. It equals the ufunc itself."""
+
+    __class__ = property(lambda self: np.ufunc)
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self._ufunc = ufunc
+        self.__doc__ = ufunc.__doc__
+        for name in _UFUNC_METHODS:
+            method = getattr(ufunc, name)
+            setattr(self, name, _replaced(method, name == "at", functools.partial(self._on_traced, name)))
+
+    def _on_traced(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = [x if (method, i) == ("at", 1) else _stacked(x) for i, x in enumerate(args)]
+        return getattr(self._ufunc, method)(*inputs, **kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > self._ufunc.nin and "out" not in kwargs:
+            args, kwargs["out"] = args[: self._ufunc.nin], args[self._ufunc.nin :]
+        return vars(self)["__call__"](*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ufunc, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._ufunc
+
+    def __hash__(self) -> int:
+        return hash(self._ufunc)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return replacement_for, (self._ufunc,)
+
+    def __repr__(self) -> str:
+        return repr(self._ufunc)
+
+
+class _Joiner:
+    """`np.r_` or `np.c_`."""
+
+    def __init__(self, original: Any, join: Callable[[list[Array]], Array]) -> None:
+        self._original, self._join = original, join
+
+    def __getitem__(self, key: Any) -> Array:
+        items = key if type(key) is tuple else (key,)
+        if first_traced(items) is None or isinstance(items[0], str):
+            return adopted([self._original[key]])
+        parts = [np.r_[x] if type(x) is slice else operand(x) for x in items]
+        dtype = np.result_type(*parts)
+        return self._join([np.atleast_1d(array(x)).astype(dtype) for x in parts])
+
+
+class vectorize(np.vectorize):
+    """`np.vectorize`, whose function can also be called on traced values."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if first_traced(args) is None or kwargs or self.signature or self.excluded:
+            return super().__call__(*args, **kwargs)
+        arrays = np.broadcast_arrays(*map(array, args))
+        shape = arrays[0].shape
+        results = [self.pyfunc(*(x[i] for x in arrays)) for i in np.ndindex(shape)]
+        several = type(results[0]) is tuple
+        columns = [*zip(*results, strict=True)] if several else [results]
+        # Without `otypes`, NumPy casts every result to the type of the first.
+        dtypes = self.otypes or [array(column[0]).dtype for column in columns]
+        outs = tuple(_array(column, dtype).reshape(shape) for column, dtype in zip(columns, dtypes, strict=True))
+        return outs if several else outs[0]
+
+
+_WRITTEN_OUT: dict[Any, Any] = {
+    np.fromiter: _fromiter,
+    np.vectorize: vectorize,
+    np.r_: _Joiner(np.r_, np.concatenate),
+    np.c_: _Joiner(np.c_, np.column_stack),
+}
+_REPLACED_TYPES = *FUNCTION_TYPES, np.ufunc, type(np.r_), type(np.c_)
+
+
+def replacement_for(original: Any) -> Any:
+    """What stands for an object of NumPy's namespace. Classes and constants stand for themselves."""
+    return _replacement(original) if type(original) in _REPLACED_TYPES or original is np.vectorize else original
+
+
+@functools.lru_cache(maxsize=2048)
+def _replacement(original: Any) -> Any:
+    if type(original) is np.ufunc:
+        return Ufunc(original)
+    if original in _WRITTEN_OUT:
+        return _WRITTEN_OUT[original]
+    return _replaced(original, original in WRITE_FIRST_ARGUMENT, functools.partial(_on_traced, original))
