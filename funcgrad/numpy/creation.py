@@ -9,28 +9,35 @@ from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.operands import as_shape, operand, stretched
-from funcgrad.numpy.views import as_array
+from funcgrad.numpy.views import as_array, axis_order, laid_out, memory_layout
 from funcgrad.ops.casts import attach, cast
 
 
 @implements(np.full_like)
-def full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+def full_like(a: Array, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
     fill = cast(operand(fill_value), np.dtype(dtype or a.dtype))
-    return as_array(attach(stretched(fill, a.shape if shape is None else as_shape(shape)), a))
+    out = as_array(attach(stretched(fill, a.shape if shape is None else as_shape(shape)), a))
+    if order == "K" and out.ndim == a.ndim > 1:
+        return laid_out(out, axis_order(a))
+    return np.copy(out, "F") if order == "F" or (order == "A" and np.isfortran(memory_layout(a))) else out
 
 
 @implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 0, dtype, shape=shape)
+def zeros_like(a: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
+    return full_like(a, 0, dtype, order, shape=shape)
 
 
 @implements(np.ones_like)
-def ones_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 1, dtype, shape=shape)
+def ones_like(a: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
+    return full_like(a, 1, dtype, order, shape=shape)
 
 
 @implements(np.astype)
-def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
+def astype(x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True) -> Array:
+    if not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast array data from {x.dtype} to {np.dtype(dtype)} according to the rule {casting!r}")
+    if order != "K":
+        x = np.copy(x, order)
     dtype = np.dtype(dtype)
     if dtype.kind not in "biufc":
         dispatch.refuse(f"a cast to {dtype}")

@@ -1,5 +1,6 @@
 """The tables that route NumPy's calls on traced values to traceable code."""
 
+import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -8,6 +9,8 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from funcgrad.core.errors import TracingError
+from funcgrad.numpy.outputs import store_exactly
+from funcgrad.numpy.refusals import reason_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,20 +34,24 @@ def name_of(function: Callable[..., Any]) -> str:
     return f"{module}.{function.__name__}".replace("numpy.", "np.", 1).lstrip(".")
 
 
-def refuse(what: str) -> NoReturn:
-    raise TracingError(
-        f"funcgrad cannot follow {what} on a traced value. Write it with operations that it does follow, wrap it "
-        "with @fg.primitive and give it a VJP, or pass it fg.stop_gradient(x) if no derivative should flow through it."
+def refuse(what: str, reason: str | None = None) -> NoReturn:
+    repair = reason or (
+        "Write it with operations that it does follow, wrap it with @fg.primitive and give it a VJP, or pass it "
+        "fg.stop_gradient(x) if no derivative should flow through it."
     )
+    raise TracingError(f"funcgrad cannot follow {what} on a traced value. {repair}")
 
 
 def lookup(function: Callable[..., Any]) -> Callable[..., Any]:
     if function in implementations:
         return implementations[function]
     name = function.__name__
-    if name in scipy_special and getattr(sys.modules.get("scipy.special"), name, None) is function:
-        return scipy_special[name]
-    refuse(name_of(function))
+    if getattr(sys.modules.get("scipy.special"), name, None) is function:
+        if name not in scipy_special:
+            importlib.import_module("funcgrad.scipy.special")  # it fills the table
+        if name in scipy_special:
+            return scipy_special[name]
+    refuse(name_of(function), reason_for(name_of(function)))
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -53,15 +60,48 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     try:
         return implementation(*args, **kwargs)
     except TypeError:
-        try:
-            inspect.signature(implementation).bind(*args, **kwargs)
-        except TypeError as mismatch:
-            if kwargs.get("out", ...) is None:  # NumPy's default, which wrappers pass on
-                return call(function, args, {name: value for name, value in kwargs.items() if name != "out"})
-            raise TracingError(
-                f"funcgrad cannot follow {name_of(function)} with these arguments ({mismatch}). Leave that one out."
-            ) from None
-        raise
+        signature = inspect.signature(implementation)
+        if _mismatch(signature, args, kwargs) is None:
+            raise
+    args, kwargs = _respelled(function, signature, args, kwargs)
+    out = kwargs.pop("out", None)
+    if (mismatch := _mismatch(signature, args, kwargs)) is not None:
+        if mismatch.startswith("missing"):
+            raise TypeError(f"{function.__name__}() is {mismatch}")
+        raise TracingError(
+            f"funcgrad cannot follow {name_of(function)} with these arguments ({mismatch}). Leave that one out."
+        )
+    result = implementation(*args, **kwargs)
+    return result if out is None else store_exactly(out, result, function.__name__)
+
+
+def _mismatch(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _respelled(
+    function: Callable[..., Any], ours: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The same call, with surplus positional arguments named, and without those that are NumPy's defaults."""
+    try:
+        theirs = inspect.signature(function).parameters
+    except ValueError:  # older NumPy has no signatures for functions written in C
+        return args, dict(kwargs)
+    names, kinds = list(theirs), [p.kind for p in ours.parameters.values()]
+    taken = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+    if inspect.Parameter.VAR_POSITIONAL not in kinds and len(args) <= len(names):
+        args, kwargs = args[:taken], {**dict(zip(names[taken:], args[taken:], strict=False)), **kwargs}
+        while len(args) < taken and (name := names[len(args)]) in kwargs:  # ours may have another name
+            args += (kwargs.pop(name),)
+
+    def is_default(name: str, value: Any) -> bool:
+        return name in theirs and type(value) is type(theirs[name].default) and value == theirs[name].default
+
+    return args, {name: value for name, value in kwargs.items() if not is_default(name, value)}
 
 
 @implements(np.shape)

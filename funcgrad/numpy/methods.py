@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from funcgrad.core.errors import ArgumentError, ConversionError, TracingError
+from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, WeakTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy import dispatch, indexing, products, rearranging, ufuncs
 from funcgrad.numpy.operands import concrete, operand
-from funcgrad.ops import arithmetic, logic
+from funcgrad.numpy.outputs import store
+from funcgrad.ops import arithmetic, floats, logic
 from funcgrad.ops.casts import weaken
 
 _NO_PARAMS: dict[str, Any] = {}
@@ -25,7 +26,7 @@ _INTEGER_REPAIR = (
 )
 
 
-def _extend(cls: type) -> Callable[[type], type]:
+def extend(cls: type) -> Callable[[type], type]:
     """Copy the decorated class's members to a tracer class of the core, which has no array methods."""
 
     def copy(members: type) -> type:
@@ -37,27 +38,11 @@ def _extend(cls: type) -> Callable[[type], type]:
     return copy
 
 
-def _refuse_conversion(x: Tracer, target: str) -> NoReturn:
-    value = innermost(x)
-    if x.dtype.kind in "iu" and is_traced(value):
-        raise ConversionError(f"a traced integer cannot become {target} under {value.owner.name}. {_INTEGER_REPAIR}")
-    raise ConversionError(
-        f"a traced value cannot become {target}, because {x.owner.name} could not follow it further. np.array([...]), "
-        "np.asarray, float, math functions, A.dot(x) and writes into a plain array all do this. Write np.stack([...]), "
-        "np.exp(x), A @ x or np.zeros_like(x, shape=...) instead; wrap foreign code with @fg.primitive; or use "
-        "fg.stop_gradient(x) for the value alone."
-    )
-
-
-def _delegate(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: dispatch.call(function, args, kwargs)
-
-
 def _one_or_many(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-@_extend(Tracer)
+@extend(Tracer)
 class _Common:
     __array_priority__ = __pandas_priority__ = 10_000
     __array_ufunc__ = ufuncs.array_ufunc
@@ -74,14 +59,6 @@ class _Common:
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return dispatch.call(function, args, kwargs)
-
-    def __array__(self: Any, *_: Any, **__: Any) -> NoReturn:
-        _refuse_conversion(self, "a plain array")
-
-    def __float__(self: Any, *_: Any) -> NoReturn:
-        _refuse_conversion(self, "a Python number")
-
-    __complex__ = item = tolist = __float__
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise TracingError("a traced value cannot be pickled. Save what the transform returns instead.")
@@ -133,8 +110,8 @@ class _Common:
     def __rmatmul__(self, other: Any) -> Array:
         return products.matmul(other, self)
 
-    def reshape(self, *shape: Any, order: str = "C") -> Array:
-        return rearranging.reshape(self, _one_or_many(shape), order)
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+        return rearranging.reshape(self, _one_or_many(shape), order, copy=copy)
 
     def transpose(self, *axes: Any) -> Array:
         return rearranging.transpose(self, _one_or_many(axes) if axes else None)
@@ -153,16 +130,7 @@ class _Common:
     conj = conjugate
 
 
-# Methods that are the NumPy function of the same name. One that is not followed says so when it is called.
-for _name in (
-    *("all", "any", "argmax", "argmin", "argsort", "astype", "clip", "cumprod", "cumsum", "diagonal", "dot", "max"),
-    *("mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum"),
-    *("swapaxes", "take", "trace", "var"),
-):
-    setattr(Tracer, _name, _delegate(getattr(np, _name)))
-
-
-@_extend(ArrayTracer)
+@extend(ArrayTracer)
 class _Arrays:
     def __len__(self: Any) -> int:
         if not self.shape:
@@ -182,7 +150,7 @@ class _Arrays:
         self[...] = value
 
 
-@_extend(ScalarTracer)
+@extend(ScalarTracer)
 class _Scalars:
     __iter__ = None
 
@@ -194,19 +162,6 @@ class _Scalars:
 
     def __trunc__(self: Any) -> int:
         return int(self)
-
-
-def _unfollowed(name: str) -> Any:
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        dispatch.refuse(f"the ndarray attribute .{name}")
-
-    return refuse if callable(getattr(np.ndarray, name)) else property(refuse)
-
-
-# One by one, because a `__getattr__` would slow every attribute that a tracer has.
-for _name in dir(np.ndarray):
-    if not _name.startswith("_") and not hasattr(Tracer, _name):
-        setattr(Tracer, _name, _unfollowed(_name))
 
 
 def _unary(primitive: Primitive) -> Callable[[Array], Array]:
@@ -248,7 +203,7 @@ def _equality(primitive: Primitive) -> Callable[[Array, Any], Any]:
 
 
 def _in_place(name: str, method: Callable[[Array, Any], Array]) -> Callable[[Array, Any], Array]:
-    return lambda self, other: ufuncs.store(self, method(self, operand(other)), name)
+    return lambda self, other: store(self, method(self, operand(other)), name)
 
 
 def _weakly(method: Callable[..., Array]) -> Callable[..., Array]:
@@ -275,6 +230,7 @@ _ARITHMETIC = {
     **{"add": arithmetic.add, "sub": arithmetic.subtract, "mul": arithmetic.multiply, "truediv": arithmetic.divide},
     **{"pow": arithmetic.power, "mod": arithmetic.remainder, "floordiv": logic.floor_divide},
     **{"and": logic.bitwise_and, "or": logic.bitwise_or, "xor": logic.bitwise_xor},
+    **{"lshift": floats.left_shift, "rshift": floats.right_shift},
 }
 _operators: dict[str, Callable[..., Array]] = {
     **{name: _binary(primitive) for name, primitive in _ARITHMETIC.items()},

@@ -70,3 +70,43 @@ def inner(a: Any, b: Any) -> Array:
 def outer(a: Any, b: Any) -> Array:
     a, b = array(a), array(b)
     return reshaped(a, (a.size, 1)) * reshaped(b, (1, b.size))
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any) -> Array:
+    return matmul(np.ravel(array(a)).conj(), np.ravel(array(b)))
+
+
+@implements(np.vecdot)
+def vecdot(a: Any, b: Any, *, axis: int = -1, keepdims: bool = False) -> Array:
+    a, b = (np.moveaxis(array(x), axis, -1) for x in (a, b))
+    out = matmul(a.conj()[..., None, :], b[..., None])[..., 0, 0]
+    return np.expand_dims(out, axis) if keepdims else out[()]
+
+
+if hasattr(np, "matvec"):  # since NumPy 2.2
+    implements(np.matvec)(lambda a, b: matmul(np.atleast_2d(a), array(b)[..., None])[..., 0])
+    implements(np.vecmat)(lambda a, b: matmul(array(a).conj()[..., None, :], b)[..., 0, :])
+
+
+@implements(np.kron)
+def kron(a: Any, b: Any) -> Array:
+    a, b = array(a), array(b)
+    rank = max(a.ndim, b.ndim)
+    left, right = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
+    blocks = reshaped(a, tuple(k for n in left for k in (n, 1))) * reshaped(b, tuple(k for n in right for k in (1, n)))
+    return reshaped(blocks, tuple(m * n for m, n in zip(left, right, strict=True)))
+
+
+@implements(np.cross)
+def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = promoted((a, b))
+    u, v = list(np.moveaxis(a, axisa, 0)), list(np.moveaxis(b, axisb, 0))
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ShapeError(f"cross: vectors must have 2 or 3 entries, but these have {len(u)} and {len(v)}.")
+    if len(u) == len(v) == 2:
+        return as_array(u[0] * v[1] - u[1] * v[0])
+    u, v = [*u, 0], [*v, 0]
+    return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)

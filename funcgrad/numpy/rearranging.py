@@ -15,7 +15,7 @@ from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.indexing import getitem
-from funcgrad.numpy.operands import array, as_shape, operand, promoted, reshaped, stretched
+from funcgrad.numpy.operands import array, as_shape, concrete, operand, promoted, reshaped, stretched
 from funcgrad.numpy.views import as_array, axis_order, laid_out, linked, memory_layout, view_of
 from funcgrad.ops import indexing, shapes
 from funcgrad.ops.casts import cast
@@ -28,7 +28,11 @@ def _outline(a: Array) -> np.ndarray:
 
 
 @implements(np.reshape)
-def reshape(a: Any, shape: Any, order: str | None = "C") -> Array:
+def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
+    if copy is not None:
+        out = reshape(a, shape, order)
+        np.reshape(memory_layout(a), shape, order, copy=copy)  # NumPy says if it can
+        return np.copy(out) if copy else out
     a, shape = array(a), as_shape(shape)
     if min(shape, default=0) < 0 or math.prod(shape) != math.prod(a.shape):
         shape = _outline(a).reshape(shape).shape
@@ -47,6 +51,11 @@ def reshape(a: Any, shape: Any, order: str | None = "C") -> Array:
 @implements(np.ravel)
 def ravel(a: Any, order: str = "C") -> Array:
     a = array(a)
+    if order == "K":
+        concrete(a, "np.ravel in order 'K'", "Name the order: 'C' or 'F'.")
+        if 0 in memory_layout(a).strides:
+            dispatch.refuse("order 'K' of a broadcast array", "Name the order: 'C' or 'F'.")
+        return ravel(transpose(a, axis_order(a)))
     if order == "F" or (order == "A" and np.isfortran(memory_layout(a))):
         return ravel(transpose(a))
     flat = reshape(a, (math.prod(a.shape),), order)

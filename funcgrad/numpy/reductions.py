@@ -1,5 +1,6 @@
 """Sums, means, extremes and their kin."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import bind, innermost, is_traced
 from funcgrad.core.types import Array, Shape
 from funcgrad.numpy.dispatch import implements
-from funcgrad.numpy.operands import array, reshaped
-from funcgrad.ops import extremes, norms, shapes
+from funcgrad.numpy.operands import array, operand, reshaped, stretched
+from funcgrad.ops import extremes, norms, running_products, shapes
 from funcgrad.ops.casts import cast
 
 
@@ -38,54 +40,115 @@ def squared_magnitude(a: Array) -> Array:
     return np.real(a * np.conjugate(a)) if a.dtype.kind == "c" else np.square(a)
 
 
+def as_rows(a: Array, axis: Any, keepdims: bool = False) -> tuple[Array, Shape]:
+    """`a` with the axes to reduce joined into its last, and the shape of the reduction's result."""
+    axes = _axes(a, axis)
+    moved = np.moveaxis(a, axes, range(-len(axes), 0))
+    rows = reshaped(moved, (*shapes.reduced_shape(a.shape, axes, False), _count(a, axis)))
+    return rows, shapes.reduced_shape(a.shape, axes, keepdims)
+
+
+def _only(a: Array, where: Any, otherwise: Any) -> Array:
+    if where is True:
+        return a
+    return np.where(stretched(array(where).astype(bool, casting="safe"), a.shape), a, cast(otherwise, a.dtype))
+
+
+def _used(a: Array, axis: Any, keepdims: bool, where: Any) -> Array:
+    """How many entries each result takes in."""
+    return _count(a, axis) if where is True else sum_(stretched(array(where), a.shape), axis, keepdims=keepdims)
+
+
 @implements(np.sum)
-def sum_(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def sum_(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Array:
     a = array(a)
     if dtype is not None or a.dtype.kind in "biu":
         a = summable(a, dtype)
-    return bind(shapes.total, (a,), {"axes": _axes(a, axis), "keepdims": bool(keepdims)})
+    if where is not True:
+        a = _only(a, where, 0)
+    out = bind(shapes.total, (a,), {"axes": _axes(a, axis), "keepdims": bool(keepdims)})
+    return out if initial is None else out + cast(initial, a.dtype)
+
+
+@implements(np.prod)
+def prod(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Array:
+    rows, shape = as_rows(_only(summable(array(a), dtype), where, 1), axis, keepdims)
+    out = reshaped(running_products.prod(rows), shape)
+    return out if initial is None else out * cast(initial, out.dtype)
 
 
 @implements(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
     a = array(a)
     dtype = np.dtype(dtype or (a.dtype if a.dtype.kind in "fc" else float))
     working = np.float32 if dtype == np.float16 else dtype
-    return cast(sum_(a, axis, None if working == a.dtype else working, keepdims=keepdims) / _count(a, axis), dtype)
+    total = sum_(a, axis, None if working == a.dtype else working, keepdims=keepdims, where=where)
+    return cast(total / _used(a, axis, keepdims, where), dtype)
 
 
 @implements(np.var)
-def var(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Array:
     a = array(a)
-    squares = squared_magnitude(a - mean(a, axis, keepdims=True))
-    return sum_(squares, axis, keepdims=keepdims) / max(_count(a, axis) - float(ddof), 0)
+    if correction is not None and ddof:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    centre = np.mean(a, axis, dtype, keepdims=True, where=where) if mean is None else operand(mean)
+    total = sum_(squared_magnitude(a - centre), axis, dtype, keepdims=keepdims, where=where)
+    freedom = _used(a, axis, keepdims, where) - float(ddof if correction is None else correction)
+    return cast(total / (max(freedom, 0) if where is True else np.maximum(freedom, 0)), total.dtype)
 
 
-@implements(np.std)
-def std(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    return norms.root(var(a, axis, ddof=ddof, keepdims=keepdims))
+def root_of(variance: Callable[..., Array]) -> Callable[..., Array]:
+    return functools.wraps(variance)(lambda *args, **kwargs: norms.root(variance(*args, **kwargs)))
 
 
-@implements(np.max, np.amax)
-def max_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    a = array(a)
-    return extremes.largest(a, axes=_axes(a, axis), keepdims=bool(keepdims))
+std = implements(np.std)(root_of(var))
 
 
-@implements(np.min, np.amin)
-def min_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    a = array(a)
-    return extremes.smallest(a, axes=_axes(a, axis), keepdims=bool(keepdims))
+def _extreme(primitive: Primitive) -> Callable[..., Array]:
+    def reduce(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Array:
+        a = array(a)
+        if initial is None:
+            if where is not True:
+                raise ValueError(f"{primitive.name} has no identity, so to use a where mask one has to give 'initial'")
+            return primitive(a, axes=_axes(a, axis), keepdims=bool(keepdims))
+        rows, shape = as_rows(_only(a, where, initial), axis, keepdims)
+        rows = np.concatenate([rows, stretched(cast(initial, a.dtype), (*rows.shape[:-1], 1))], -1)
+        return reshaped(reduce(rows, -1), shape)
+
+    return reduce
+
+
+max_ = implements(np.max, np.amax)(_extreme(extremes.largest))
+min_ = implements(np.min, np.amin)(_extreme(extremes.smallest))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
 
 
 @implements(np.any)
-def any_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return sum_(a, axis, bool, keepdims=keepdims)
+def any_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return sum_(a, axis, bool, keepdims=keepdims, where=where)
 
 
 @implements(np.all)
-def all_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return np.logical_not(any_(np.logical_not(a), axis, keepdims=keepdims))
+def all_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return np.logical_not(any_(np.logical_not(a), axis, keepdims=keepdims, where=where))
 
 
 def _position_of(extreme: Callable[..., Array], plain: Callable[..., Array]) -> Callable[..., Array]:

@@ -1,22 +1,18 @@
-"""Functions that run along an axis: running sums, differences, repeats and padding."""
+"""Functions that run along an axis: running sums and products, differences and repeats."""
 
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from funcgrad.core.errors import ShapeError
-from funcgrad.core.tracer import snapshot
 from funcgrad.core.types import Array, Shape
-from funcgrad.numpy import dispatch
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.indexing import take
 from funcgrad.numpy.operands import array, concrete, reshaped, stretched
 from funcgrad.numpy.rearranging import concatenate, with_rank
 from funcgrad.numpy.reductions import summable
-from funcgrad.numpy.views import as_array, laid_out
-from funcgrad.ops import shapes
-from funcgrad.ops.casts import cast
+from funcgrad.numpy.views import laid_out
+from funcgrad.ops import running_products, shapes
 
 
 def _along(a: Any, axis: int | None) -> tuple[Array, int]:
@@ -32,6 +28,28 @@ def _with_length(shape: Shape, axis: int, *lengths: int) -> Shape:
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
     a, axis = _along(a, axis)
     return shapes.cumsum(summable(a, dtype), axis=axis, reverse=False)
+
+
+@implements(np.cumprod)
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
+    a, axis = _along(a, axis)
+    return laid_out(np.swapaxes(running_products.cumprod(np.swapaxes(summable(a, dtype), axis, -1)), axis, -1))
+
+
+def _implement_cumulative(function: Any, running: Any, identity: int) -> None:
+    @implements(function)
+    def cumulative(x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Array:
+        if axis is None and np.ndim(x) > 1:
+            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+        x, axis = _along(x, axis)
+        out = running(x, axis, dtype)
+        if include_initial:
+            return concatenate([np.full(_with_length(out.shape, axis, 1), identity, out.dtype), out], axis)
+        return out
+
+
+_implement_cumulative(np.cumulative_sum, cumsum, 0)
+_implement_cumulative(np.cumulative_prod, cumprod, 1)
 
 
 @implements(np.diff)
@@ -61,37 +79,3 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
     spaced = reshaped(a, _with_length(a.shape, axis, length, 1))
     repeated = stretched(spaced, _with_length(a.shape, axis, length, repeats))
     return laid_out(reshaped(repeated, _with_length(a.shape, axis, length * repeats)))
-
-
-def _widths(pad_width: Any, rank: int) -> list[list[int]]:
-    if isinstance(pad_width, dict):
-        by_axis = {normalize_axis_index(axis, rank): width for axis, width in pad_width.items()}
-        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(rank)]
-    widths = np.asarray(pad_width)
-    if widths.dtype.kind != "i":
-        raise TypeError("`pad_width` must be of integral type.")
-    if (widths < 0).any():
-        raise ShapeError(f"pad: the widths {pad_width} must not be negative. Use a slice to crop.")
-    return _pairs(widths, rank).tolist()
-
-
-def _pairs(values: Array, rank: int) -> Array:
-    """A value for before and one for after each axis."""
-    return stretched(values, (rank, 2))
-
-
-@implements(np.pad)
-def pad(array_: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Array:
-    a = array(array_)
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-        dispatch.refuse(f"np.pad with mode {mode!r}")
-    if mode != "constant" and constant_values is not None:
-        raise ValueError(f"unsupported keyword arguments for mode {mode!r}: constant_values")
-    fills = _pairs(cast(array(0 if constant_values is None else constant_values), a.dtype), a.ndim)
-    for axis, widths in enumerate(_widths(pad_width, a.ndim)):
-        if any(widths) and mode == "constant":
-            before, after = (stretched(fills[axis, i], _with_length(a.shape, axis, n)) for i, n in enumerate(widths))
-            a = shapes.concatenate(before, a, after, axis=axis)
-        elif any(widths):
-            a = take(a, np.pad(np.arange(a.shape[axis]), widths, mode), axis)
-    return as_array(snapshot(a))

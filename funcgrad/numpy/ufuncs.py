@@ -1,22 +1,22 @@
 """Elementwise functions, and NumPy's ufunc protocol."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from funcgrad.core.errors import ShapeError
 from funcgrad.core.primitive import Primitive, registry
-from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
+from funcgrad.core.tracer import bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy import dispatch, indexing, views
 from funcgrad.numpy.dispatch import implements
-from funcgrad.numpy.operands import array, concrete, operand, stretched
-from funcgrad.ops import arithmetic, logic, norms, transcendental  # noqa: F401
-from funcgrad.ops.casts import astype, attach, cast, weaken
-from funcgrad.ops.families import common_dtype
-from funcgrad.ops.indexing import add_at
+from funcgrad.numpy.operands import array, concrete, operand
+from funcgrad.numpy.outputs import store, store_exactly
+from funcgrad.numpy.ufunc_methods import METHODS
+from funcgrad.ops import arithmetic, floats, logic, norms, transcendental  # noqa: F401
+from funcgrad.ops.casts import astype, cast, weaken
+from funcgrad.ops.families import common_dtype, promotable, types_of
 
 _NO_PARAMS: dict[str, Any] = {}
 _PRIMITIVES = {p.forward: p for p in registry.values() if isinstance(p.forward, np.ufunc)}
@@ -48,38 +48,49 @@ def sign(x: Any) -> Array:
     return np.where(zero, 0, x / np.where(zero, 1, abs(x)))[()]
 
 
+def loop_operands(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting: Any = "same_kind") -> list[Array]:
+    """A ufunc's arguments, cast to the dtypes that NumPy computes it in."""
+    operands = [*map(operand, args)]
+    types = types_of(operands)
+    given = [of.dtype for of in types] if all(of.weak for of in types) else map(promotable, types)
+    signature = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
+    dtypes = ufunc.resolve_dtypes((*given, *(None,) * ufunc.nout), signature=signature, casting=casting)
+    return [cast(x, dtype) for x, dtype in zip(operands, dtypes, strict=False)]
+
+
+def _call(
+    ufunc: np.ufunc,
+    *inputs: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+    **core_axes: Any,
+) -> Any:
+    if unsupported := [name for name in core_axes if not ufunc.signature]:
+        dispatch.refuse(f"{dispatch.name_of(ufunc)} with {', '.join(unsupported)}", "Leave that out.")
+    if dtype is not None or casting != "same_kind":
+        inputs = tuple(loop_operands(ufunc, inputs, dtype, casting))
+    with np.errstate(all=None if where is True else "ignore"):  # NumPy never computes the entries that it skips
+        result = dispatch.call(ufunc, inputs, core_axes)
+
+    def deliver(result: Array, out: Array) -> Array:
+        if out is not None:
+            return store(out, result, ufunc.__name__, where, casting)
+        result = result if order == "K" else np.copy(result, order)[()]
+        return result if where is True else np.where(where, result, result.dtype.type(0))[()]
+
+    results = tuple(map(deliver, result if ufunc.nout > 1 else (result,), out or (None,) * ufunc.nout))
+    return results if ufunc.nout > 1 else results[0]
+
+
 def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    if method == "__call__" and not kwargs:
-        return dispatch.lookup(ufunc)(*inputs)
-    if method == "at" and ufunc is np.add:
-        if not is_traced(inputs[0]):
-            views.refuse_plain_target()
-        return indexing.update(inputs[0], inputs[1], inputs[2], add_at)
-    if method != "__call__":
-        dispatch.refuse(f"{dispatch.name_of(ufunc)}.{method}")
-    (out,), where = kwargs.pop("out", (None,)), kwargs.pop("where", True)
-    if kwargs or (out is None and where is not True):
-        dispatch.refuse(f"{dispatch.name_of(ufunc)} with {', '.join(kwargs) or 'where= but no out='}")
-    result = dispatch.lookup(ufunc)(*inputs)
-    return result if out is None else store(out, result, ufunc.__name__, where)
-
-
-def store(out: Array, result: Array, name: str, where: Any = True) -> Array:
-    """Write a ufunc's result into `out`, under NumPy's rules for its shape and dtype."""
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        raise TypeError(f"Cannot cast ufunc '{name}' output from {result.dtype} to {out.dtype}")
-    if result.shape != out.shape and np.broadcast_shapes(result.shape, out.shape) != out.shape:
-        raise ShapeError(f"{name}: a result of shape {result.shape} does not fit an output of shape {out.shape}.")
-    result = stretched(cast(result, out.dtype), out.shape)
-    if where is not True:
-        result = arithmetic.where(stretched(operand(where), out.shape), result, out)
-    if type(out) is ArrayTracer:
-        views.write(out, result if is_traced(result) else attach(result, out))
-    elif is_traced(out) or is_traced(result):
-        views.refuse_plain_target()
-    else:
-        out[...] = result
-    return out
+    if method == "__call__":
+        return _call(ufunc, *inputs, **kwargs) if kwargs else dispatch.lookup(ufunc)(*inputs)
+    out = kwargs.pop("out", None) if method != "outer" else None
+    result = METHODS[method](ufunc, *inputs, **kwargs)
+    return result if out is None else store_exactly(out[0], result, f"{ufunc.__name__}.{method}")
 
 
 @implements(np.positive)
@@ -116,7 +127,7 @@ def _representable(bound: Any, dtype: np.dtype) -> Any:
     return cast(np.clip(bound, low, high), dtype) if is_traced(bound) else min(max(bound, low), high)
 
 
-@implements(np.clip)
+@implements(np.clip, np._core.umath.clip)  # type: ignore[attr-defined]  # a plain array's method calls the ufunc
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Array:
     a, low, high = array(a), min if a_min is None else a_min, max if a_max is None else a_max
     if a.dtype.kind == "f":

@@ -108,3 +108,8 @@ def _lower_logaddexp(m: Any, x: Any, y: Any) -> Any:
 logaddexp = elementwise(
     np.logaddexp, lambda g, x, y: _share(x, y) * g, lambda g, x, y: _share(y, x) * g, lower=_lower_logaddexp
 )
+logaddexp2 = elementwise(
+    np.logaddexp2,
+    lambda g, x, y: _share(math.log(2) * x, math.log(2) * y) * g,
+    lambda g, x, y: _share(math.log(2) * y, math.log(2) * x) * g,
+)

@@ -112,7 +112,6 @@ def test_python_floats_compare_to_python_bools():
 
 
 @cases(
-    (lambda x: np.setdiff1d(x, [0.0]), X),
     (lambda x: (np.argsort(x), np.nonzero(x > 0), np.where(x > 0), np.count_nonzero(x), np.isclose(x, 0)), X),
     (lambda x: (x > 0, np.sign(x), np.floor(x), x.astype(int), x.argmax(), np.zeros_like(x, int)), X),
     (lambda a: (int(a), round(a), math.floor(a), math.ceil(a), math.trunc(a)), -2.6),

@@ -60,17 +60,15 @@ def test_conversions(f):
 @pytest.mark.parametrize(
     ("f", "match"),
     [
-        (lambda x: np.unwrap(x), "np.unwrap"),
-        (lambda x: np.union1d(x, x), "np.union1d"),
-        (lambda x: np.nextafter(x, 1), "nextafter"),
-        (lambda x: np.add.reduceat(x, [0]), "reduceat"),
-        (lambda x: np.add(x, x, casting="unsafe"), "casting"),
-        (lambda x: np.sum(x, initial=1.0), "initial"),
-        (lambda x: np.pad(x, 1, "median"), "median"),
-        (lambda x: np.linalg.norm(x, "nuc"), "nuc"),
+        (lambda x: np.shares_memory(x, x), "no memory of its own"),
+        (lambda x: np.zeros(2, like=x), "zeros_like"),
+        (lambda x: np.add(x, x, signature="dd->d"), "signature"),
+        (lambda x: np.quantile(x, 0.5, weights=M, method="inverted_cdf"), "weights"),
+        (lambda x: np.lib.stride_tricks.sliding_window_view(x, 1, 0, writeable=True), "writeable"),
+        (lambda x: np.pad(x, 1, print), "function"),
         (lambda x: x.astype(object), "object"),
         (lambda x: x.tobytes(), "tobytes"),
-        (lambda x: x.sort(), "sort"),
+        (lambda x: x.view(np.int64), "reinterprets"),
         (lambda x: x.strides, "strides"),
         (lambda x: pickle.dumps(x), "pickled"),
     ],
@@ -87,6 +85,8 @@ def test_operations_that_are_not_followed(f, match):
         (lambda x: x[: x[0].argmax()], "np.arange"),
         (lambda x: np.repeat(x, x.argmax()), "plain integers"),
         (lambda x: np.nonzero(x), "np.where"),
+        (lambda x: np.unique(x), "np.sort"),
+        (lambda x: x.ravel("K"), "Name the order"),
     ],
 )
 def test_uses_that_need_one_value(f, match):

@@ -114,9 +114,11 @@ def _contract_smallest(terms: list[_Term], output: Labels, sizes: dict[int, int]
 
 
 @implements(np.einsum)
-def einsum(*args: Any, optimize: Any = False) -> Array:
+def einsum(*args: Any, optimize: Any = False, dtype: Any = None) -> Array:
     """`optimize` only chooses an order of summation, and that is always chosen greedily here."""
     operands, subscripts, result = _sublists(args)
+    if dtype is not None:
+        operands = [x.astype(dtype, casting="safe") for x in operands]
     inputs = [_labels(s, x.ndim + 1 - len(s)) for x, s in zip(operands, subscripts, strict=True)]
     every = [label for labels in inputs for label in labels]
     if result is None:

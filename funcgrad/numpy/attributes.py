@@ -1,0 +1,63 @@
+"""The ndarray methods that are NumPy's functions under another spelling, and those that are refused."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from funcgrad.core.tracer import ArrayTracer, Tracer
+from funcgrad.core.types import Array
+from funcgrad.numpy import dispatch, indexing, methods
+from funcgrad.numpy.refusals import reason_for
+
+
+def _delegate(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: dispatch.call(function, args, kwargs)
+
+
+for _name in (
+    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "astype", "choose", "clip", "cumprod", "cumsum"),
+    *("diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round", "searchsorted"),
+    *("squeeze", "std", "sum", "swapaxes", "take", "trace", "var"),
+):
+    setattr(Tracer, _name, _delegate(getattr(np, _name)))
+
+
+@methods.extend(Tracer)
+class _Common:
+    device = "cpu"
+    imag = property(np.imag)
+
+    def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Array:
+        return np.compress(condition, self, *args, **kwargs)
+
+    def to_device(self, device: Any) -> Array:
+        np.empty(0).to_device(device)
+        return self
+
+    def view(self: Any, dtype: Any = np.ndarray) -> Array:
+        if dtype is not np.ndarray and np.dtype(dtype) != self.dtype:
+            dispatch.refuse("a view as another type", "It reinterprets bytes. Use astype, .real or .imag.")
+        return indexing.getitem(self, ...) if type(self) is ArrayTracer else self
+
+
+@methods.extend(ArrayTracer)
+class _InPlace:
+    def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, int(axis), *args, **kwargs)
+
+    def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, kth, int(axis), *args, **kwargs)
+
+
+def _unfollowed(name: str) -> Any:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        dispatch.refuse(f"the ndarray attribute .{name}", reason_for(f".{name}"))
+
+    return refuse if callable(getattr(np.ndarray, name)) else property(refuse)
+
+
+# One by one, because a `__getattr__` would slow every attribute that a tracer has.
+for _name in dir(np.ndarray):
+    if not _name.startswith("_") and not hasattr(Tracer, _name):
+        setattr(Tracer, _name, _unfollowed(_name))
