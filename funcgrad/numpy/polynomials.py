@@ -62,7 +62,8 @@ implements(np.polysub)(lambda a1, a2: np.subtract(*_aligned(a1, a2)))
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Array:
     pair = _coefficients(a1), _coefficients(a2)
-    return np.convolve(*(_untrimmed(p, p[0] != 0, "polymul") if is_traced(p) else np.poly1d(p).coeffs for p in pair))
+    p, q = (_untrimmed(p, p[0] != 0, "polymul") if is_traced(p) else np.poly1d(p).coeffs for p in pair)
+    return np.convolve(p, q)
 
 
 @implements(np.polydiv)

@@ -11,7 +11,7 @@ from funcgrad.numpy import dispatch
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.lapack import lapack_dtype, matrices, square
 from funcgrad.numpy.operands import array
-from funcgrad.ops import decompositions, linalg
+from funcgrad.ops import decompositions, linalg, norms
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.ops.domains import in_domain
 from funcgrad.ops.linalg import adjoint
@@ -70,7 +70,8 @@ def eigvals(a: Any) -> Array:
 
 @implements(np.linalg.svdvals)
 def svdvals(x: Any) -> Array:
-    return decompositions.svd(matrices(x), full=False)[1]
+    s = decompositions.svd(matrices(x), full=False)[1]
+    return np.where(s == 0, norms.root(s * s), s)  # at 0 it has a kink, as a norm does
 
 
 @implements(np.linalg.svd)
@@ -115,12 +116,17 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
     a = linalg.hermitian(square(a), True) if hermitian else matrices(a)
     if rcond is None:
         rcond = 1e-15 if rtol is ... else _rounding(a) if rtol is None else rtol
-    if not a.size or (not is_traced(rcond) and np.ndim(rcond) == 0 and rcond <= max(1e-15, _rounding(a))):
+    noise = max(1e-15, _rounding(a))
+    if not a.size or (not is_traced(rcond) and np.ndim(rcond) == 0 and rcond <= noise):
         return decompositions.pinv(a, rtol=float(rcond))
     u, s, v = decompositions.svd(a, full=False)  # what is cut off still turns the vectors that are kept
     s = s[..., None, :]
     kept = s > array(rcond)[..., None, None] * s[..., :1]
-    return np.where(kept, v / np.where(kept, s, 1), 0) @ adjoint(np.where(kept, u, 0))
+    # The direct rule holds at repeated singular values too, so it serves wherever only noise is cut off.
+    only_noise = np.all(kept == (s > noise * s[..., :1]), -1, keepdims=True)
+    kept = kept & ~only_noise
+    truncated = np.where(kept, v / np.where(kept, s, 1), 0) @ adjoint(np.where(kept, u, 0))
+    return np.where(only_noise, decompositions.pinv(a, rtol=noise), truncated)
 
 
 @implements(np.linalg.lstsq)
@@ -164,7 +170,7 @@ def cond(x: Any, p: Any = None) -> Array:
     with np.errstate(all="ignore"):
         if p in (None, 2, -2):
             s = svdvals(x)
-            largest, smallest = np.max(s, -1), np.min(s, -1)  # so that ties share a slope
+            largest, smallest = s[..., 0], s[..., -1]
             singular = largest == 0
             out = (smallest + singular) / (largest + singular) if p == -2 else (largest + singular) / smallest
         else:

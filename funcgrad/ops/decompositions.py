@@ -78,18 +78,24 @@ def _over_gaps(values: Array) -> Array:
     return np.where(_identity(values), 0, _reciprocal(values[..., None, :] - values[..., None], values))
 
 
+def _shared(d: Array, values: Array) -> Array:
+    """Equal values share their slopes equally, as ties in `max` do."""
+    tied = (values[..., None] == values[..., None, :]) | _identity(values)
+    return np.sum(np.where(tied, d[..., None, :], 0), -1) / np.sum(tied, -1, values.dtype)
+
+
 def _real_values(x: ArrayType) -> ArrayType:
     return ArrayType((*x.shape[:-2], min(x.shape[-2:])), np.finfo(x.dtype).dtype)
 
 
 def _eigh_tangents(t: Array, w: Array, v: Array, *, triangle: str, routine: Rule) -> list[Array]:
     inner = adjoint(v) @ hermitian(t, triangle == "L") @ v
-    return [np.real(_diagonal(inner)), v @ (inner * _over_gaps(w))]
+    return [_shared(np.real(_diagonal(inner)), w), v @ (inner * _over_gaps(w))]
 
 
 def _eigh_cotangent(gs: Sequence[Derivative], w: Array, v: Array, *, triangle: str, routine: Rule) -> Derivative:
     g_w, g_v = gs
-    left = v * dense(g_w, w)[..., None, :]
+    left = v * _shared(dense(g_w, w), w)[..., None, :]
     if g_v is not None:
         left = left + v @ _in_columns(g_v, adjoint(v) @ dense(g_v) * _over_gaps(w))
     full, read = left @ adjoint(v), np.tri(w.shape[-1], dtype=bool)
@@ -191,13 +197,13 @@ def _image_cotangent(basis: Array, s: Array, g: Derivative) -> Array:
 def _svd_tangents(t: Array, u: Array, s: Array, v: Array, *, full: bool) -> list[Array]:
     left, right = u[..., : s.shape[-1]], v[..., : s.shape[-1]]
     image = t @ right
-    t_s = np.real(np.sum(conjugate(left) * image, -2))
+    t_s = _shared(np.real(np.sum(conjugate(left) * image, -2)), s)
     return [_singular_tangent(u, s, image), t_s, _singular_tangent(v, s, adjoint(t) @ left)]
 
 
 def _svd_cotangent(gs: Sequence[Derivative], u: Array, s: Array, v: Array, *, full: bool) -> Array:
     (g_u, g_s, g_v), left, right = gs, u[..., : s.shape[-1]], v[..., : s.shape[-1]]
-    image = left * dense(g_s, s)[..., None, :]
+    image = left * _shared(dense(g_s, s), s)[..., None, :]
     out = (image if g_u is None else image + _image_cotangent(u, s, g_u)) @ adjoint(right)
     return out if g_v is None else out + left @ adjoint(_image_cotangent(v, s, g_v))
 

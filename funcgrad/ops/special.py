@@ -8,7 +8,7 @@ from scipy import special as sp
 
 from funcgrad.core.errors import RuleError
 from funcgrad.core.primitive import Primitive, Rule
-from funcgrad.core.types import Array
+from funcgrad.core.types import Array, type_of
 from funcgrad.ops.families import elementwise, ufunc_dtypes
 from funcgrad.ops.norms import per_length
 
@@ -28,6 +28,12 @@ def _no_slope(what: str) -> Rule:
     return refuse
 
 
+def _real(x: Array, name: str) -> Array:
+    if type_of(x).dtype.kind == "c":
+        raise RuleError(f"funcgrad has no derivative of {name} at complex numbers. Give it one with @fg.primitive.")
+    return x
+
+
 count = elementwise(
     lambda x: np.positive(x), _no_slope("a count"), name="special_count", dtypes=ufunc_dtypes(np.positive)
 )
@@ -36,7 +42,7 @@ zeta: Primitive = elementwise(
     _no_slope("the order of zeta or polygamma"),
     lambda g, x, y: -x * zeta(x + 1, y) * g,
     name="special_zeta",
-    dtypes=ufunc_dtypes(sp.beta),
+    dtypes=ufunc_dtypes(np.hypot),
 )
 
 
@@ -62,7 +68,7 @@ _special(sp.gammaln, lambda g, x: sp.psi(x) * g)
 _special(sp.loggamma, lambda g, x: sp.psi(x) * g)
 _special(sp.rgamma, _rgamma_slope)
 _special(sp.gammasgn)
-_special(sp.psi, lambda g, x: zeta(2, x) * g)
+_special(sp.psi, lambda g, x: zeta(2, _real(x, "psi")) * g)
 _special(sp.gammainc, _SHAPE, lambda g, x, y: _gamma_density(x, y) * g)
 _special(sp.gammaincc, _SHAPE, lambda g, x, y: -_gamma_density(x, y) * g)
 _special(sp.betainc, _SHAPE, _SHAPE, lambda g, x, y, z: _beta_density(x, y, z) * g)
@@ -130,7 +136,7 @@ _bessel(sp.jv, 0.5, -0.5)
 _bessel(sp.yv, 0.5, -0.5)
 _bessel(sp.iv, 0.5, 0.5)
 _bessel(sp.kv, -0.5, -0.5)
-_bessel(sp.ive, 0.5, 0.5, lambda x: -np.sign(x))
+_bessel(sp.ive, 0.5, 0.5, lambda x: -np.sign(_real(x, "ive")))
 _bessel(sp.kve, -0.5, -0.5, lambda x: 1)
 _special(sp.j0, lambda g, x: -sp.j1(x) * g)
 _special(sp.j1, lambda g, x: 0.5 * (sp.j0(x) - sp.jv(2, x)) * g)

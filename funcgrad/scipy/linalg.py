@@ -7,7 +7,7 @@ import scipy.linalg
 
 from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch, spectra
-from funcgrad.numpy.lapack import matrices, solved, square
+from funcgrad.numpy.lapack import solved, square
 from funcgrad.numpy.operands import array, promoted
 from funcgrad.ops import scipy_linalg as primitives
 from funcgrad.ops.domains import in_domain
@@ -156,7 +156,7 @@ def eigh(
     else:
         low = np.linalg.cholesky(hermitian(_square(b, check_finite), lower))
         reduced = _substituted(low, adjoint(_substituted(low, hermitian(a, lower), True)), True)
-        values, vectors = np.linalg.eigh(reduced, triangle)
+        values, vectors = spectra.eigh(reduced, triangle)
         vectors = _substituted(low, vectors, True, "C")
     return values if eigvals_only else (values, vectors)
 
@@ -173,7 +173,7 @@ def eigvalsh(
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    out = np.linalg.svd(_checked(a, check_finite), full_matrices, compute_uv)
+    out = spectra.svd(_checked(a, check_finite), full_matrices, compute_uv)
     return tuple(out) if compute_uv else out
 
 
@@ -186,12 +186,12 @@ def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Arr
 def qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> tuple[Array, Array]:
     if mode not in ("full", "economic"):
         dispatch.refuse(f"scipy.linalg.qr with mode={mode!r}")
-    return tuple(np.linalg.qr(_checked(a, check_finite), "complete" if mode == "full" else "reduced"))
+    return tuple(spectra.qr(_checked(a, check_finite), "complete" if mode == "full" else "reduced"))
 
 
 @replaces(scipy.linalg.pinv)
 def pinv(a: Any, *, rtol: float | None = None, check_finite: bool = True) -> Array:
-    return np.linalg.pinv(matrices(_checked(a, check_finite)), rtol=rtol)
+    return spectra.pinv(_checked(a, check_finite), rtol=rtol)
 
 
 @replaces(scipy.linalg.norm)

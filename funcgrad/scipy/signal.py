@@ -54,3 +54,8 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Ar
 @replaces(scipy.signal.correlate)
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
     return convolve(in1, np.conjugate(np.flip(array(in2))), mode, method)
+
+
+@replaces(scipy.signal.fftconvolve)
+def fftconvolve(in1: Any, in2: Any, mode: str = "full") -> Array:
+    return convolve(array(in1) * 1.0, array(in2) * 1.0, mode, "fft")

@@ -19,17 +19,11 @@ from funcgrad.scipy.replacements import Function, replaces, rest_of
 __getattr__ = rest_of(sp)
 
 
-def _on_operands(ufunc: np.ufunc) -> Function:
-    def apply(*args: Any) -> Array:
-        operands = [*map(operand, args)]
-        if ufunc in (sp.psi, sp.ive) and any(type_of(x).dtype.kind == "c" for x in operands):
-            dispatch.refuse(f"scipy.special.{ufunc.__name__} of complex numbers")
-        return primitives.BY_UFUNC[ufunc](*operands)
-
-    return apply
+def _on_operands(primitive: Function) -> Function:
+    return lambda *args: primitive(*map(operand, args))
 
 
-dispatch.scipy_special.update({ufunc.__name__: _on_operands(ufunc) for ufunc in primitives.BY_UFUNC})
+dispatch.scipy_special.update({ufunc.__name__: _on_operands(p) for ufunc, p in primitives.BY_UFUNC.items()})
 dispatch.scipy_special.update(expm1=np.expm1, log1p=np.log1p, exp2=np.exp2, cbrt=np.cbrt)
 
 
@@ -57,9 +51,9 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
         else:
             a, b = map(np.atleast_1d, _inexact(a, b))
             peak = _peak(np.where(b == 0, -np.inf, a), axis)
-            # A term of weight 0 stays, since it has a slope in that weight, but it must not be inf or NaN.
-            limit = float(np.log(np.finfo(a.dtype).max)) - 1
-            terms = b * np.exp(np.where((b == 0) & ~(np.real(a - peak) < limit), limit, a - peak))
+            # A term of weight 0 is 0, and has a slope in that weight. Where that slope overflows, so does sqrt's.
+            powers = np.exp(a - peak)
+            terms = np.where((b == 0) & ~np.isfinite(powers), np.sqrt(b), b * powers)
         total = np.sum(terms, axis, keepdims=keepdims)
         out = np.log(abs(total) if return_sign else total) + np.reshape(peak, total.shape)
     return (out, np.sign(total)) if return_sign else out
@@ -82,13 +76,13 @@ def log_softmax(x: Any, axis: Any = None) -> Array:
 
 @replaces(sp.zeta)
 def zeta(x: Any, q: Any) -> Array:
-    return primitives.zeta(operand(x), operand(q))
+    return primitives.zeta(*_inexact(x, q))
 
 
 @replaces(sp.polygamma)
 def polygamma(n: Any, x: Any) -> Array:
     n, x = array(n), array(x)
-    higher = (-1.0) ** (n + 1) * sp.gamma(n + 1.0) * primitives.zeta(n + 1, x)
+    higher = (-1.0) ** (n + 1) * sp.gamma(n + 1.0) * primitives.zeta(*_inexact(n + 1, x))
     return as_array(np.where(n == 0, sp.psi(x), higher))
 
 

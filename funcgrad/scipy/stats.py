@@ -27,7 +27,7 @@ class _Distribution:
         self._original = getattr(scipy.stats, log_density.__name__)
         quiet = np.errstate(all="ignore")(log_density)  # the formula runs outside the support too
         exponential = functools.wraps(quiet)(lambda *args, **kwargs: np.exp(quiet(*args, **kwargs)))
-        methods = {f"log{density}": quiet, density: exponential, **others}
+        methods: dict[str, Function] = {f"log{density}": quiet, density: exponential, **others}
         self._methods = {name: stand_in(getattr(self._original, name), method) for name, method in methods.items()}
         _by_type[type(self._original)] = self
         replacements[id(self._original)] = stand_in(self._original, self)

@@ -1,0 +1,85 @@
+import subprocess
+import sys
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.special as sp
+
+import funcgrad as fg
+from funcgrad.scipy import special
+from tests.numpy_code.harness import assert_same, cases, check, check_gradient, check_raises, check_values, normal
+
+INSIDE = np.array([0.2, 0.7])  # of every function's domain
+OF_ONE = "gammaln digamma erf expit logit log_ndtr i0e"
+
+
+@pytest.mark.parametrize("name", OF_ONE.split())
+def test_ufuncs_come_through_numpys_protocol(name):
+    check(getattr(sp, name), INSIDE)
+    check_values(getattr(sp, name), INSIDE.astype("f4"))
+
+
+def test_the_rules_load_on_first_use():
+    code = "import funcgrad, scipy.special as sp; print(funcgrad.grad(sp.gammaln)(1.0))"
+    out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert float(out) == pytest.approx(-np.euler_gamma)
+
+
+@cases(
+    (lambda s, a: (s.logsumexp(a), s.logsumexp(a, 1, keepdims=True), s.logsumexp(a[0, 0])), 300 * normal(2, 3)),
+    (lambda s, a, b: s.logsumexp(a, 0, b, return_sign=True), normal(2, 3), normal(2, 1)),
+    (lambda s, a: s.logsumexp([a[0], 2 * a[1]], b=[1, 2]), normal(2)),
+    (lambda s, a: (s.softmax(a), s.softmax(a, -1), s.log_softmax(a + 900, 0)), normal(2, 3)),
+    (lambda s, x: (s.polygamma(2, x), s.polygamma([0, 1], x), s.zeta(3, x), s.multigammaln(x + 1, 3)), INSIDE),
+    (lambda s, x: (s.jv(1.5, x), s.ive(2, -x), s.kve(0, x), s.gammainc(2, x), s.betainc(2, 3, x)), INSIDE),
+    (lambda s, x, y: (s.xlogy(x, y), s.xlog1py(x, y), s.betaln(y, 2), s.rgamma(x - 1)), np.array([0.0, 2]), INSIDE),
+    (lambda s, z: (s.erf(z), s.wofz(z), s.jv(1, z)), normal(2, dtype=complex)),
+)
+def test_functions(f, args):
+    assert_same(fg.vjp(lambda *xs: f(special, *xs), *args)[0], f(sp, *args))
+    check(lambda *xs: f(special, *xs), *args)
+
+
+def test_logsumexp_has_a_slope_in_a_weight_of_zero():
+    a, b = np.array([0.0, 1, -1]), np.array([0.5, 0, 2])
+    check_gradient(lambda b: special.logsumexp(a, b=b), b, np.exp(a) / (b @ np.exp(a)))
+
+
+@pytest.mark.parametrize("ignored", [2000.0, np.inf, np.nan, -np.inf])
+def test_logsumexp_ignores_a_term_of_weight_zero(ignored):
+    check_gradient(lambda a: special.logsumexp(a, b=[1, 0, 3]), np.array([1, ignored, 1]), [0.25, 0, 0.75])
+
+
+def test_a_slope_that_overflows_is_infinite():
+    assert fg.grad(lambda b: special.logsumexp([0, 2000], b=b))(np.array([1.0, 0])).tolist() == [1, np.inf]
+
+
+def test_logsumexp_of_infinities():
+    check_values(lambda a: special.logsumexp(a, 1), np.array([[-np.inf, -np.inf], [1, np.inf], [0, -np.inf]], "f4"))
+
+
+@pytest.mark.parametrize(
+    ("ours", "exact", "x"),
+    [
+        *((sp.log_ndtr, lambda x: mpmath.log(mpmath.ncdf(x)), x) for x in (-1e4, -40.0, 9.0)),
+        *((sp.erfcx, lambda x: mpmath.exp(x * x) * mpmath.erfc(x), x) for x in (49.0, 51.0, 1e7)),
+        (sp.log_expit, lambda x: -mpmath.log1p(mpmath.exp(-x)), 50.0),
+        (sp.psi, mpmath.digamma, -2.5),
+    ],
+)
+def test_slopes_in_the_tails(ours, exact, x):
+    with mpmath.workdps(60):
+        check_gradient(ours, np.float64(x), float(mpmath.diff(exact, x)))
+
+
+def test_xlogy_is_flat_where_its_factor_is_zero():
+    check_gradient(lambda y: np.sum(sp.xlogy([0, 0, 2], y)), np.array([0.0, 1, 4]), [0, 0, 0.5])
+
+
+def test_what_has_no_rule_raises():
+    for f in (lambda v: sp.jv(v, 1.0), lambda a: sp.gammainc(a, 1.0), lambda x: sp.psi(x * 1j).real, sp.ellipe):
+        for transform in (fg.grad, fg.jacfwd):
+            with pytest.raises(TypeError):
+                transform(f)(1.5)
+    check_raises(ValueError, lambda a: special.multigammaln(a, 3), INSIDE)
