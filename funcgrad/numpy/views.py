@@ -141,6 +141,7 @@ def write(target: Tracer, new: Array) -> None:
 
 def refuse_plain_target() -> NoReturn:
     raise ConversionError(
-        "a traced value cannot be written into a plain NumPy array, where its derivative would be lost. Create the "
-        "array from a traced one, as in np.zeros_like(x, shape=...), or write `a = a + x` in place of `a += x`."
+        "a traced value cannot be written into a plain NumPy array, where its derivative would be lost. Wrap the "
+        "function in fg.adapt(f), use `import funcgrad.numpy as np`, or create the array from a traced one, as in "
+        "np.zeros_like(x, shape=...)."
     )

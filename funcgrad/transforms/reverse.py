@@ -7,7 +7,7 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
-from funcgrad.core.tracer import ScalarTracer, is_traced
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.numpy.operands import READY
 from funcgrad.ops import casts, masks
@@ -30,7 +30,7 @@ def finished(derivatives: Sequence[Derivative], primals: Sequence[Array], taken:
 
 
 def _loss_dtype(loss: Any, f: Callable[..., Any], holomorphic: bool) -> np.dtype:
-    if type(loss) is ScalarTracer and not holomorphic and loss.dtype.kind == "f":
+    if type(loss) in (np.float32, np.float64) and not holomorphic:
         return loss.dtype
     of = type_of(loss) if type(loss) in READY or isinstance(loss, np.generic) else None
     if of and not of.shape and of.dtype.kind in ("c" if holomorphic else "f" if is_traced(loss) else "fi"):
@@ -69,8 +69,8 @@ def value_and_grad(
             if has_aux:
                 loss, aux = boundary.split_aux(loss, "grad")
                 aux = boundary.release(tape, aux)
-            one = _loss_dtype(loss, f, holomorphic).type(1)
             value, slot = tape.unwrap(loss)
+            one = _loss_dtype(value, f, holomorphic).type(1)
         gradients = finished(tape.pull([slot], [one], once=True), selection.leaves)
         value = value[()] if type(value) is np.ndarray else casts.strong(value)
         return (value, aux) if has_aux else value, tree.unflatten(selection.treedef, gradients)

@@ -314,6 +314,5 @@ def test_new_arrays_as_the_arguments_and_results_of_transforms():
     assert_differentiates(f, f, X)
 
 
-@pytest.mark.xfail(reason="grad checks its loss before it takes a snapshot of it", strict=True)
 def test_a_loss_may_be_a_new_array():
     assert fg.value_and_grad(lambda x: np.array(1.5))(2.0) == (1.5, 0)

@@ -25,16 +25,9 @@ def test_plain_is_right_or_names_the_line(name):
         assert error.source.file in (programs.__file__, more_programs.__file__)
 
 
-PLAIN_TARGET = pytest.mark.xfail(reason="the refusal of a plain target names only np.zeros_like", strict=True)
-
-
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=[PLAIN_TARGET] if name in ("truss_compliance", "orbits") else [])
-        for name, make in PROGRAMS.items()
-        if set(make.needs) - {"table_index"}
-    ],
+    [name for name, make in PROGRAMS.items() if set(make.needs) - {"table_index"}],
 )
 def test_a_refusal_names_its_cure(name):
     f, x = PROGRAMS[name]()
