@@ -162,6 +162,22 @@ def indexable(x: Any) -> Any:
     return replacements.replacement_for(x) if x is np.r_ or x is np.c_ else x
 
 
+def _sparse_times_traced(a: Any, b: Any, test: str) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and is_traced(a) != is_traced(b) and any(map(getattr(sparse, test), (a, b)))
+
+
+def matmul(a: Any, b: Any) -> Any:
+    if _sparse_times_traced(a, b, "issparse"):
+        return importlib.import_module("funcgrad.scipy.sparse").matmul(a, b)
+    return a @ b
+
+
+def multiply(a: Any, b: Any) -> Any:
+    """For SciPy's sparse matrices, unlike its sparse arrays, `*` is the matrix product."""
+    return matmul(a, b) if _sparse_times_traced(a, b, "isspmatrix") else a * b
+
+
 def writable(box: list[Any]) -> Any:
     """The value of a local variable, in a form that traced data can be written into if nothing else refers to it."""
     return untraced.adopted(box, holders=1)

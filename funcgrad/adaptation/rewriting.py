@@ -2,6 +2,7 @@
 
     g(x)        ->  hooks.resolve(g)(x)
     table[i]    ->  hooks.indexable(table)[i]
+    a @ b       ->  hooks.matmul(a, b)                      and likewise `*`, for sparse matrices
     a[i] += x   ->  a = hooks.writable([a]); a[i] += x      where `a` is a local variable
 
 The hooks are a constant of the new code, so its globals, its cells and its lines are those of the old.
@@ -23,9 +24,9 @@ _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 _SCOPES = *_FUNCTIONS, ast.ClassDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
 
-def _hook(name: str, argument: ast.expr) -> ast.expr:
-    call = ast.Call(ast.Attribute(ast.Constant(_PLACEHOLDER), name, ast.Load()), [argument], [])
-    return ast.copy_location(call, argument)
+def _hook(name: str, *arguments: ast.expr) -> ast.expr:
+    call = ast.Call(ast.Attribute(ast.Constant(_PLACEHOLDER), name, ast.Load()), list(arguments), [])
+    return ast.copy_location(call, arguments[0])
 
 
 def _in_scope(nodes: list[Any]) -> Iterator[ast.AST]:
@@ -82,6 +83,11 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, ast.Constant | ast.Slice):
             node.value = _hook("indexable", node.value)
         return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        name = {ast.MatMult: "matmul", ast.Mult: "multiply"}.get(type(node.op))
+        return ast.copy_location(_hook(name, node.left, node.right), node) if name else node
 
     def _assignment(self, node: ast.Assign | ast.AugAssign) -> list[ast.AST]:
         if isinstance(node, ast.Assign):
