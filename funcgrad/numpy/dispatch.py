@@ -14,6 +14,8 @@ from funcgrad.numpy.refusals import reason_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_NOT_GIVEN = np._NoValue
+
 implementations: dict[Callable[..., Any], Callable[..., Any]] = {}
 # By name, so that SciPy need not be imported, or even installed.
 scipy_special: dict[str, Callable[..., Any]] = {}
@@ -57,6 +59,8 @@ def lookup(function: Callable[..., Any]) -> Callable[..., Any]:
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run the traceable form of a NumPy function. An argument that it lacks raises and is never ignored."""
     implementation = implementations.get(function) or lookup(function)
+    if "keepdims" in kwargs and kwargs["keepdims"] is _NOT_GIVEN:  # wrappers pass it on, and it would count as true
+        kwargs = {name: value for name, value in kwargs.items() if value is not _NOT_GIVEN}
     try:
         return implementation(*args, **kwargs)
     except TypeError:
@@ -65,6 +69,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
             raise
     args, kwargs = _respelled(function, signature, args, kwargs)
     out = kwargs.pop("out", None)
+    kwargs.pop("subok", None)  # a traced array is never of a subclass
     if (mismatch := _mismatch(signature, args, kwargs)) is not None:
         if mismatch.startswith("missing"):
             raise TypeError(f"{function.__name__}() is {mismatch}")

@@ -85,8 +85,8 @@ def vecdot(a: Any, b: Any, *, axis: int = -1, keepdims: bool = False) -> Array:
 
 
 if hasattr(np, "matvec"):  # since NumPy 2.2
-    implements(np.matvec)(lambda a, b: matmul(np.atleast_2d(a), array(b)[..., None])[..., 0])
-    implements(np.vecmat)(lambda a, b: matmul(array(a).conj()[..., None, :], b)[..., 0, :])
+    implements(np.matvec)(lambda a, b: matmul(array(a)[..., :, :], array(b)[..., None])[..., 0])
+    implements(np.vecmat)(lambda a, b: matmul(array(a).conj()[..., None, :], array(b)[..., :, :])[..., 0, :])
 
 
 @implements(np.kron)

@@ -85,7 +85,7 @@ def reduceat(ufunc: np.ufunc, a: Any, indices: Any, axis: int = 0, dtype: Any = 
     # Unlike `reduce`, it starts from a segment's first entry and never from the identity.
     a = cast(a, ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype)
     segments = [a[i] if j == i + 1 else reduce(ufunc, a[i:j], 0, a.dtype) for i, j in zip(starts, stops, strict=True)]
-    return np.stack(segments, axis)
+    return np.stack(segments, axis) if segments else np.moveaxis(a[:0].copy(), 0, axis)
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, **kwargs: Any) -> Array:

@@ -130,6 +130,7 @@ ASSEMBLY = [
     (lambda x: (sliding_window_view(x, (2, 2)), sliding_window_view(x, 3, 1), x.reshape(-1, copy=True)), M),
     (lambda x: (np.apply_along_axis(lambda r: np.outer(r, r), 0, x), np.apply_along_axis(np.dot, 1, x, x[0])), M),
     (lambda x: (np.pad(array=x, pad_width=1), np.broadcast_to(array=x, shape=(2, 5), subok=False)), V),
+    (lambda x: (np.copy(x, subok=True), np.sum(x, keepdims=np._NoValue), np.add.reduceat(x, INTEGERS[:0], 1)), M),
     (lambda x: np.apply_over_axes(np.sum, x, [0, 2]), T),
     (lambda x: (np.select([x > 1, x > 0], [x, x * x], x[0]), np.choose((x > 0) * 1, [x, 2.0])), M),
     (lambda x: (np.choose([0, 5, -1, 1], x, mode="wrap"), np.piecewise(x, [x > 0], [x[0, 0], 2])), M),
@@ -178,6 +179,30 @@ def test_dtypes_in_single_precision(f, args):
 def test_results_whose_shape_or_dtype_depends_on_the_data(f, args):
     check_values(f, *args, transforms=(under_vjp, under_jvp))
     check_grads(lambda *xs: [y for y in fg.tree.leaves(f(*xs)) if y.dtype.kind in "fc"], args)
+
+
+@cases(
+    (lambda a: (np.prod(a), np.median(a), np.sinc(a), np.cumprod(a), np.nanmax(a), np.average(a), np.i0(a)), 1.5),
+    (lambda a: (np.linspace(0, a, 3), np.interp(a, KNOTS, V), np.quantile(V, a / 2), np.gradient(M, a, 2 * a)), 1.3),
+    (lambda x: (np.prod(x), np.cumprod(x), np.sort(x), np.maximum.accumulate(x), np.interp(x, KNOTS, V)), V[:0]),
+    (lambda x: (np.cumprod(x), np.prod(x), np.subtract.accumulate(x), np.unwrap(x), np.median(x)), V[:1]),
+    (lambda x: np.partition(x, [3, 20], 0), normal(200, 2)),
+)
+def test_scalars_and_extreme_sizes(f, args):
+    check(f, *args, order=1)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(np.nan_to_num, np.fliplr, np.rot90, np.block, np.atleast_3d, lambda x: x.view(), lambda x: np.prod(x, ())),
+        *(lambda x: np.median(x, ()), lambda x: np.delete(x, [], 0), lambda x: np.resize(x, x.shape)),
+        *(lambda x: np.maximum.accumulate(x[:1]), lambda x: np.fmax.reduce(x[:1]), lambda x: np.unstack(x)[0]),
+        *(lambda x: np.meshgrid(x[0])[0], lambda x: np.meshgrid(x[0], copy=False)[0], lambda x: np.kron(x, 1)),
+    ],
+)
+def test_a_result_is_a_view_exactly_where_numpys_is(f):
+    check_values(lambda x: after(lambda y: f(y).fill(7), x), M)
 
 
 @pytest.mark.parametrize(
@@ -235,6 +260,7 @@ def test_integers_and_special_values(f, args):
         (ValueError, lambda x: x.imag.fill(0)),
         (ValueError, lambda x: x.T.reshape(-1, copy=False)),
         (ValueError, lambda x: np.pad(x, 1, "edge", stat_length=1)),
+        ((ValueError, IndexError), lambda x: np.matvec(x[0], x[0])),
         (IndexError, lambda x: np.add.reduceat(x, [0, 3])),
         (IndexError, lambda x: after(np.put, x, 12, 1.0)),
         (TypeError, lambda x: np.add(x, x, dtype=int)),
