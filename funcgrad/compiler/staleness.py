@@ -5,6 +5,7 @@ import contextvars
 import gc
 import itertools
 import operator
+import threading
 from collections.abc import Hashable
 from typing import Any
 
@@ -34,7 +35,7 @@ class Watch:
         holders = [item for item in items if is_holder(item) and not isinstance(item, tuple)]
         self._holders = [x for holder in holders for x in (holder, _SEPARATOR)]
         self._dicts = [item for item in holders if isinstance(item, dict)]
-        self._variables = [item for item in items if type(item) is contextvars.ContextVar]
+        self._locals = [item for item in items if issubclass(type(item), contextvars.ContextVar | threading.local)]
         arrays = [item for item in items if issubclass(type(item), np.ndarray)]
         self._read_only = [*filter(unwritable, arrays)]
         self._arrays = [*itertools.filterfalse(unwritable, arrays), *(x for x in items if type(x) in _BUFFERS)]
@@ -45,8 +46,8 @@ class Watch:
         objects += map(dict.get, self._namespaces, self._names)
         if self._dicts:
             objects += itertools.chain(*self._dicts)
-        if self._variables:
-            objects += [variable.get(None) for variable in self._variables]
+        for local in self._locals:  # what these hold depends on who is calling
+            objects += [local.get(None)] if type(local) is contextvars.ContextVar else vars(local).values()
         return objects
 
     def changed(self) -> bool:

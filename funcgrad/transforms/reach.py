@@ -1,10 +1,10 @@
 """What a function can reach: its closure, its globals and their attributes."""
 
 import collections
+import contextvars
 import dis
 import functools
 import gc
-import os
 import pickle
 import random
 import sys
@@ -23,7 +23,7 @@ _INERT = {int, float, complex, bool, str, bytes, type(None), np.float64, np.floa
 _HOLDERS = (
     *(tuple, list, dict, set, frozenset, collections.deque, functools.partial, property, staticmethod, classmethod),
     *(types.SimpleNamespace, types.GeneratorType, types.CellType, types.MappingProxyType, functools.cached_property),
-    *(np.poly1d, np.vectorize, functools.partialmethod, type(os.environ)),
+    *(np.poly1d, np.vectorize, functools.partialmethod),
 )
 _HOLDING_LIBRARIES = (
     *("funcgrad.nn", "funcgrad.optim", "funcgrad.transforms.custom", "scipy", "pandas", "numpy.polynomial"),
@@ -65,6 +65,8 @@ def is_holder(item: Any) -> bool:
         return not is_library(item.__globals__.get("__name__"))
     if issubclass(kind, _HOLDERS):
         return True
+    if kind.__name__ == "BlockValuesRefs":  # pandas lists a column's views here, so merely reading changes it
+        return False
     return not issubclass(kind, type | types.ModuleType) and (
         not is_library(kind.__module__) or kind.__module__.startswith(_HOLDING_LIBRARIES)
     )
@@ -82,6 +84,8 @@ def _held_by(item: Any) -> Iterable[Any]:
         return ()
     if issubclass(kind, type):
         return () if is_library(item.__module__) else (vars(item), *item.__bases__)
+    if kind is contextvars.ContextVar:
+        return (item.get(None),)
     if kind is weakref.ref:
         return (item(),)
     if is_holder(item):

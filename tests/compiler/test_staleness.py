@@ -10,6 +10,7 @@ import random
 import threading
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -122,7 +123,7 @@ def check(f, change):
     compiled = fg.jit(lambda x: (traces.append(None), f(x))[1])
     before = f(X)
     for _ in range(3):
-        np.testing.assert_array_equal(compiled(X), before)
+        np.testing.assert_array_equal([compiled(X), f(X)], [before] * 2)
     change()
     after = f(X)
     assert np.any(after != before)
@@ -140,6 +141,14 @@ def test_state(name):
 @pytest.mark.parametrize("read", [lambda: SCALE, lambda: globals()["SCALE"]])
 def test_global(read, monkeypatch):
     check(lambda x: x * read(), lambda: monkeypatch.setitem(globals(), "SCALE", 3.0))
+
+
+def test_each_thread_has_its_own_local():
+    local = holding(threading.local())
+    f = fg.jit(lambda x: x * local.value)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(setattr, local, "value", 3.0).result()
+        assert [f(1.0), other.submit(f, 1.0).result(), f(1.0)] == [2, 3, 2]
 
 
 def test_cell():
