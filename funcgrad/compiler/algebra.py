@@ -71,10 +71,12 @@ class Algebra:
         seams: dict[int, set[int]] = {}
         pending = [(x, (0,) * len(x.shape)) for x in operands]
         for x, corner in pending:
-            for span, part in x.spans() if type(x) is Pieces else ():
-                start = corner[x.axis] + span.start  # type: ignore[union-attr]
-                seams.setdefault(x.axis, set()).add(start)  # type: ignore[union-attr]
-                pending.append((part, tuple(start if i == x.axis else c for i, c in enumerate(corner))))  # type: ignore[union-attr]
+            if type(x) is not Pieces:
+                continue
+            for span, part in x.spans():
+                start = corner[x.axis] + span.start
+                seams.setdefault(x.axis, set()).add(start)
+                pending.append((part, tuple(start if i == x.axis else c for i, c in enumerate(corner))))
         return math.prod(map(len, seams.values()))
 
     def _map_pieces(self, rule: Callable[..., Value], dtype: np.dtype, operands: Sequence[Lazy]) -> Lazy:
@@ -95,8 +97,8 @@ class Algebra:
         if type(x) is Constant:
             return attrs.evolve(x, shape=shape)
         if type(x) is Apply and x.cost <= limit:
-            operands = [self._pushed(operand, on_view, shape, limit) for operand in x.operands]
-            return None if None in operands else self._apply(x.rule, x.dtype, operands)  # type: ignore[arg-type]
+            operands = [pushed for y in x.operands if (pushed := self._pushed(y, on_view, shape, limit))]
+            return self._apply(x.rule, x.dtype, operands) if len(operands) == len(x.operands) else None
         return on_view(x if type(x) is View else self.materialise(x))
 
     def select(self, x: Lazy, spans: Sequence[range]) -> Any:

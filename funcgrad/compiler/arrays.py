@@ -90,9 +90,8 @@ class Apply:
         self.shape: Shape = operands[0].shape
         self.depth: int = max(x.depth for x in operands)
         self.after: int = max(x.after for x in operands)
-        self.cost: int = min(
-            own_cost + sum(x.cost for x in set(operands)), 1 << 30
-        )  # instructions, if nothing is shared
+        # In instructions, if nothing is shared.
+        self.cost: int = min(own_cost + sum(x.cost for x in set(operands)), 1 << 30)
 
 
 @attrs.frozen(cache_hash=True)

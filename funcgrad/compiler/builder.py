@@ -1,5 +1,6 @@
 """Writing LLVM functions as text, with Python's operators on typed values."""
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ def is_native(dtype: np.dtype) -> bool:
     return dtype.isnative and (dtype.kind in "biu" or dtype in (F32, F64))
 
 
+@functools.cache
 def type_name(dtype: np.dtype, lanes: int = 1) -> str:
     names = {"b": "i1", "O": "ptr", "f": "float" if dtype.itemsize == 4 else "double"}
     name = names.get(dtype.kind) or f"i{8 * dtype.itemsize}"

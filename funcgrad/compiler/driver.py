@@ -15,7 +15,7 @@ from funcgrad.compiler.arrays import Apply, Buffer, Constant, Lazy, View
 from funcgrad.compiler.builder import BOOL, I64, POINTER, Function, Value, Variable
 from funcgrad.compiler.maths import Maths
 from funcgrad.compiler.memory import ALIGNMENT, Arena
-from funcgrad.compiler.plan import Callback, Loop, Native, Statement, StopUnless, When, body_of, walk
+from funcgrad.compiler.plan import Callback, Loop, Native, Statement, StopUnless, When, body_of, in_parts, walk
 
 _BYTE = np.dtype(np.uint8)
 _POLL = 1 << 26  # instructions between looks at Ctrl-C
@@ -50,25 +50,46 @@ def _work(statements: Sequence[Statement]) -> int:
 
 class Driver:
     def __init__(self, statements: Sequence[Statement], arguments: int, arena: Arena) -> None:
-        self.f = f = Function(POINTER, POINTER, returns=BOOL)
-        self.functions = {"run": f}
+        self.functions: dict[str, Function] = {}
         self.callbacks = [Callback(lambda: None)]  # entering Python is enough for it to handle a signal
         self._names: dict[str, str] = {}
-        self._arena, self._maths = arena, Maths(f)
-        self._stack = {buffer: f.allocate(buffer.dtype, buffer.size) for buffer in arena.on_stack}
-        longest = max((len(s.views()) for s in walk(statements)), default=0)  # type: ignore[union-attr]
-        self._table = f.allocate(I64, longest + 2)
-        words = [f.parameters[1].at(i, POINTER).load(POINTER) for i in range(arguments + 2)]
-        *self._arguments, scratch, self._owners = words
-        self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
+        self._arena, self._count = arena, arguments
+        self._longest = max((len(s.views()) for s in walk(statements)), default=0)
+        parts = in_parts(statements)
+        names = [self._part(f"part{i}", part) for i, part in enumerate(parts)] if len(parts) > 1 else []
 
+        f = self._begin("run")
         brief = _work(statements) < _BRIEF and not any(isinstance(s, Loop) for s in walk(statements))
         self._state = f.constant(0) if brief else f.call("PyEval_SaveThread", returns=I64)
-        self._fuel = Variable(f.constant(_POLL))
-        self._block(statements, None)
+        for name in names:
+            self._leave_unless(f.call(name, *f.parameters, self._state, returns=BOOL))
+        if not names:
+            self._block(statements, None)
         if not brief:
             f.call("PyEval_RestoreThread", self._state)
         f.leave(f.constant(True, BOOL))
+
+    def _begin(self, name: str, *more: np.dtype) -> Function:
+        """Start a function of the Python callable and the pointers to the arguments."""
+        self.f = f = self.functions[name] = Function(POINTER, POINTER, *more, returns=BOOL)
+        self._maths, self._table = Maths(f), f.allocate(I64, self._longest + 2)
+        self._stack: dict[Buffer, Value] = {}
+        words = [f.parameters[1].at(i, POINTER).load(POINTER) for i in range(self._count + 2)]
+        *self._arguments, scratch, self._owners = words
+        self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
+        self._fuel = Variable(f.constant(_POLL))
+        return f
+
+    def _part(self, name: str, statements: Sequence[Statement]) -> str:
+        f = self._begin(name, I64)
+        self._state = f.parameters[2]
+        self._block(statements, None)
+        f.leave(f.constant(True, BOOL))
+        return name
+
+    def _leave_unless(self, ok: Value) -> None:
+        with self.f.when(~ok, rare=True):
+            self.f.leave(self.f.constant(False, BOOL))
 
     def _block(self, statements: Sequence[Statement], stop_unless: Callable[[Value], None] | None) -> None:
         for statement in statements:
@@ -85,8 +106,8 @@ class Driver:
                         self._block(statement.body, stop_unless)
                 case Loop():
                     self._loop(statement)
-                case StopUnless():
-                    stop_unless(self._scalar(statement.condition))  # type: ignore[misc]
+                case StopUnless() if stop_unless:
+                    stop_unless(self._scalar(statement.condition))
 
     def _loop(self, loop: Loop) -> None:
         f, index = self.f, self._pointer(loop.index)
@@ -107,8 +128,7 @@ class Driver:
             [f.constant(number), self._owners, *map(self._pointer, self.callbacks[number].operands)]
         ):
             self._table.at(i, I64).store(value)
-        with f.when(~f.call(_call_python(), f.parameters[0], self._table, self._state, returns=BOOL), rare=True):
-            f.leave(f.constant(False, BOOL))
+        self._leave_unless(f.call(_call_python(), f.parameters[0], self._table, self._state, returns=BOOL))
 
     def _native(self, native: Native, inline: bool) -> None:
         f = self.f
@@ -134,12 +154,17 @@ class Driver:
             return self._pointer(buffer.home).at(self._scalar(buffer.shift) if buffer.shift else 0, buffer.dtype)
         if buffer.argument is not None:
             return self._arguments[buffer.argument]
+        if buffer in self._arena.on_stack and buffer not in self._stack:
+            self._stack[buffer] = self.f.allocate(buffer.dtype, buffer.size)
         return self._stack.get(buffer) or self._scratch.at(self._arena.offsets[buffer], _BYTE)
 
     def _scalar(self, x: Lazy) -> Value:
         if type(x) is Apply:
             return x.rule(self._maths, *map(self._scalar, x.operands))
-        return self.f.constant(x.number, x.dtype) if type(x) is Constant else self._pointer(x).load(x.dtype)  # type: ignore[arg-type]
+        if type(x) is Constant:
+            return self.f.constant(x.number, x.dtype)
+        assert type(x) is View  # a scalar is never in pieces
+        return self._pointer(x).load(x.dtype)
 
 
 class _Operand:

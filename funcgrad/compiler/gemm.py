@@ -106,22 +106,10 @@ def multiply(dtype: np.dtype) -> Function:
             with f.loop(0, columns, width) as j:
                 block = Variable(top.get())
                 with f.loop(first, f.least(first + height * _TILES_PER_BLOCK, rows), height) as i:
-                    which, corner = (
-                        f.select(i + height <= rows, whole_tile, last_tile),
-                        c.at(i * c_row_stride + j, dtype),
-                    )
-                    f.call(
-                        which,
-                        steps,
-                        block.get(),
-                        a_row_stride,
-                        a_step,
-                        panel.get(),
-                        corner,
-                        c_row_stride,
-                        columns - j,
-                        adds,
-                    )
+                    which = f.select(i + height <= rows, whole_tile, last_tile)
+                    corner = c.at(i * c_row_stride + j, dtype)
+                    factors = block.get(), a_row_stride, a_step, panel.get()
+                    f.call(which, steps, *factors, corner, c_row_stride, columns - j, adds)
                     block.set(block.get().at(a_tile_stride, dtype))
                 panel.set(panel.get().at(panel_stride, dtype))
             top.set(top.get().at(a_tile_stride * _TILES_PER_BLOCK, dtype))

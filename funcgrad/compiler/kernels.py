@@ -37,7 +37,7 @@ class Nest:
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.values, self.stores = kernel, kernel.values(), list(kernel.stores)
-        self.views = list(dict.fromkeys([*(x for x in self.values if type(x) is View), *(s.dest for s in self.stores)]))
+        self.views = kernel.views()
         self.cost = len(self.views) + sum(x.own_cost for x in self.values if type(x) is Apply and x not in kernel.loads)
         self.work = self.cost * size_of(kernel)
         self.scatters = [store.dest.gather for store in self.stores if store.dest.gather]
@@ -178,8 +178,8 @@ class _Writer:
                 known[x] = self._read(x, known, index, self.nest.lanes if x in self.varying else 1)
             elif x in self.nest.kernel.loads:
                 known[x] = known[self.nest.kernel.loads[x]]
-            else:
-                known[x] = x.rule(self.maths, *(known[y] for y in x.operands)).cast(x.dtype)  # type: ignore[union-attr]
+            elif type(x) is Apply:
+                known[x] = x.rule(self.maths, *(known[y] for y in x.operands)).cast(x.dtype)
 
     def _pointer(self, view: View, index: dict[int, Any]) -> Value:
         pointer, start = self.places[view.buffer]
@@ -225,7 +225,7 @@ def realise(kernel: Kernel, target: Target, depth: int) -> list[Native]:
         all_tasks, gap = (nest.tasks, *shape), math.prod(shape) + _CACHE_LINE
         copies = View(Buffer(dest.dtype, nest.tasks * gap, depth), all_tasks, (gap, *c_strides(shape)))
         total = View(dest.buffer, all_tasks, (0, *(axis.strides[dest] for axis in nest.axes)), dest.offset)
-        start = Constant.of(identity_of(combine, dest.dtype), dest.dtype, all_tasks)  # type: ignore[arg-type]
+        start = Constant.of(identity_of(combine, dest.dtype), dest.dtype, all_tasks)
         before.append(Nest(Kernel(all_tasks, 0, [Store(copies, start)]), alone).native())
         after.append(Nest(Kernel(all_tasks, 0, [Store(total, copies, combine)]), alone).native())
         nest.redirect(i, copies)

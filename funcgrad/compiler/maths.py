@@ -122,7 +122,7 @@ class Maths:
         return ((n + (info.maxexp - 1)) << info.nmant).bits(dtype)
 
     def _exp_parts(self, x: Value, positive: bool) -> tuple[Value, Value, Any]:
-        """`(p, a, b)` with exp(x) = (1 + p) a b. Two factors reach the subnormals and, if x may be `positive`, infinity."""
+        """`(p, a, b)` with exp(x) = (1 + p) a b. Two factors reach the subnormals and, for a `positive` x, infinity."""
         limit = 110.0 if x.dtype == F32 else 760.0
         x = self.where(x < -limit, -limit, x)
         x = self.where(x > limit, limit, x) if positive else x

@@ -1,10 +1,12 @@
 """Placing a program's own buffers in one arena, where those that are never live together overlap."""
 
 import bisect
+import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from funcgrad.compiler.arrays import TINY, Buffer, View, in_order
-from funcgrad.compiler.plan import Statement, body_of, walk
+from funcgrad.compiler.plan import Statement, body_of, in_parts, walk
 
 ALIGNMENT = 64
 _STACK_BUFFERS = 512  # tiny ones in loops, which become registers
@@ -23,7 +25,7 @@ def _roots(view: View) -> Iterator[Buffer]:
 
 
 def _used(statement: Statement) -> list[Buffer]:
-    return [*dict.fromkeys(buffer for inner in walk([statement]) for view in inner.views() for buffer in _roots(view))]  # type: ignore[union-attr]
+    return [*dict.fromkeys(buffer for inner in walk([statement]) for view in inner.views() for buffer in _roots(view))]
 
 
 class Arena:
@@ -31,9 +33,11 @@ class Arena:
         self.offsets: dict[Buffer, int] = {}
         self.size = 0
         in_loops = (buffer for statement in statements if body_of(statement) for buffer in _used(statement))
-        self.on_stack = [buffer for buffer in dict.fromkeys(in_loops) if buffer.size <= TINY][:_STACK_BUFFERS]
+        parts = Counter(b for part in in_parts(statements) for b in {b for s in part for b in _used(s)})
+        local = [buffer for buffer in dict.fromkeys(in_loops) if buffer.size <= TINY and parts[buffer] == 1]
+        self.on_stack = set(local[:_STACK_BUFFERS])
         self._placed = set(self.on_stack)
-        self._live: list[tuple[int, int]] = []
+        self._gaps = [(0, sys.maxsize)]
         self._place(statements, 0)
 
     def _place(self, statements: Sequence[Statement], depth: int) -> None:
@@ -48,15 +52,25 @@ class Arena:
             self._place(body_of(statement), depth + 1)
             for buffer in buffers:
                 if last_use[buffer] == i:
-                    self._live.remove(spans[buffer])
+                    self._release(*spans[buffer])
 
     def _take(self, buffer: Buffer) -> tuple[int, int]:
-        length, start = -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT, 0
-        for begin, end in self._live:
-            if begin - start >= length:
-                break
-            start = max(start, end)
-        bisect.insort(self._live, (start, start + length))
+        length = -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+        i = next((i for i, (start, end) in enumerate(self._gaps) if end - start >= length), None)
+        if i is None:
+            raise MemoryError(f"the program needs more than {length} bytes")
+        start, end = self._gaps[i]
+        self._gaps[i : i + 1] = [(start + length, end)] if start + length < end else []
         self.offsets[buffer], self.size = start, max(self.size, start + length)
         self._placed.add(buffer)
         return start, start + length
+
+    def _release(self, start: int, end: int) -> None:
+        if start == end:
+            return
+        gaps, i = self._gaps, bisect.bisect(self._gaps, (start, end))
+        if i < len(gaps) and gaps[i][0] == end:
+            end = gaps.pop(i)[1]
+        if i and gaps[i - 1][1] == start:
+            start = gaps.pop(i := i - 1)[0]
+        gaps.insert(i, (start, end))

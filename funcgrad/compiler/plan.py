@@ -9,6 +9,8 @@ import numpy as np
 from funcgrad.compiler.arrays import Apply, Lazy, View, in_order
 from funcgrad.core.types import Shape
 
+_PART = 256  # statements
+
 COMBINE: dict[str, Callable[..., Any]] = {
     "add": lambda m, x, y: x + y,
     "maximum": lambda m, x, y: m.maximum(x, y),
@@ -16,7 +18,7 @@ COMBINE: dict[str, Callable[..., Any]] = {
 }
 
 
-def identity_of(combine: str, dtype: np.dtype) -> Any:
+def identity_of(combine: str | None, dtype: np.dtype) -> Any:
     """The value that a reduction starts from."""
     if combine == "add":
         return 0
@@ -47,6 +49,9 @@ class Kernel:
     def values(self) -> list[Lazy]:
         roots = [x for store in self.stores for x in (store.value, store.dest.gather) if x is not None]
         return in_order(roots, self.loads)
+
+    def views(self) -> list[View]:
+        return list(dict.fromkeys([*(x for x in self.values() if type(x) is View), *(s.dest for s in self.stores)]))
 
 
 @attrs.frozen(eq=False)
@@ -109,6 +114,11 @@ Statement: TypeAlias = Kernel | Native | Callback | When | Loop | StopUnless
 
 def body_of(statement: Statement) -> list[Statement]:
     return statement.body if isinstance(statement, When | Loop) else []
+
+
+def in_parts(statements: Sequence[Statement]) -> list[Sequence[Statement]]:
+    """Runs that each become a function, since LLVM's time grows faster than a function's length."""
+    return [statements[i : i + _PART] for i in range(0, len(statements), _PART)]
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:

@@ -112,14 +112,14 @@ def flush_products(e: "Emitter", loop: OpenLoop) -> None:
 
 def _unrolled(e: "Emitter", x: Lazy, y: Lazy) -> Lazy:
     x, y = (x, y) if x.shape[-1] == 1 else (e.materialise(x), e.materialise(y))
-    total = None
-    for k in range(x.shape[-1]):
-        column = e.select(x, along(x.shape, len(x.shape) - 1, range(k, k + 1)))
-        row = e.select(y, along(y.shape, len(y.shape) - 2, range(k, k + 1)))
-        total = (
-            e.map(_times, x.dtype, column, row) if total is None else e.map(_times_plus, x.dtype, column, row, total)
-        )
-    return total  # type: ignore[return-value]
+
+    def factors(k: int) -> tuple[Lazy, Lazy]:
+        return e.index(x, (..., slice(k, k + 1))), e.index(y, (..., slice(k, k + 1), slice(None)))
+
+    total = e.map(_times, x.dtype, *factors(0))
+    for k in range(1, x.shape[-1]):
+        total = e.map(_times_plus, x.dtype, *factors(k), total)
+    return total
 
 
 def _suits_reduction(e: "Emitter", x: Lazy, y: Lazy) -> bool:
@@ -234,26 +234,14 @@ def _single(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: View
 
     def write(f: Function, task: Value, pointers: Sequence[Value], scalars: Sequence[Value]) -> None:
         c, a, b = pointers
+        count: Value | int = columns
         if by_rows:
-            a, c, count = (
-                a.at(task * (band * strides[0] // tile.rows), dtype),
-                c.at(task * (band * out.strides[0]), dtype),
-                columns,
-            )
+            a, c = a.at(task * (band * strides[0] // tile.rows), dtype), c.at(task * (band * out.strides[0]), dtype)
         else:
-            first, count = _share(f, task, tasks, columns, tile.width)  # type: ignore[assignment]
+            first, count = _share(f, task, tasks, columns, tile.width)
             b, c = b.at(first * inner, dtype), c.at(first, dtype)
-        operands = (
-            count,
-            scalars[0] if depth else inner,
-            a,
-            strides,
-            b,
-            inner * tile.width,
-            c,
-            out.strides[0],
-            int(adding),
-        )
+        terms = scalars[0] if depth else inner
+        operands = count, terms, a, strides, b, inner * tile.width, c, out.strides[0], int(adding)
         if rows % band:
             with f.when(task.equals(tasks - 1)):
                 tile.multiply(f, rows % band, *operands)

@@ -1,14 +1,13 @@
 """From lowering rules to a callable program, and the cache of compiled loops."""
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from funcgrad.compiler import entry, linker, threads
-from funcgrad.compiler.arrays import Lazy
+from funcgrad.compiler.arrays import Lazy, View
 from funcgrad.compiler.builder import is_native
 from funcgrad.compiler.driver import Driver, call_back
 from funcgrad.compiler.emitter import Emitter
@@ -42,8 +41,8 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
     literals = e.literals
     made = [ArrayType(result.shape, result.dtype) for result in results]
     for result, out in zip(results, map(e.argument, made), strict=True):
-        if entry.is_stacked(result):
-            result.buffer.home = out  # type: ignore[union-attr]
+        if type(result) is View and entry.is_stacked(result):
+            result.buffer.home = out
         else:
             e.deliver(out, result)
 
@@ -51,8 +50,6 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
     share(statements)
     _realise(statements, target)
     arena = Arena(statements)
-    if arena.size >= sys.maxsize // 2:
-        raise MemoryError(f"the program needs {arena.size} bytes")
     driver = Driver(statements, len(e.arguments), arena)
     threads.start(max((s.tasks for s in walk(statements) if isinstance(s, Native)), default=1))
     program = entry.builtin(

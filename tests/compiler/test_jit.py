@@ -14,6 +14,7 @@ import funcgrad as fg
 from funcgrad import nn, optim
 from funcgrad.compiler import program
 from funcgrad.control import backend
+from tests.transforms.random_programs import Plain
 
 X = np.random.default_rng(0).normal(size=(5, 7))
 V = np.array([0.3, -0.8, 0.5])
@@ -337,6 +338,21 @@ def test_long_program_meets_no_recursion_limit():
         return np.sum(x * x)
 
     assert_same([fg.jit(fg.grad(f))(V)], [2 * V * 1.001**2400])
+
+
+def test_long_program_with_loops_and_checks():
+    def f(x, i, lib=fg):
+        total = x[0]
+        for k in range(90):
+            total = np.tanh(total + x[i + k % 3])
+            if k % 20 == 0:
+                total = lib.fori_loop(0, 3, lambda _, t: t * 0.9 + x[1], total)
+        return total + x[2 * i]
+
+    compiled = fg.jit(f)
+    assert_same([compiled(X[0], 2)], [f(X[0], 2, Plain)])
+    with pytest.raises(IndexError):
+        compiled(X[0], 4)
 
 
 def test_example_in_the_docs():
