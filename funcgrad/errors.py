@@ -12,12 +12,14 @@ from funcgrad.core.errors import (
     ShapeError,
     TracingError,
 )
+from funcgrad.storage import FileError
 
 __all__ = [
     "ArgumentError",
     "ConvergenceError",
     "ConversionError",
     "EscapedTracerError",
+    "FileError",
     "FuncgradError",
     "NaNError",
     "OverwriteError",

@@ -14,11 +14,6 @@ from funcgrad.numpy import catalogue  # noqa: F401
 # isort: split
 from funcgrad.numpy import conversions, namespace  # noqa: F401
 
-# A module of this package must not hide NumPy's object of the same name, such as `linalg`.
-for _name in globals().keys() & set(_numpy.__all__):
-    if not _name.startswith("_"):
-        del globals()[_name]
-
 
 def __getattr__(name: str) -> Any:
     found = globals()[name] = namespace.mirrored("numpy", name)

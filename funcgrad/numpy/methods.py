@@ -21,8 +21,8 @@ _NO_PARAMS: dict[str, Any] = {}
 _PYTHON_NUMBERS = WeakTracer, int, float, complex, bool
 _BRANCH_REPAIR = "Use np.where or fg.cond in place of `if`, and fg.while_loop in place of `while`."
 _INTEGER_REPAIR = (
-    "To index a plain table, write fg.numpy.take(table, i); for a slice, x[i + np.arange(n)]; for a range, "
-    "fg.fori_loop."
+    "To index a plain table, write fg.numpy.take(table, i) or use fg.adapt; for a slice, x[i + np.arange(n)]; for a "
+    "range, fg.fori_loop."
 )
 
 

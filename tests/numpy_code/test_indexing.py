@@ -131,3 +131,12 @@ def test_a_mask_that_depends_on_the_data():
     for transform in (under_vmap, under_scan):
         with pytest.raises(fg.errors.TracingError, match=r"np\.where"):
             transform(lambda x: x[x > 0], x)
+
+
+def test_setdiff1d_comes_back_plain():
+    def f(x):
+        rest = np.setdiff1d(np.arange(4.0), x)
+        assert type(rest) is np.ndarray
+        return np.sum(x[rest.astype(int)] ** 2)
+
+    np.testing.assert_array_equal(fg.grad(f)(np.array([0.0, 5.0, 2.0, 7.0])), [0, 10, 0, 14])

@@ -169,7 +169,7 @@ def test_dtypes_in_single_precision(f, args):
 @cases(
     (lambda x: (np.unique(x), np.unique(x[[0, 2, 0]], True, True, True, axis=0), np.unique_all(x)), M),
     (lambda x: (np.unique_counts(x), np.unique_inverse(x), np.sort(np.unique_values(x))), V),
-    (lambda x, y: (np.union1d(x, y), np.setdiff1d(x, x[:2]), np.setxor1d(x[:3], x[1:])), V, W),
+    (lambda x, y: (np.union1d(x, y), np.setxor1d(x[:3], x[1:])), V, W),
     (lambda x: (np.intersect1d(x[:4], x[1:], return_indices=True), np.trim_zeros(np.pad(x, 2), "f")), V),
     (lambda x: (np.piecewise(x, [x > 0], [np.sqrt, np.cumsum]), np.extract(x > 0, x), np.ravel(x.T, "K")), M),
     (lambda x: (np.emath.sqrt(x), np.emath.log(x * x), np.emath.arcsin(x / 9), np.emath.power(x, 0.3)), V),
