@@ -1,10 +1,9 @@
 """Function transforms for plain NumPy code: derivatives, batching, and loops in native code."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from funcgrad import errors, nn, numpy, optim, testing, tree
-from funcgrad.adaptation.adapt import adapt
+from funcgrad import errors, nn, numpy, tree
 from funcgrad.compiler.jit import jit
 from funcgrad.control.checkpoint import checkpoint
 from funcgrad.control.cond import cond
@@ -15,7 +14,6 @@ from funcgrad.core.nans import debug_nans
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tree import static
 from funcgrad.numpy.dispatch import implements
-from funcgrad.storage import load, save
 from funcgrad.transforms.batching import vmap
 from funcgrad.transforms.custom import custom_jvp, custom_vjp
 from funcgrad.transforms.drawing import make_graph
@@ -24,6 +22,11 @@ from funcgrad.transforms.forward import jvp
 from funcgrad.transforms.jacobians import hessian, hvp, jacfwd, jacrev
 from funcgrad.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
 
+if TYPE_CHECKING:
+    from funcgrad import optim, testing
+    from funcgrad.adaptation.adapt import adapt
+    from funcgrad.storage import load, save
+
 __all__ = [
     "Primitive", "adapt", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug_nans", "errors", "fixed_point",
     "fori_loop", "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jit", "jvp", "load", "make_graph", "nn",
@@ -31,8 +34,18 @@ __all__ = [
     "value_and_grad", "vjp", "vmap", "while_loop",
 ]  # fmt: skip
 
+# Imported on first use, which keeps `import funcgrad` quick and SciPy optional.
+_LATER_MODULES = "optim", "scipy", "testing"
+_LATER_FUNCTIONS = {"adapt": "funcgrad.adaptation.adapt", "load": "funcgrad.storage", "save": "funcgrad.storage"}
 
-def __getattr__(name: str) -> ModuleType:
-    if name != "scipy":  # SciPy is optional, and slow to import
-        raise AttributeError(f"module 'funcgrad' has no attribute {name!r}")
-    return importlib.import_module("funcgrad.scipy")
+
+def __getattr__(name: str) -> Any:
+    if name in _LATER_MODULES:
+        return importlib.import_module(f"funcgrad.{name}")
+    if name in _LATER_FUNCTIONS:
+        return getattr(importlib.import_module(_LATER_FUNCTIONS[name]), name)
+    raise AttributeError(f"module 'funcgrad' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

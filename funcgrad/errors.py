@@ -5,6 +5,7 @@ from funcgrad.core.errors import (
     ConvergenceError,
     ConversionError,
     EscapedTracerError,
+    FileError,
     FuncgradError,
     NaNError,
     OverwriteError,
@@ -12,7 +13,6 @@ from funcgrad.core.errors import (
     ShapeError,
     TracingError,
 )
-from funcgrad.storage import FileError
 
 __all__ = [
     "ArgumentError",

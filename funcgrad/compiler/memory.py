@@ -9,6 +9,7 @@ from funcgrad.compiler.arrays import TINY, Buffer, View, in_order
 from funcgrad.compiler.plan import Statement, body_of, in_parts, walk
 
 ALIGNMENT = 64
+STAGGER = 5 * ALIGNMENT  # arrays that start a power of two apart would evict each other from the cache
 _STACK_BUFFERS = 512  # tiny ones in loops, which become registers
 
 
@@ -56,6 +57,7 @@ class Arena:
 
     def _take(self, buffer: Buffer) -> tuple[int, int]:
         length = -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+        length += STAGGER if length % 1024 == 0 else 0
         i = next((i for i, (start, end) in enumerate(self._gaps) if end - start >= length), None)
         if i is None:
             raise MemoryError(f"the program needs more than {length} bytes")

@@ -79,3 +79,7 @@ class ConvergenceError(FuncgradError, RuntimeError):
 
 class NaNError(FuncgradError, FloatingPointError):
     """Under `debug_nans`, an operation made a NaN."""
+
+
+class FileError(FuncgradError, ValueError):
+    """A file is damaged, or is not in a format that this release reads."""

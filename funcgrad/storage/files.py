@@ -1,18 +1,15 @@
 """`save` and `load`."""
 
 import os
+import tempfile
 from pathlib import Path
 from types import ModuleType
 
-from funcgrad.core.errors import ArgumentError, FuncgradError
+from funcgrad.core.errors import ArgumentError, FileError
 from funcgrad.core.types import Tree
 from funcgrad.storage import json_format, leaves, safetensors_format
 
 _FORMATS = {".safetensors": safetensors_format, ".json": json_format}
-
-
-class FileError(FuncgradError, ValueError):
-    """A file is damaged, or is not in a format that this release reads."""
 
 
 def _format_of(path: str | os.PathLike[str], caller: str) -> ModuleType:
@@ -28,8 +25,6 @@ def save(path: str | os.PathLike[str], tree: Tree) -> None:
 
     The file is replaced in one step, so a save that fails or is killed leaves the previous one whole.
     """
-    import tempfile  # slow to import
-
     file_format, contents, target = _format_of(path, "save"), leaves.to_contents(tree), Path(path).resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:

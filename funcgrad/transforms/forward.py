@@ -97,10 +97,14 @@ class Pushforward:
         self.tangents = [tangent for _, tangent in unwrapped]
 
 
+def require_tuples(name: str, primals: Any, tangents: Any) -> None:
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise ArgumentError(f"{name} needs a tuple of primals and a tuple of tangents. Write {name}(f, (x,), (v,)).")
+
+
 def jvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False) -> tuple:
     """`(f(*primals), its derivative along tangents)`, followed by `aux` with `has_aux`."""
-    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
-        raise ArgumentError("jvp needs a tuple of primals and a tuple of tangents. Write jvp(f, (x,), (v,)).")
+    require_tuples("jvp", primals, tangents)
     selection = Selection("jvp", range(len(primals)), primals, {})
     seeds = boundary.fit_derivatives(tuple(tangents), selection.treedef, selection.leaves, "jvp: the tangents")
     run = Pushforward("jvp", f, selection, seeds, has_aux)

@@ -19,7 +19,7 @@ from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.transforms import boundary
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.boundary import Selection
-from funcgrad.transforms.forward import Pushforward, jvp
+from funcgrad.transforms.forward import Pushforward, jvp, require_tuples
 from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.reverse import Recording, finished, grad, require_complex
 
@@ -174,4 +174,11 @@ def hessian(
 
 def hvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple[Tree, ...]:
     """The Hessian of a scalar function times `tangents`, as a tuple with one product per primal."""
-    return jvp(lambda *args: grad(f, range(len(args)))(*args), primals, tangents)[1]
+    require_tuples("hvp", primals, tangents)
+
+    # The gradient of a directional derivative costs less than the reverse order, which finds f's gradient too.
+    @boundary.wraps(f, "hvp")
+    def slope(*args: Tree) -> Tree:
+        return jvp(f, args, tangents)[1]
+
+    return grad(slope, range(len(primals)))(*primals)

@@ -28,11 +28,20 @@ def measure(f):
 def seconds(call, budget=0.5):
     call()
     times, deadline = [], time.perf_counter() + budget
-    while len(times) < 5 or time.perf_counter() < deadline:
+    while len(times) < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def alternately(*calls, budget=2.0):
+    """Each call's median time, taking turns so that a change in the machine's speed reaches all alike."""
+    rounds = [[seconds(call, 0.02) for call in calls]]
+    deadline = time.perf_counter() + budget
+    while len(rounds) < 3 or time.perf_counter() < deadline:
+        rounds.append([seconds(call, 0.02) for call in calls])
+    return map(statistics.median, zip(*rounds, strict=True))
 
 
 def report(what, ours, other, unit, scale=1.0):
@@ -54,10 +63,9 @@ def traced_peak(call):
 
 @measure
 def imports(options):
-    def run(module):
-        return seconds(lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True), 3)
-
-    report("import funcgrad, against numpy", run("funcgrad"), run("numpy"), "ms", 1e3)
+    commands = ([sys.executable, "-c", f"import {module}"] for module in ("funcgrad", "numpy"))
+    calls = (functools.partial(subprocess.run, command, check=True) for command in commands)
+    report("import funcgrad, against numpy", *alternately(*calls, budget=8), "ms", 1e3)
 
 
 def print_growth(library, name):
@@ -119,7 +127,7 @@ def checkpoint(options):
     w, xs = normal(32, 32, scale=0.15), normal(100_000)
     calls = [functools.partial(fg.grad(loss), w, xs, flag) for flag in (True, False)]
     report("checkpointed scan: memory, against plain", *map(traced_peak, calls), "MB", 1e-6)
-    report("checkpointed scan: time, against plain", *map(seconds, calls), "ms", 1e3)
+    report("checkpointed scan: time, against plain", *alternately(*calls), "ms", 1e3)
 
 
 @measure
@@ -135,7 +143,7 @@ def hvp(options):
         ("LSTM", lambda cell: np.sum(cell(xs)[0] ** 2), cell),
     ):
         calls = functools.partial(fg.hvp, f, (point,), (point,)), functools.partial(fg.grad(f), point)
-        report(f"hvp of {name}, against grad", *map(seconds, calls), "ms", 1e3)
+        report(f"hvp of {name}, against grad", *alternately(*calls), "ms", 1e3)
 
 
 @measure
@@ -186,7 +194,7 @@ def call_path(options):
 
     x, double = normal(10), fg.jit(lambda x: x + x)
     many = [lambda f=f: [f(x) for _ in range(1000)] for f in (double, lambda x: x + x)]
-    report("a compiled call, against NumPy's add", *map(seconds, many), "µs", 1e3)
+    report("a compiled call, against NumPy's add", *alternately(*many), "µs", 1e3)
 
 
 if __name__ == "__main__":
