@@ -15,8 +15,8 @@ from funcgrad.compiler.host import Target
 from funcgrad.compiler.loops import OpenLoop
 from funcgrad.compiler.plan import COMBINE, Callback, Loop, When
 from funcgrad.compiler.schedule import Schedule
-from funcgrad.core.errors import Source
-from funcgrad.core.graph import Graph, blame
+from funcgrad.core.errors import Source, blame
+from funcgrad.core.graph import Graph
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import shapes

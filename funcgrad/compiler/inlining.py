@@ -14,7 +14,8 @@ from funcgrad.compiler.maths import NoLowering
 from funcgrad.compiler.plan import Callback
 from funcgrad.control.scan import scan_p
 from funcgrad.core import tree
-from funcgrad.core.graph import Atom, Graph, Literal, Node, blame, hashable
+from funcgrad.core.errors import blame
+from funcgrad.core.graph import Atom, Graph, Literal, Node, hashable
 from funcgrad.core.nans import replayed_source
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import arithmetic, indexing, shapes

@@ -20,6 +20,7 @@ from funcgrad.core.graph import Graph, hashable
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
 from funcgrad.core.types import Array, Params, type_of
+from funcgrad.numpy.views import as_array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
@@ -130,7 +131,8 @@ class Jitted:
 
         @boundary.wraps(f, "jit")
         def call(*traced: Any) -> Any:
-            *args, kwargs = traced
+            pairs = zip(leaves, tree.leaves(traced), strict=True)  # staging takes a 0-d array for a scalar
+            *args, kwargs = tree.unflatten(in_def, [as_array(t) if isinstance(x, np.ndarray) else t for x, t in pairs])
             named = {name: x for name, x in statics.items() if type(name) is str}
             return f(*(statics.get(i, x) for i, x in enumerate(args)), **(kwargs or {}), **named)
 

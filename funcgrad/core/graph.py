@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from funcgrad.core.constants import fingerprint
-from funcgrad.core.errors import FuncgradError, Source
+from funcgrad.core.errors import Source, blame
 from funcgrad.core.nans import replayed_source, watching_nans
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import bind
@@ -108,12 +108,6 @@ class Graph:
                 replayed_source.reset(token)
             values.update(zip(node.outputs, out if node.primitive.multiple else (out,), strict=True))
         return [atom.value if isinstance(atom, Literal) else values[atom] for atom in self.outputs]
-
-
-def blame(error: BaseException, source: Source | None) -> None:
-    """Name the line that staged an operation, which the traceback of a replay does not show."""
-    if source and not isinstance(error, FuncgradError) and not hasattr(error, "__notes__"):
-        error.add_note(f"  at {source}")
 
 
 def needed_nodes(nodes: Sequence[Node], outputs: Iterable[Atom]) -> tuple[Node, ...]:

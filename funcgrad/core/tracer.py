@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from funcgrad.core.errors import EscapedTracerError, Source, TracingError
+from funcgrad.core.errors import EscapedTracerError, Source, TracingError, blame, failing_source
 from funcgrad.core.nans import check_result, watching_nans
 from funcgrad.core.types import Array, ArrayType, Params, Shape, type_of
 
@@ -53,6 +53,8 @@ class Trace:
         if type(error) is ValueError and isinstance(error.__cause__, TracingError):
             # NumPy hides our error behind "setting an array element with a sequence".
             raise error.__cause__.with_traceback(traceback) from None
+        if isinstance(error, Exception):
+            blame(error, failing_source(traceback))
 
     @property
     def finished(self) -> bool:

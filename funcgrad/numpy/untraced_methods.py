@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from funcgrad.core.tracer import Untraced
 from funcgrad.core.types import Array, Params
 from funcgrad.numpy import dispatch, untraced
+from funcgrad.numpy.indexing import Flat
 from funcgrad.numpy.untraced import apply, contents, first_traced, is_untraced, lend
 from funcgrad.ops.casts import attach
 
@@ -84,17 +85,8 @@ def _array_function(self: Array, function: Any, types: Any, args: tuple[Any, ...
     return apply(plain, args, kwargs, function in WRITE_FIRST_ARGUMENT, lambda *a, **k: dispatch.call(function, a, k))
 
 
-class _Flat:
+class _Flat(Flat):
     """`x.flat`. NumPy's own iterator would refuse a traced write."""
-
-    def __init__(self, base: Array) -> None:
-        self.base = base
-
-    def __len__(self) -> int:
-        return self.base.size
-
-    def __iter__(self) -> Iterator[Array]:
-        return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Array:
         return apply(lambda x, key: x.flat[key], (self.base, key), {})

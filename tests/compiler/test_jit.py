@@ -360,3 +360,14 @@ def test_example_in_the_docs():
     code = text.split("```python\n")[1].split("```")[0]
     assert "assert" in code
     exec(compile(code, "jit.md", "exec"), {"__name__": "example"})
+
+
+def test_an_argument_with_no_axes_can_be_written():
+    def f(x):
+        alias = x
+        x[...] = x * 2
+        x += 1
+        return alias
+
+    x = np.array(3.0)
+    assert (fg.jit(f)(x), x) == (7, 3)

@@ -142,3 +142,21 @@ def test_type_tests_answer_as_for_the_value(transform, x):
 def test_printing_shows_the_value(capsys):
     fg.grad(lambda x: print(x, f"{x[0]:.2f}") or x[0])(np.array([1.0, 2.0]))
     assert capsys.readouterr().out == "[1. 2.] 1.00\n"
+
+
+def test_assigning_a_shape_raises():
+    def f(x):
+        x.shape = (3, 1)
+        return np.sum(x + np.ones(3))
+
+    with pytest.raises(fg.errors.TracingError, match="reshape"):
+        fg.grad(f)(np.ones(3))
+
+
+@pytest.mark.parametrize("transform", [fg.grad, fg.jit, fg.vmap])
+def test_numpys_own_error_gains_the_users_line(transform):
+    def f(x):
+        return np.sum(x + np.ones(4))
+
+    with pytest.raises(ValueError, match=r"(?s)broadcast.*return np.sum\(x \+ np.ones\(4\)\)"):
+        transform(f)(np.ones((2, 3)))
