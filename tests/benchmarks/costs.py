@@ -157,6 +157,26 @@ def per_example(options):
 
 
 @measure
+def own_cell(options):
+    calls = (
+        compare.workload_call("funcgrad", "jit", WORKLOADS["own_lstm"]),
+        compare.recurrent_call("funcgrad", "LSTM 100,32,64,128"),
+    )
+    report("own_lstm, against the built-in LSTM", *alternately(*calls), "ms", 1e3)
+
+
+@measure
+def read_only(options):
+    import funcgrad as fg
+
+    gradient, (w, x, y) = WORKLOADS["logistic"](np, fg)
+    locked = x.copy()
+    locked.flags.writeable = False
+    calls = (functools.partial(gradient, w, data, y) for data in (locked, x))
+    report("logistic on read-only data, against writable", *alternately(*calls), "ms", 1e3)
+
+
+@measure
 def chunks(options):
     import funcgrad as fg
 
