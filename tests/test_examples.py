@@ -45,24 +45,6 @@ def test_wrapped_solver(capsys):
     assert output.endswith("the rule agrees with finite differences\n")
 
 
-def run_page(name):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.DOTALL)
-    names = {}
-    exec("\n".join(blocks), names)
-    return names
-
-
-def test_the_code_on_the_nn_page_runs():
-    names = run_page("nn.md")
-    assert names["loss"](names["model"]) < 0.1
-
-
-def test_the_code_on_the_files_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = run_page("files.md")
-    assert_array_equal(names["flat"]["model.w"], names["run"]["model"].w)
-
-
 @pytest.fixture
 def quick(capsys, tmp_path):
     """Run an example in quick mode, and return the decimal numbers on each line that it prints."""

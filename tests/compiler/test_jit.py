@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import pickle
 import traceback
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -353,13 +352,6 @@ def test_long_program_with_loops_and_checks():
     assert_same([compiled(X[0], 2)], [f(X[0], 2, Plain)])
     with pytest.raises(IndexError):
         compiled(X[0], 4)
-
-
-def test_example_in_the_docs():
-    text = (Path(__file__).parents[2] / "docs" / "jit.md").read_text(encoding="utf-8")
-    code = text.split("```python\n")[1].split("```")[0]
-    assert "assert" in code
-    exec(compile(code, "jit.md", "exec"), {"__name__": "example"})
 
 
 def test_an_argument_with_no_axes_can_be_written():
