@@ -11,6 +11,7 @@ from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.operands import array, operand, promoted
+from funcgrad.numpy.spectra import known_real
 from funcgrad.ops.casts import cast
 from funcgrad.ops.domains import in_domain
 
@@ -105,7 +106,8 @@ def roots(p: Any) -> Array:
     if len(p) == 1:
         return np.zeros(0)
     first_row = -p[None, 1:] / p[0]
-    return np.linalg.eigvals(np.concatenate([first_row, np.eye(len(p) - 2, len(p) - 1, dtype=first_row.dtype)]))
+    found = np.linalg.eigvals(np.concatenate([first_row, np.eye(len(p) - 2, len(p) - 1, dtype=first_row.dtype)]))
+    return np.real(found) if first_row.dtype.kind == "f" and known_real(found) else found
 
 
 @implements(np.poly)

@@ -49,6 +49,14 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
     return eigh(a, UPLO)[0]
 
 
+_EIG_MAY_BE_REAL = np.lib.NumpyVersion(np.__version__) < "2.5.0"  # later ones always return complex numbers
+
+
+def known_real(x: Array) -> bool:
+    value = innermost(x)
+    return not is_traced(value) and not value.imag.any()
+
+
 @implements(np.linalg.eig)
 def eig(a: Any) -> tuple[Array, Array]:
     a = square(a)
@@ -57,8 +65,7 @@ def eig(a: Any) -> tuple[Array, Array]:
         largest = np.argmax(abs(vectors), -2, keepdims=True)
         vectors = vectors * _held_real(np.take_along_axis(vectors, largest, -2))
         vectors = vectors / np.linalg.norm(vectors, axis=-2, keepdims=True)
-    known = innermost(values)
-    if a.dtype.kind == "f" and not is_traced(known) and not known.imag.any():
+    if _EIG_MAY_BE_REAL and a.dtype.kind == "f" and known_real(values):
         return _EigResult(cast(values, a.dtype), cast(vectors, a.dtype))
     return _EigResult(values, vectors)
 

@@ -57,7 +57,15 @@ def test_workers_in_a_forked_child_and_at_exit():
         os.wait()
         endless = fg.jit(lambda x, n: fg.fori_loop(0, n, lambda i, x: np.cos(x), x))
         endless(x, 1)
-        threading.Thread(target=endless, args=(x, 2**62), daemon=True).start()
+        thread = threading.Thread(target=endless, args=(x, 2**62), daemon=True)
+        thread.start()
+        import sys, time
+        while sys._current_frames()[thread.ident].f_globals["__name__"] != "funcgrad.control.backend":
+            time.sleep(0.01)  # until it is in native code: a C++ extension aborts if Python exits under it
+        class SlowExit:  # so that the loop asks for the GIL while Python is finalising
+            def __del__(self, sleep=time.sleep):
+                sleep(0.5)
+        slow = SlowExit()
         f(x)
     """
     assert run(code) == ["1048576.0", "3", "1048576.0", "2097152.0"]

@@ -312,3 +312,7 @@ def test_polynomials(f, args):
 def test_a_coefficient_that_numpy_would_trim_raises(f):
     with pytest.raises(ValueError, match="trim"):
         fg.vjp(f, np.array([0.0, 1, 2]))
+
+
+def test_real_roots_are_real():
+    check_values(lambda p: np.sort(np.roots(p)), np.array([1.0, -3, 2]), transforms=(under_vjp, under_jvp))
