@@ -2,7 +2,6 @@
 
 import traceback
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
 from funcgrad.adaptation import hooks, rewriting
@@ -10,18 +9,8 @@ from funcgrad.core.errors import ConversionError, is_library
 from funcgrad.transforms import boundary
 
 
-class Adapted:
+class Adapted(boundary.Wrapper):
     """What `adapt` returns. The function is looked at on each call, so later changes to it count."""
-
-    def __init__(self, f: Callable[..., Any]) -> None:
-        boundary.wraps(f, "adapt")(self)
-        self._function = f
-
-    def __funcgrad_reaches__(self) -> tuple[Any, ...]:
-        return (self._function,)
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -54,4 +43,4 @@ def adapt(f: Callable[..., Any]) -> Callable[..., Any]:
     It follows writes into `np.zeros(n)`, `np.array([a, b])`, `np.asarray`, `A.dot(x)`, `table[i]`, `float`, `math`
     and SciPy, in `f` and in the Python functions that it calls. A function without source runs as it is.
     """
-    return Adapted(f)
+    return Adapted(f, "adapt")

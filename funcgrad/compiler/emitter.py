@@ -44,10 +44,6 @@ def _negation(m: Any, x: Any) -> Any:
     return ~x
 
 
-def _product(m: Any, x: Any, y: Any) -> Any:
-    return x * y
-
-
 class Emitter(Schedule):
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -176,7 +172,7 @@ class Emitter(Schedule):
         if type(x) is Constant or 0 in shape:
             return Constant(x.bits, x.dtype, shape) if type(x) is Constant else Constant.of(0, x.dtype, shape)
         x = self.materialise(x)
-        shift = self.map(_product, I64, t, Constant.of(x.strides[0], I64)) if x.strides[0] else None
+        shift = self.map(products.times, I64, t, Constant.of(x.strides[0], I64)) if x.strides[0] else None
         return self.window(View(x.buffer, shape, x.strides[1:], x.offset), shift)
 
     def settled(self, operands: Sequence[Lazy]) -> list[Lazy]:

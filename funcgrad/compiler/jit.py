@@ -2,9 +2,7 @@
 
 import functools
 import inspect
-import operator
 import sys
-import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -19,7 +17,7 @@ from funcgrad.core.errors import ArgumentError
 from funcgrad.core.graph import Graph, hashable
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
-from funcgrad.core.types import Array, Params, type_of
+from funcgrad.core.types import Array, Params, shape_and_dtype, type_of
 from funcgrad.numpy.views import as_array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
@@ -29,7 +27,6 @@ from funcgrad.transforms.staging import Stage
 
 _MAX_TRACES = 64  # that one function keeps
 _ONLY_ARRAYS = {np.ndarray}
-_TYPE = operator.attrgetter("shape", "dtype")
 
 
 def _kind(x: Array) -> Any:
@@ -72,18 +69,14 @@ class _Trace:
         return self.runner(args)
 
 
-class Jitted:
+class Jitted(boundary.Wrapper):
     """What `jit` returns."""
 
     def __init__(self, f: Callable[..., Any], static_argnums: Any, static_argnames: Any) -> None:
-        boundary.wraps(f, "jit")(self)
-        self._function = f
+        super().__init__(f, "jit")
         self._static = _static_arguments(f, static_argnums, static_argnames)
         self._traces: dict[Hashable, _Trace] = {}
         self._watch: Watch | None = None
-
-    def __funcgrad_reaches__(self) -> tuple[Any, ...]:
-        return (self._function,)
 
     def __reduce__(self) -> Any:
         """A function that was decorated in a module is pickled by its name. No trace is ever pickled or copied."""
@@ -92,15 +85,12 @@ class Jitted:
             return name
         return Jitted, (self._function, tuple(self._static), ())
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._watch is not None and self._watch.changed():
             self._traces = {}
         key: Any = None
         if not kwargs and not self._static and _ONLY_ARRAYS.issuperset(map(type, args)):
-            key = tuple(map(_TYPE, args))  # arrays alone need no flattening
+            key = tuple(map(shape_and_dtype, args))  # arrays alone need no flattening
             if trace := self._traces.get(key):
                 return tree.unflatten(trace.out_def, trace.run([*trace.consts, *args]))
         statics = self._take_statics(args, kwargs) if self._static else {}

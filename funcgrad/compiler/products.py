@@ -23,7 +23,7 @@ _PANEL_BYTES = 32 << 10  # of a panel at a time, to stay near the first-level ca
 _POSTPONED_DEPTH = 256  # rows that a loop gathers before it adds their outer products
 
 
-def _times(m: Any, x: Any, y: Any) -> Any:
+def times(m: Any, x: Any, y: Any) -> Any:
     return x * y
 
 
@@ -116,7 +116,7 @@ def _unrolled(e: "Emitter", x: Lazy, y: Lazy) -> Lazy:
     def factors(k: int) -> tuple[Lazy, Lazy]:
         return e.index(x, (..., slice(k, k + 1))), e.index(y, (..., slice(k, k + 1), slice(None)))
 
-    total = e.map(_times, x.dtype, *factors(0))
+    total = e.map(times, x.dtype, *factors(0))
     for k in range(1, x.shape[-1]):
         total = e.map(_times_plus, x.dtype, *factors(k), total)
     return total
@@ -133,7 +133,7 @@ def _suits_reduction(e: "Emitter", x: Lazy, y: Lazy) -> bool:
 
 
 def _reduce(e: "Emitter", out: View, x: Lazy, y: Lazy) -> None:
-    terms = e.map(_times, out.dtype, e.index(x, (..., None)), e.index(y, (..., None, slice(None), slice(None))))
+    terms = e.map(times, out.dtype, e.index(x, (..., None)), e.index(y, (..., None, slice(None), slice(None))))
     e.reduce_into(out, terms, [len(terms.shape) - 2], "add")
 
 

@@ -1,5 +1,6 @@
 """What is known of a value without its data."""
 
+import operator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,3 +47,6 @@ def type_of(x: Array) -> ArrayType:
 
 def shape_of(x: Array) -> Shape:
     return getattr(x, "shape", ())
+
+
+shape_and_dtype = operator.attrgetter("shape", "dtype")  # a key for a hot path, where `type_of` costs too much

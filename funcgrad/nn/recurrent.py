@@ -14,15 +14,13 @@ from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.tracer import bind
-from funcgrad.core.types import Array, ArrayType, Params, Shape, Tree
+from funcgrad.core.types import Array, ArrayType, Params, Shape, Tree, shape_and_dtype
 from funcgrad.nn.inputs import floats, integers_between
 from funcgrad.nn.layer import Layer, uniform, weight
 from funcgrad.nn.torch_weights import torch_weights
 from funcgrad.numpy.operands import array, promoted
 from funcgrad.ops.transcendental import sigmoid
 from funcgrad.transforms.staging import derive
-
-_TYPE = operator.attrgetter("shape", "dtype")
 
 
 def _rnn_step(w_ih: Array, w_hh: Array, bias: Array, h: Array, x: Array) -> tuple[Array, ...]:
@@ -71,7 +69,7 @@ def _recurrence(name: str, step: Callable[..., tuple[Array, ...]], weights: int,
         return {"body": graph, "consts": weights, "carries": states, "sums": 0, "length": length, "reverse": reverse}
 
     def delegate(rule: Any, leading: int) -> Rule:
-        return lambda *args, reverse: rule(*args, **as_scan(reverse, *map(_TYPE, args[leading:])))
+        return lambda *args, reverse: rule(*args, **as_scan(reverse, *map(shape_and_dtype, args[leading:])))
 
     def batch(batched: Sequence[bool], *args: Array, reverse: bool) -> Any:
         types = ((x.shape[flag:], x.dtype) for x, flag in zip(args, batched, strict=True))
@@ -120,7 +118,7 @@ class _Cell(Layer):
 
     def _weights(self) -> list[Array]:
         weights = [*map(array, self._fields(self))]
-        _check_weights(type(self), *map(_TYPE, weights))
+        _check_weights(type(self), *map(shape_and_dtype, weights))
         return weights
 
     def initial_state(self, batch: int | None = None) -> Tree:
@@ -139,7 +137,7 @@ class _Cell(Layer):
         else:
             parts = [*map(array, state if self._states > 1 and isinstance(state, tuple | list) else [state])]
         given = [*weights, *parts, x]
-        shape, alike = _check_call(type(self), stacked, state is None, *map(_TYPE, given))  # type: ignore[arg-type]
+        shape, alike = _check_call(type(self), stacked, state is None, *map(shape_and_dtype, given))  # type: ignore[arg-type]
         if not alike:
             given = [floats(operand, type(self).__name__) for operand in promoted(given)]
         if state is None:

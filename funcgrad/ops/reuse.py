@@ -37,15 +37,12 @@ def _references(holder: Any, field: str) -> int:
 _ONE = _references(Box([]), "value")
 
 
-def _fields(holder: Any) -> tuple[str, ...]:
-    kind = type(holder)
-    return (
-        ("value", "payload")
-        if kind in TRACER_TYPES
-        else ("value", "mask")
-        if kind is Masked
-        else ("value",) * (kind is Box)
-    )
+# Where each kind of holder keeps its arrays.
+_FIELDS: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys(TRACER_TYPES, ("value", "payload")),
+    Masked: ("value", "mask"),
+    Box: ("value",),
+}
 
 
 def sole_arrays(holder: Any) -> frozenset[int]:
@@ -54,7 +51,7 @@ def sole_arrays(holder: Any) -> frozenset[int]:
     for item in pending:
         if type(item) is np.ndarray and item.base is None and item.flags.writeable:
             found.append(id(item))
-        pending += [getattr(item, field) for field in _fields(item) if _references(item, field) == _ONE]
+        pending += [getattr(item, field) for field in _FIELDS.get(type(item), ()) if _references(item, field) == _ONE]
     return frozenset(found)
 
 
@@ -78,6 +75,6 @@ def detached(part: Any) -> Array:
     """A new part of an array, with copies in place of its views, so that the array stays its holder's alone."""
     if type(part) is np.ndarray:
         return part if part.base is None else part.copy("K")
-    for field in _fields(part):
+    for field in _FIELDS.get(type(part), ()):
         setattr(part, field, detached(getattr(part, field)))
     return part

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,23 @@ def require_function(f: Any, transform: str) -> None:
 def wraps(f: Callable[..., Any], transform: str) -> Callable[[Any], Any]:
     require_function(f, transform)
     return functools.wraps(f, updated=())
+
+
+class Wrapper:
+    """A transformed function that is an object. It keeps the function's name, and binds as a method."""
+
+    def __init__(self, f: Callable[..., Any], transform: str) -> None:
+        wraps(f, transform)(self)
+        self._function = f
+
+    def __funcgrad_reaches__(self) -> tuple[Any, ...]:
+        return (self._function,)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
 
 
 def flatten_arrays(value: Tree, what: str) -> tuple[list[Array], TreeDef]:
