@@ -7,7 +7,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 BENCH := .venv-bench/bin/python tests/benchmarks
 WITH_JAX := --jax-python .venv-jax/bin/python
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 # `make demo TEXT=path` trains on your own file, and ENCODING=name reads one that is not UTF-8.
 # CHECKPOINT=run.safetensors saves the run as it goes, and RESUME=1 carries on from there.
@@ -23,6 +23,9 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/docs.stamp
+	$(BIN)/mkdocs build --strict
 
 bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
 	$(BENCH)/compare.py recurrent $(WITH_JAX)

@@ -35,7 +35,7 @@ __all__ = [
 ]  # fmt: skip
 
 # Imported on first use, which keeps `import funcgrad` quick and SciPy optional.
-_LATER_MODULES = "optim", "scipy", "testing"
+_LATER_MODULES = "distributed", "optim", "scipy", "testing"
 _LATER_FUNCTIONS = {"adapt": "funcgrad.adaptation.adapt", "load": "funcgrad.storage", "save": "funcgrad.storage"}
 
 
