@@ -162,9 +162,10 @@ def step_limit(name: str, max_steps: Any, message: str) -> Limit:
 def while_loop(
     test: Callable[[Tree], Array], body: Callable[[Tree], Tree], init: Tree, max_steps: int | None = None
 ) -> Tree:
-    """`while test(carry): carry = body(carry)`, traced once and compiled.
+    """`while test(carry): carry = body(carry)` from `init`, traced once and compiled. It returns the last carry.
 
-    Running past `max_steps` raises. Reverse mode needs that bound when the loop is batched or inside another.
+    Running past `max_steps` raises `ConvergenceError`. Reverse mode needs that bound when the loop is under `jit` or
+    `vmap`, or inside another loop.
     """
     message = f"while_loop was still running after max_steps={max_steps}. Raise max_steps, or check the loop's test."
     return run_while(
@@ -181,7 +182,11 @@ def _counted(step: Graph) -> tuple[Graph, Graph]:
 
 
 def fori_loop(lo: Array, hi: Array, body: Callable[[Array, Tree], Tree], init: Tree) -> Tree:
-    """`for i in range(lo, hi): carry = body(i, carry)`, traced once and compiled. The bounds may be traced."""
+    """`for i in range(lo, hi): carry = body(i, carry)`, traced once and compiled. The bounds may be traced.
+
+    The carry starts as `init`, and the last one is returned. `i` is traced, so read a plain table with
+    `fg.numpy.take(table, i)`.
+    """
     lo, hi = operand(lo), operand(hi)
     if any(of.shape or of.dtype.kind not in "iu" for of in (type_of(lo), type_of(hi))):
         raise ArgumentError(f"fori_loop needs integer bounds, but got {type_of(lo)} and {type_of(hi)}.")

@@ -183,8 +183,13 @@ def scan(
 ) -> tuple[Tree, Tree]:
     """Run `carry, y = f(carry, x)` along the leading axis of `xs`, and return the last carry and the stacked ys.
 
-    `f` is traced once and compiled, and may close over traced values. With `checkpoint`, reverse
-    mode keeps O(√length) carries and runs the steps between them again.
+    Args:
+        f: the body. It is traced and compiled, not unrolled, and may close over traced values.
+        init: the first carry, a tree whose structure, shapes and dtypes `f` must keep.
+        xs: a tree of arrays that share their leading axis, or None.
+        length: the number of steps, which is needed only without `xs`.
+        reverse: run from the last row to the first. `ys[t]` still belongs to `xs[t]`.
+        checkpoint: reverse mode keeps O(√length) carries, and runs the steps between them again.
     """
     leaves, xs_def = flatten_arrays(xs, "scan: xs")
     steps = _length(leaves, xs_def, length)

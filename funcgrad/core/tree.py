@@ -57,7 +57,7 @@ LEAF = TreeDef(optree.treespec_leaf())
 
 
 def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
-    """A tree's leaves and its structure."""
+    """A tree's leaves and its structure, as `(leaves, treedef)`. A branch for which `is_leaf` holds stays whole."""
     if type(tree) in _USUAL_LEAVES:
         return [tree], LEAF
     found, spec = optree.tree_flatten(tree, is_leaf, namespace=_NAMESPACE)
@@ -74,7 +74,7 @@ def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[l
 
 
 def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Tree:
-    """The tree with this structure and these leaves."""
+    """The tree with this structure and these leaves: the inverse of `flatten`. No class's `__init__` is run."""
     if treedef.statics:
         leaves = list(leaves)
         for position, value in treedef.statics:
@@ -118,7 +118,7 @@ def spread_prefix(prefix: Tree, tree: Tree, what: str) -> list[Any]:
 
 
 def ravel(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
-    """All of a tree's entries as one vector, and the function that turns such a vector back."""
+    """All of a tree's entries as one vector, and the function that turns such a vector back: `(vector, unravel)`."""
     found, treedef = flatten(tree)
     pieces = [np.ravel(leaf) for leaf in found]
     layout = [(np.shape(leaf), piece.dtype) for leaf, piece in zip(found, pieces, strict=True)]

@@ -18,7 +18,7 @@ _GELU_SATURATION = 30.0  # beyond it the gate is exactly 0 or 1, in float64 too
 
 
 def sigmoid(x: Any) -> Array:
-    """`1 / (1 + exp(-x))`."""
+    """The logistic function `1 / (1 + exp(-x))`, without overflow."""
     return transcendental.sigmoid(floats(x, "sigmoid"))
 
 
@@ -30,7 +30,7 @@ def relu(x: Any) -> Array:
 
 
 def softplus(x: Any) -> Array:
-    """`log(1 + exp(x))`."""
+    """A smooth `relu`: `log(1 + exp(x))`, without overflow."""
     return np.logaddexp(floats(x, "softplus"), 0)
 
 
@@ -59,7 +59,7 @@ def _log_total(shifted: Array, axis: Any, keepdims: bool) -> Array:
 
 
 def softmax(x: Any, axis: Any = -1) -> Array:
-    """`exp(x) / sum(exp(x))` along `axis`."""
+    """Probabilities from scores: `exp(x) / sum(exp(x))` along `axis`, without overflow."""
     x = floats(x, "softmax")
     weights = np.exp(x - _peak(x, axis))
     with np.errstate(divide="ignore"):  # an empty axis; a product's derivative takes fewer passes than a quotient's
@@ -67,7 +67,7 @@ def softmax(x: Any, axis: Any = -1) -> Array:
 
 
 def log_softmax(x: Any, axis: Any = -1) -> Array:
-    """`x - logsumexp(x)` along `axis`."""
+    """Log-probabilities from scores: `x - logsumexp(x)` along `axis`."""
     x = floats(x, "log_softmax")
     shifted = x - _peak(x, axis)
     return shifted - _log_total(shifted, axis, keepdims=True)

@@ -212,7 +212,7 @@ def _check_call(
 
 @attrs.frozen(repr=False, eq=False)
 class RNN(_Cell):
-    """`h' = tanh(x @ w_ih + h @ w_hh + bias)`."""
+    """A recurrent layer whose step is `h' = tanh(x @ w_ih + h @ w_hh + bias)`. Its state is `h`."""
 
     w_ih: Array = weight()
     w_hh: Array = weight()

@@ -217,7 +217,10 @@ class custom_vjp(_Custom):
     """
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
-        """`fwd(*args) -> (out, residuals)`, and `bwd(residuals, g) -> ` a tuple with a cotangent per argument."""
+        """Set the rule: `fwd(*args)` returns `(out, residuals)`, and `bwd(residuals, g)` a tuple of cotangents.
+
+        There is one cotangent per argument that is not in `nondiff_argnums`, and None stands for zeros.
+        """
         self.rules = fwd, bwd
 
     def _derivatives(self, call: _Call) -> tuple[Callable[..., Any], Callable[..., Any]]:

@@ -103,7 +103,14 @@ def require_tuples(name: str, primals: Any, tangents: Any) -> None:
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False) -> tuple:
-    """`(f(*primals), its derivative along tangents)`, followed by `aux` with `has_aux`."""
+    """Forward mode: run `f`, and return its result and that result's derivative along `tangents`.
+
+    Args:
+        f: a function of arrays or trees, whose result may be any tree.
+        primals: a tuple of its arguments, so `(x,)` for one.
+        tangents: a tuple with the primals' structures and shapes. Each is cast to its primal's dtype.
+        has_aux: `f` returns `(out, aux)`, and the result is `(out, tangent, aux)`.
+    """
     require_tuples("jvp", primals, tangents)
     selection = Selection("jvp", range(len(primals)), primals, {})
     seeds = boundary.fit_derivatives(tuple(tangents), selection.treedef, selection.leaves, "jvp: the tangents")

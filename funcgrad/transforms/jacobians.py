@@ -96,7 +96,8 @@ def jacfwd(
 ) -> Callable[..., Any]:
     """The Jacobian by forward mode, which suits few inputs. Each block has shape `out.shape + arg.shape`.
 
-    `chunk_size` bounds how many columns are computed at a time; `f` then runs once per chunk.
+    Over trees it has the result's structure, with the argument's structure at each leaf. `chunk_size` bounds how
+    many columns are computed at a time; `f` then runs once per chunk. The other options are those of `grad`.
     """
     _check_chunk_size(chunk_size)
 
@@ -133,7 +134,10 @@ def jacrev(
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """The Jacobian by reverse mode, which suits few outputs. `chunk_size` bounds the rows computed at a time."""
+    """The Jacobian by reverse mode, which suits few outputs. It is laid out as that of `jacfwd`.
+
+    `chunk_size` bounds how many rows are computed at a time. The other options are those of `grad`.
+    """
     _check_chunk_size(chunk_size)
 
     @boundary.wraps(f, "jacrev")
@@ -167,13 +171,19 @@ def hessian(
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """The Hessian, by forward mode over reverse mode."""
+    """The Hessian, by forward mode over reverse mode. The options are those of `jacfwd`.
+
+    For a scalar function of one array `x`, its shape is `x.shape + x.shape`.
+    """
     inner = jacrev(f, argnums, has_aux, holomorphic, chunk_size=chunk_size)
     return jacfwd(inner, argnums, has_aux, holomorphic, chunk_size=chunk_size)
 
 
 def hvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple[Tree, ...]:
-    """The Hessian of a scalar function times `tangents`, as a tuple with one product per primal."""
+    """The Hessian of a scalar function times `tangents`, as a tuple with one product per primal.
+
+    The Hessian is never formed. SciPy's `hessp` is `lambda x, p: fg.hvp(f, (x,), (p,))[0]`.
+    """
     require_tuples("hvp", primals, tangents)
 
     # The gradient of a directional derivative costs less than the reverse order, which finds f's gradient too.
