@@ -1,6 +1,6 @@
 """Random array programs and their derivatives in native code, against NumPy and the interpreter.
 
-FUNCGRAD_TEST_PROGRAMS sets how many there are, for a long run.
+For a long run, set FUNCGRAD_TEST_PROGRAMS. FUNCGRAD_SEED picks other programs.
 """
 
 import os
@@ -14,6 +14,7 @@ from funcgrad.compiler import host
 from funcgrad.control import backend
 
 COUNT = int(os.environ.get("FUNCGRAD_TEST_PROGRAMS", "45"))
+FIRST = 100_000 * int(os.environ.get("FUNCGRAD_SEED", "0"))
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 13, 17, 31, 67, 130]
 
 
@@ -110,7 +111,7 @@ def arguments(seed):
     return [rng.normal(size=random_shape(rng)).astype(np.float64 if seed % 4 else np.float32) for _ in range(3)]
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 def test_straight_line(seed):
     f, args = program(seed), arguments(seed)
 
@@ -122,7 +123,7 @@ def test_straight_line(seed):
     assert_same(got, with_gradient(*args))
 
 
-@pytest.mark.parametrize("seed", range(COUNT, COUNT + COUNT // 2))
+@pytest.mark.parametrize("seed", range(FIRST + COUNT, FIRST + COUNT + COUNT // 2))
 def test_as_the_body_of_a_scan(seed):
     f, (w, init, x) = program(seed), arguments(seed)
     xs = np.stack([x * np.cos(t, dtype=x.dtype) for t in range(1 + seed % 7)])
@@ -173,7 +174,7 @@ def operate_exactly(rng, x, y):
     return x @ fitted(y, (x.shape[-1], 3)).astype(x.dtype)
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 def test_every_dtype_with_strides_and_special_values(seed):
     def f(*args):
         rng, values = np.random.default_rng(seed), list(args)
@@ -197,7 +198,7 @@ def test_every_dtype_with_strides_and_special_values(seed):
             np.testing.assert_array_equal(got, want, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(COUNT // 5))
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 5))
 def test_stencil(seed):
     rng = np.random.default_rng(seed)
     shape, reach = rng.choice([5, 6, 9, 17, 35], 1 + seed % 3), rng.integers(1, 3)
@@ -220,7 +221,7 @@ def test_stencil(seed):
     assert_same(compiled(seed, fg.value_and_grad(loss), u), want)
 
 
-@pytest.mark.parametrize("seed", range(COUNT // 5))
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 5))
 def test_long_scalar_scan(seed):
     rng = np.random.default_rng([seed, 3])
     w, init, xs = rng.normal(size=2), list(rng.normal(size=3)), rng.normal(size=rng.choice([32, 33, 100, 257]))
