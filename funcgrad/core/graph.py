@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -11,10 +11,22 @@ from funcgrad.core.constants import fingerprint
 from funcgrad.core.errors import Source, blame
 from funcgrad.core.nans import replayed_source, watching_nans
 from funcgrad.core.primitive import Primitive
+from funcgrad.core.scopes import Setting
 from funcgrad.core.tracer import bind
 from funcgrad.core.types import Array, ArrayType, Params, type_of
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class _cached(Generic[T]):
+    """`functools.cached_property` without Python 3.11's lock, which a forked child could inherit held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: Any, owner: type) -> T:
+        return vars(instance).setdefault(self.compute.__name__, self.compute(instance))
 
 
 class Var:
@@ -58,20 +70,20 @@ class Graph:
         self.outputs = tuple(outputs)
         self.nodes = needed_nodes(nodes, self.outputs)
 
-    @functools.cached_property
+    @_cached
     def in_types(self) -> tuple[ArrayType, ...]:
         return tuple(var.type for var in self.inputs)
 
-    @functools.cached_property
+    @_cached
     def out_types(self) -> tuple[ArrayType, ...]:
         return tuple(atom.type for atom in self.outputs)
 
-    @functools.cached_property
+    @_cached
     def foreign(self) -> bool:
         """Whether transforming the graph runs a user's rules."""
         return any(node.primitive.foreign or any(g.foreign for g in node.subgraphs()) for node in self.nodes)
 
-    @functools.cached_property
+    @_cached
     def _key(self) -> tuple[Hashable, ...]:
         variables = [*self.inputs, *(var for node in self.nodes for var in node.outputs)]
         numbers: dict[Atom, int] = {var: i for i, var in enumerate(variables)}
@@ -83,7 +95,7 @@ class Graph:
         nodes = ((node.primitive, name(node.inputs), hashable(node.params), node.source) for node in self.nodes)
         return self.in_types, name(self.outputs), *nodes
 
-    @functools.cached_property
+    @_cached
     def _hash(self) -> int:
         return hash(self._key)
 
@@ -96,17 +108,16 @@ class Graph:
     def __call__(self, *args: Array) -> list[Array]:
         """Interpret the graph through `bind`, so that any transform can follow it."""
         values: dict[Atom, Array] = dict(zip(self.inputs, args, strict=True))
-        for node in self.nodes:
-            operands = [atom.value if isinstance(atom, Literal) else values[atom] for atom in node.inputs]
-            token = replayed_source.set(node.source)
-            try:
-                out = bind(node.primitive, operands, node.params)
-            except Exception as error:
-                blame(error, node.source)
-                raise
-            finally:
-                replayed_source.reset(token)
-            values.update(zip(node.outputs, out if node.primitive.multiple else (out,), strict=True))
+        with Setting(replayed_source, None):
+            for node in self.nodes:
+                operands = [atom.value if isinstance(atom, Literal) else values[atom] for atom in node.inputs]
+                replayed_source.set(node.source)
+                try:
+                    out = bind(node.primitive, operands, node.params)
+                except Exception as error:
+                    blame(error, node.source)
+                    raise
+                values.update(zip(node.outputs, out if node.primitive.multiple else (out,), strict=True))
         return [atom.value if isinstance(atom, Literal) else values[atom] for atom in self.outputs]
 
 

@@ -4,8 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from funcgrad.core.errors import EscapedTracerError, Source, TracingError, blame, failing_source
 from funcgrad.core.nans import check_result, watching_nans
+from funcgrad.core.scopes import Scope, Setting
 from funcgrad.core.types import Array, ArrayType, Params, Shape, type_of
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _capturing: ContextVar["Trace | None"] = ContextVar("capturing", default=None)
 running: ContextVar[tuple["Trace", ...]] = ContextVar("running", default=())  # outermost first
 
 
-class Trace:
+class Trace(Scope):
     """One running transform. It interprets each operation whose innermost tracer is its own."""
 
     keeps_values: ClassVar[bool] = True  # whether a tracer's `value` is the value it stands for
@@ -45,11 +45,14 @@ class Trace:
         running.set((*running.get(), self))
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
-        running.set(running.get()[:-1])
+    def restore(self) -> None:
+        if self in (traces := running.get()):
+            running.set(traces[: traces.index(self)])
         # Outranking every live trace makes an escaped tracer raise, at no cost to `bind`.
         self.level = math.inf
         self.process = functools.partial(_refuse_escaped, self.name, self.function)  # type: ignore[method-assign]
+
+    def failed(self, error: BaseException, traceback: Any) -> None:
         if type(error) is ValueError and isinstance(error.__cause__, TracingError):
             # NumPy hides our error behind "setting an array element with a sequence".
             raise error.__cause__.with_traceback(traceback) from None
@@ -173,14 +176,9 @@ def bind(primitive: "Primitive", args: Sequence[Array], params: Params) -> Any:
     return top.process(primitive, args, params)
 
 
-@contextmanager
-def capturing(trace: Trace | None) -> Iterator[None]:
+def capturing(trace: Trace | None) -> Setting:
     """Send operations on outer tracers to `trace` too, so that none of a branch's work runs early."""
-    token = _capturing.set(trace)
-    try:
-        yield
-    finally:
-        _capturing.reset(token)
+    return Setting(_capturing, trace)
 
 
 def snapshot(x: Array) -> Array:
