@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.compiler.retracing import Retracing
 from funcgrad.compiler.staleness import Watch
 from funcgrad.control import backend, bodies
 from funcgrad.control.calls import call_primitive, interpret
@@ -77,6 +78,7 @@ class Jitted(boundary.Wrapper):
         self._static = _static_arguments(f, static_argnums, static_argnames)
         self._traces: dict[Hashable, _Trace] = {}
         self._watch: Watch | None = None
+        self._retracing = Retracing()
 
     def __reduce__(self) -> Any:
         """A function that was decorated in a module is pickled by its name. No trace is ever pickled or copied."""
@@ -133,6 +135,7 @@ class Jitted(boundary.Wrapper):
         self._watch = Watch(f)
         if not any(map(is_traced, body.consts)):
             self._traces = dict([*self._traces.items(), (key, trace)][-_MAX_TRACES:])
+            self._retracing.note(f, (in_def, hashable(statics)), types_of(leaves))
         return trace
 
 
