@@ -118,7 +118,7 @@ def _row(of: ArrayType) -> list[int]:
 
 
 def builtin(
-    library: Any, call_back: Callable[[int], None], inputs: Sequence[ArrayType], made: Sequence[ArrayType]
+    library: linker.Library, call_back: Callable[[int], None], inputs: Sequence[ArrayType], made: Sequence[ArrayType]
 ) -> Any:
     """The function of `(steps, *inputs)` that runs the library's program. It returns `made`, less the arena."""
     types = [*inputs, *made]
@@ -130,7 +130,8 @@ def builtin(
             raise ShapeError(f"compiled code needs {of} for its argument {i}, and was given another shape.")
         return recycling.empty(of.shape, of.dtype)
 
-    table = np.array([library["run"], len(inputs), len(types), *(word for of in types for word in _row(of))], np.int64)
+    rows = (word for of in types for word in _row(of))
+    table = np.array([library.addresses["run"], len(inputs), len(types), *rows], np.int64)
     name = ctypes.create_string_buffer(b"funcgrad_program")
     definition = np.array([ctypes.addressof(name), linker.address_of(_enter()), _FASTCALL, 0], np.int64)
     return _new_builtin(definition.ctypes.data, (table, unusual, call_back, library, name, definition), None)

@@ -3,11 +3,10 @@
 import ctypes
 import functools
 import itertools
-import os
+import re
 import sys
-import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,19 +14,29 @@ from xxhash import xxh3_128_digest
 
 from funcgrad.compiler import host
 from funcgrad.compiler.builder import POINTER, Function, Value
+from funcgrad.compiler.shielding import shielded
 
 _PRELUDE = (
     'attributes #0 = { nounwind noinline "min-legal-vector-width"="512" }\n!0 = !{!"branch_weights", i32 1, i32 10000}'
 )
 
-_lock = threading.RLock()
-_library_numbers = itertools.count()
+_LIBRARIES_PER_ENGINE = 16
+
+
+class Library:
+    """The addresses of some functions, whose code stays loaded while this is alive."""
+
+    def __init__(self, addresses: dict[str, int]) -> None:
+        self.addresses = addresses
+
+
 _routines: dict[str, Function] = {}  # shared by all programs, and compiled once
 _addresses: dict[str, int] = {}
-_libraries: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_libraries: dict[bytes, weakref.ref[Library]] = {}  # by a hash of their text
+# LLVM's objects are held here, so that they are freed only in shielded work and never by the garbage collector.
+_loaded: dict[weakref.ref[Library], tuple[bytes, Any, Any]] = {}
+_dropped: list[weakref.ref[Library]] = []
+_library_numbers = itertools.count()
 
 
 def immortal(item: Any) -> Any:
@@ -37,7 +46,7 @@ def immortal(item: Any) -> Any:
 
 
 @functools.cache
-def _engine() -> tuple[Any, Any]:
+def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -45,7 +54,13 @@ def _engine() -> tuple[Any, Any]:
     machine = target.create_target_machine(
         llvm.get_host_cpu_name(), flags, opt=1, reloc="pic", codemodel="small", jit=True
     )
-    return immortal(machine), immortal(llvm.create_lljit_compiler(machine, use_jit_link=sys.platform != "win32"))
+    return immortal(machine)
+
+
+@functools.lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
+    """An engine keeps 9 KB for each library that it has ever held, so it takes a few and is freed with the last."""
+    return llvm.create_lljit_compiler(_machine(), use_jit_link=sys.platform != "win32")
 
 
 def routine(build: Callable[..., Function]) -> Callable[..., str]:
@@ -65,37 +80,65 @@ def pointer_to(f: Function, name: str) -> Value:
     return Value(f, f"@{name}", POINTER)
 
 
-def _compile(functions: dict[str, Function], exports: Iterable[str]) -> Any:
+def _compile(functions: dict[str, Function], exports: Collection[str]) -> Library:
     callees = {name: text for f in functions.values() for name, text in f.callees.items() if name not in functions}
     text = "\n".join([_PRELUDE, *callees.values(), *(f.text(name) for name, f in functions.items())])
     key = xxh3_128_digest(text.encode())
-    library = _libraries.get(key)
-    if library is None:
-        machine, jit = _engine()
-        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            module.verify()
-            _simplify(module, machine)
-            builder = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module)).add_current_process()
-        for name in callees:
-            if name in _addresses:
-                builder.import_symbol(name, _addresses[name])
-            elif name.startswith("Py"):
-                builder.import_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-        for name in exports:
-            builder.export_symbol(name)
-        library = _libraries[key] = builder.link(jit, f"funcgrad{next(_library_numbers)}")
+    if library := key in _libraries and _libraries[key]():
+        return library
+    _unload_dropped()
+    builder = llvm.JITLibraryBuilder().add_object_img(_object_code(text)).add_current_process()
+    for name in callees:
+        if name in _addresses:
+            builder.import_symbol(name, _addresses[name])
+        elif name.startswith("Py"):
+            builder.import_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+    for name in exports:
+        builder.export_symbol(name)
+    number = next(_library_numbers)
+    engine = _engine(number // _LIBRARIES_PER_ENGINE)
+    code = builder.link(engine, f"funcgrad{number}")
+    library = Library({name: code[name] for name in exports})
+    _libraries[key] = reference = weakref.ref(library, _dropped.append)
+    _loaded[reference] = key, code, engine
     return library
 
 
-def _simplify(module: Any, machine: Any) -> None:
+def _unload_dropped() -> None:
+    while _dropped:
+        key, code, _ = _loaded.pop(reference := _dropped.pop())
+        code.close()
+        if _libraries.get(key) is reference:
+            del _libraries[key]
+
+
+def _object_code(text: str) -> bytes:
+    try:
+        return _emit(text)
+    except RuntimeError:
+        # LLVM 22's SROA merges the stores that fill a vector at the highest one, which need not be the last, and
+        # so uses a value before it exists. It leaves stores that overlap alone.
+        return _emit(re.sub(r"(?m)^store <.*$", r"\g<0>\n\g<0>", text))
+
+
+def _emit(text: str) -> bytes:
+    machine = _machine()
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
+            _passes().run(module, builder)
+        module.verify()
+        return machine.emit_object(module)
+
+
+@functools.cache  # llvmlite never frees one
+def _passes() -> Any:
     """The code is vectorised and shares its subexpressions already, so all it needs is variables in registers."""
-    with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as passes:
-        manager = llvm.create_new_module_pass_manager()
-        manager.add_sroa_pass()
-        manager.add_simplify_cfg_pass()
-        manager.run(module, passes)
-        manager.close()
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_sroa_pass()
+    manager.add_simplify_cfg_pass()
+    return manager
 
 
 def _link_routines(names: Iterable[str]) -> None:
@@ -106,18 +149,20 @@ def _link_routines(names: Iterable[str]) -> None:
             missing[name] = _routines[name]
             pending += missing[name].callees
     if missing:
-        library = immortal(_compile(missing, missing))
-        _addresses.update({name: library[name] for name in missing})
+        _addresses.update(immortal(_compile(missing, missing)).addresses)
 
 
 def address_of(name: str) -> int:
-    with _lock:
-        _link_routines([name])
-        return _addresses[name]
+    if name not in _addresses:
+        shielded(lambda: _link_routines([name]))
+    return _addresses[name]
 
 
-def link(functions: dict[str, Function], entry: str) -> Any:
-    """A library that maps `entry` to its address, and is unloaded when it is dropped."""
-    with _lock:
+def link(functions: dict[str, Function], entry: str) -> Library:
+    """A library that exports `entry`. Once it is dropped, the next one to be linked unloads it."""
+
+    def work() -> Library:
         _link_routines(name for f in functions.values() for name in f.callees)
         return _compile(functions, [entry])
+
+    return shielded(work)

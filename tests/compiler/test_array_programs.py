@@ -15,6 +15,7 @@ from funcgrad.control import backend
 
 COUNT = int(os.environ.get("FUNCGRAD_TEST_PROGRAMS", "45"))
 FIRST = 100_000 * int(os.environ.get("FUNCGRAD_SEED", "0"))
+BREAKS_SROA = 10100177  # a seed whose program fills a vector from its end, which LLVM 22 miscompiles
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 13, 17, 31, 67, 130]
 
 
@@ -123,7 +124,7 @@ def test_straight_line(seed):
     assert_same(got, with_gradient(*args))
 
 
-@pytest.mark.parametrize("seed", range(FIRST + COUNT, FIRST + COUNT + COUNT // 2))
+@pytest.mark.parametrize("seed", [*range(FIRST + COUNT, FIRST + COUNT + COUNT // 2), BREAKS_SROA])
 def test_as_the_body_of_a_scan(seed):
     f, (w, init, x) = program(seed), arguments(seed)
     xs = np.stack([x * np.cos(t, dtype=x.dtype) for t in range(1 + seed % 7)])

@@ -94,7 +94,7 @@ def test_dropped_code_is_freed():
     def libraries():
         program.compiled.cache_clear()
         gc.collect()
-        return set(linker._libraries)
+        return {key for key, library in linker._libraries.items() if library()}
 
     f = fg.jit(lambda x: x * x + 13)
     f(np.ones(5))
@@ -104,12 +104,15 @@ def test_dropped_code_is_freed():
     assert len(libraries() - before) == 1
     del g
     assert libraries() == before
+    fg.jit(lambda x: x * x + 15)(np.ones(5))
+    assert len(linker._loaded) == len(before) + 1
     assert f(np.ones(5)).tolist() == [14] * 5
 
 
 def test_a_function_keeps_a_bounded_number_of_traces():
     traces = []
     f = fg.jit(lambda x, n: (traces.append(n), x)[1], static_argnums=1)
-    for n in (*range(65), 64, 1, 0):
-        f(1.0, n)
+    with pytest.warns(RuntimeWarning, match="keeps compiling"):
+        for n in (*range(65), 64, 1, 0):
+            f(1.0, n)
     assert traces == [*range(65), 0]
