@@ -1,40 +1,59 @@
-"""The code in the README and the manual runs, and its assertions hold."""
+"""The code in the README and the manual runs, and does what the pages say. docs/contributing.md has the conventions."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
-from numpy.testing import assert_array_equal
+
+import funcgrad as fg
 
 ROOT = Path(__file__).parents[1]
-CODE = {
-    page.name: "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
+PAGES = {page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+BLOCK = re.compile(r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<shown>.*?)^```)?", re.DOTALL | re.MULTILINE)
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    def run_page(page):
-        monkeypatch.chdir(tmp_path)
-        script = tmp_path / "example.py"  # a file, because `adapt` reads the source
-        script.write_text(CODE[page], encoding="utf-8")
-        return runpy.run_path(str(script))
-
-    return run_page
-
-
-@pytest.mark.parametrize("page", [page for page, code in CODE.items() if code and page not in ("nn.md", "files.md")])
-def test_examples(page, run):
-    run(page)
+def run_block(code, script, names):
+    """The message of the error that the block announces, if it does."""
+    script.write_text(code, encoding="utf-8")  # a file, because `adapt` reads the source
+    compiled = compile(code, str(script), "exec")
+    announced = re.search(r"# raises (\w+)\n\Z", code)
+    if not announced:
+        exec(compiled, names)
+        return ""
+    with pytest.raises(Exception) as caught:
+        exec(compiled, names)
+    assert caught.type.__name__ == announced[1], caught.value
+    return str(caught.value)
 
 
-def test_the_model_on_the_nn_page_learns(run):
-    names = run("nn.md")
-    assert names["loss"](names["model"]) < 0.1
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if BLOCK.search(text)])
+def test_code_blocks(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for i, block in enumerate(BLOCK.finditer(PAGES[page])):
+        message = run_block(block["code"], tmp_path / f"block_{i}.py", names)
+        assert (block["shown"] or "").strip() in capsys.readouterr().out + message
 
 
-def test_the_files_page_loads_what_it_saved(run):
-    names = run("files.md")
-    assert_array_equal(names["flat"]["model.w"], names["run"]["model"].w)
+def test_no_python_block_is_passed_over():
+    skipping = {page for page, text in PAGES.items() if len(re.findall("``` ?py", text)) > len(BLOCK.findall(text))}
+    assert skipping <= {"architecture.md"}
+
+
+def test_quoted_source_is_current():
+    quotes = re.findall(r"^\+\+\+ (.*)\n((?:\+.*\n)+)", "".join(PAGES.values()), re.MULTILINE)
+    assert quotes
+    for file, lines in quotes:
+        assert re.sub(r"(?m)^\+", "", lines) in (ROOT / file).read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", sorted({*fg.errors.__all__} - {"FuncgradError"}))
+def test_each_error_is_shown_with_its_repair(name):
+    section = PAGES["errors.md"].split(f"\n## {name}\n")[1].split("\n## ")[0]
+    mistake, repair, *_ = (block["code"] for block in BLOCK.finditer(section))
+    assert mistake.endswith(f"# raises {name}\n")
+    assert "# raises" not in repair
+
+
+def test_the_readme_lists_every_page():
+    assert {*re.findall(r"\]\(docs/(\w+\.md)\)", PAGES["README.md"])} == PAGES.keys() - {"README.md"}
