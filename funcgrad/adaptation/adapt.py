@@ -7,12 +7,21 @@ from typing import Any
 from funcgrad.adaptation import hooks, rewriting
 from funcgrad.core.errors import ConversionError, is_library
 from funcgrad.transforms import boundary
+from funcgrad.transforms.sources import Sources
 
 
 class Adapted(boundary.Wrapper):
     """What `adapt` returns. The function is looked at on each call, so later changes to it count."""
 
+    _sources: Sources | None = None  # that came with a pickle
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_sources": self._sources or Sources(self._function)}
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if sources := self._sources:  # not while unpickling, when a function that refers back is still empty
+            sources.restore(self._function)
+            self._sources = None
         try:
             return hooks.resolve(self._function)(*args, **kwargs)
         except (ConversionError, ValueError) as error:

@@ -1,8 +1,6 @@
 """`jit`: stage a function once for each kind of arguments, and run its graph as native code."""
 
-import functools
 import inspect
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -80,12 +78,9 @@ class Jitted(boundary.Wrapper):
         self._watch: Watch | None = None
         self._retracing = Retracing()
 
-    def __reduce__(self) -> Any:
-        """A function that was decorated in a module is pickled by its name. No trace is ever pickled or copied."""
-        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
-        if functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
-            return name
-        return Jitted, (self._function, tuple(self._static), ())
+    def __getstate__(self) -> dict[str, Any]:
+        """No trace is ever pickled or copied."""
+        return {**super().__getstate__(), "_traces": {}, "_watch": None}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._watch is not None and self._watch.changed():

@@ -1,5 +1,7 @@
 """`Primitive`, an operation with its rules, and the registry of them all."""
 
+import importlib
+import sys
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
@@ -86,6 +88,7 @@ class Primitive:
         self.multiple = multiple
         self.foreign = foreign
         self.replaceable = replaceable
+        self._module = _module_being_run()  # for unpickling, since SciPy's are registered only on first use
         _register(self)
 
     def __call__(self, *args: Array, **params: Any) -> Any:
@@ -99,6 +102,23 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
+
+    def __reduce__(self) -> Any:
+        return _registered, (self.name, self._module)
+
+
+def _module_being_run() -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals.get("__name__", "__main__")
+
+
+def _registered(name: str, module: str) -> Primitive:
+    importlib.import_module(module)
+    if name not in _registry:
+        raise RuleError(f"this process has no primitive '{name}' to unpickle. Import the module that defines it first.")
+    return _registry[name]
 
 
 def _register(primitive: Primitive) -> None:

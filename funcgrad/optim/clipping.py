@@ -20,6 +20,9 @@ def clip_by_global_norm(max_norm: Any) -> Optimizer:
     """
     check_setting("clip_by_global_norm: max_norm", max_norm, lambda norm: norm > 0, "positive")
 
+    def init(params: Tree) -> Tree:
+        return ()
+
     def update(grads: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
         trained = [array(g) for g in tree.leaves(grads, is_frozen) if is_trained(g)]
         trained = [cast(g, working_dtype(g)) for g in trained if g.size]
@@ -30,4 +33,4 @@ def clip_by_global_norm(max_norm: Any) -> Optimizer:
         scale = np.where(within, 1, limit) / np.sqrt(np.where(within, 1, squares))
         return map_trained(lambda g: g * cast(scale, working_dtype(g)), grads, what="the gradients"), state
 
-    return Optimizer(lambda params: (), update)
+    return Optimizer(init, update)

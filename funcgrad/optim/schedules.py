@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.pickling import portable
 from funcgrad.core.types import Array
 from funcgrad.optim.updates import Rate, check_setting, rate_at
 
@@ -17,7 +18,7 @@ def cosine_decay(init_value: Any, decay_steps: Any, alpha: Any = 0.0) -> Callabl
         remaining = (1 + np.cos(np.pi * np.minimum(count / decay_steps, 1))) / 2
         return init_value * (alpha + (1 - alpha) * remaining)
 
-    return schedule
+    return portable(schedule)
 
 
 def warmup(rate: Rate, steps: Any) -> Callable[[Array], Array]:
@@ -27,4 +28,4 @@ def warmup(rate: Rate, steps: Any) -> Callable[[Array], Array]:
     def schedule(count: Array) -> Array:
         return np.where(count < steps, count / np.maximum(steps, 1), 1) * rate_at(rate, np.maximum(count - steps, 0))
 
-    return schedule
+    return portable(schedule)

@@ -7,6 +7,7 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.pickling import portable
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, shape_of, type_of
 from funcgrad.nn.freezing import is_frozen
@@ -21,6 +22,9 @@ class Optimizer(NamedTuple):
 
     init: Callable[[Tree], Tree]
     update: Callable[..., tuple[Tree, Tree]]
+
+    def __reduce__(self) -> Any:
+        return Optimizer, (portable(self.init), portable(self.update))
 
 
 def check_setting(what: str, value: Any, holds: Callable[[Any], bool], rule: str) -> None:

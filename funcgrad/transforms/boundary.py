@@ -9,6 +9,7 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.pickling import LocalFunction, Portable
 from funcgrad.core.tracer import Trace, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, Tree, shape_of, type_of
@@ -22,15 +23,17 @@ def require_function(f: Any, transform: str) -> None:
 
 
 def wraps(f: Callable[..., Any], transform: str) -> Callable[[Any], Any]:
+    """Decorate a transform's closure, so that it has `f`'s name and pickles."""
     require_function(f, transform)
-    return functools.wraps(f, updated=())
+    return lambda closure: functools.update_wrapper(LocalFunction(closure), f, updated=())
 
 
-class Wrapper:
+class Wrapper(Portable):
     """A transformed function that is an object. It keeps the function's name, and binds as a method."""
 
     def __init__(self, f: Callable[..., Any], transform: str) -> None:
-        wraps(f, transform)(self)
+        require_function(f, transform)
+        functools.update_wrapper(self, f, updated=())
         self._function = f
 
     def __funcgrad_reaches__(self) -> tuple[Any, ...]:

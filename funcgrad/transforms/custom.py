@@ -15,6 +15,7 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, RuleError, TracingError
+from funcgrad.core.pickling import Portable
 from funcgrad.core.tracer import innermost, is_traced
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree, shape_of
@@ -177,7 +178,7 @@ def _is_well_nested(x: Array) -> bool:
     return not is_traced(x)
 
 
-class _Custom:
+class _Custom(Portable):
     def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         functools.update_wrapper(self, f, updated=())
         self.function = f

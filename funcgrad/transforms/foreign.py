@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, EscapedTracerError, RuleError
 from funcgrad.core.graph import hashable
+from funcgrad.core.pickling import Portable
 from funcgrad.core.primitive import Rule, registry
 from funcgrad.core.tracer import example_of, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
@@ -40,7 +41,7 @@ def _with_keywords(code: Callable[..., Any], keywords: Params) -> Callable[..., 
     return lambda *args: code(*args, **private(keywords))
 
 
-class ForeignPrimitive(OpaquePrimitive):
+class ForeignPrimitive(Portable, OpaquePrimitive):
     """What `@fg.primitive` returns. One VJP rule gives it every transform."""
 
     def __init__(self, function: Callable[..., Any], name: str, residuals: bool) -> None:
@@ -53,6 +54,19 @@ class ForeignPrimitive(OpaquePrimitive):
     def __funcgrad_reaches__(self) -> tuple[Any, ...]:
         """What tracing may run. The forward rule is called afresh each time, so it cannot go stale."""
         return (self._rules,)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"arguments": (self._function, self.name, self._residuals), "rules": self._rules}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        ForeignPrimitive.__init__(self, *state["arguments"])
+        self._rules = state["rules"]
+
+    def __copy__(self) -> Self:  # a copy would take its place in the registry
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
     def defvjp(self, *rules: Rule | None) -> None:
         """One `rule(g, out, *args, **keywords) -> cotangent` per argument, or None where there is no derivative."""
