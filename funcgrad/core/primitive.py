@@ -18,6 +18,7 @@ _READS = {"x": 0, "y": 1, "z": 2, "out": OUT, "shape_in": SHAPE}
 
 _registry: dict[str, "Primitive"] = {}
 registry: Mapping[str, "Primitive"] = MappingProxyType(_registry)
+"""Every primitive by name, built-in ones included. It is read-only."""
 
 
 class Vjp(NamedTuple):

@@ -52,6 +52,7 @@ class Frozen(NDArrayOperatorsMixin):
         return getitem(self.value, key) if any(map(is_traced, tree.leaves(key))) else self.value[key]
 
     def dot(self, other: Array) -> Array:
+        """`np.dot(value, other)`, where `other` may be traced."""
         return np.dot(self.value, other)
 
     __setitem__ = _refuse_write

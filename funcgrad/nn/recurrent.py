@@ -212,7 +212,10 @@ def _check_call(
 
 @attrs.frozen(repr=False, eq=False)
 class RNN(_Cell):
-    """A recurrent layer whose step is `h' = tanh(x @ w_ih + h @ w_hh + bias)`. Its state is `h`."""
+    """A recurrent layer whose step is `h' = tanh(x @ w_ih + h @ w_hh + bias)`. Its state is `h`.
+
+    From your own arrays it is `RNN(w_ih[I, H], w_hh[H, H], bias[H])`.
+    """
 
     w_ih: Array = weight()
     w_hh: Array = weight()
@@ -223,7 +226,10 @@ class RNN(_Cell):
 
 @attrs.frozen(repr=False, eq=False)
 class LSTM(_Cell):
-    """An LSTM with the column blocks i, f, g, o. Its state is `(h, c)`."""
+    """An LSTM with the column blocks i, f, g, o. Its state is `(h, c)`.
+
+    From your own arrays it is `LSTM(w_ih[I, 4H], w_hh[H, 4H], bias[4H])`.
+    """
 
     w_ih: Array = weight()
     w_hh: Array = weight()
@@ -234,7 +240,10 @@ class LSTM(_Cell):
 
 @attrs.frozen(repr=False, eq=False)
 class GRU(_Cell):
-    """A GRU with the column blocks r, z, n. As in PyTorch, r multiplies `h @ w_hh + bias_hh`."""
+    """A GRU with the column blocks r, z, n. As in PyTorch, r multiplies `h @ w_hh + bias_hh`.
+
+    From your own arrays it is `GRU(w_ih[I, 3H], w_hh[H, 3H], bias_ih[3H], bias_hh[3H])`.
+    """
 
     w_ih: Array = weight()
     w_hh: Array = weight()
