@@ -2,8 +2,8 @@
 
     g(x)        ->  hooks.resolve(g)(x)
     table[i]    ->  hooks.indexable(table)[i]
-    a @ b       ->  hooks.matmul(a, b)                      and likewise `*`, for sparse matrices
-    a[i] += x   ->  a = hooks.writable([a]); a[i] += x      where `a` is a local variable
+    a @ b       ->  hooks.matmul(a, b)                          and likewise `*`, for sparse matrices
+    a[i] += x   ->  a = hooks.writable([a := a]); a[i] += x     where `a` is a local variable
 
 The hooks are a constant of the new code, so its globals, its cells and its lines are those of the old.
 """
@@ -53,6 +53,12 @@ def _written_names(target: ast.expr, in_place: bool) -> Iterator[str]:
         yield target.id
 
 
+def _made_writable(name: str) -> ast.stmt:
+    """From Python 3.14 a parameter may borrow its caller's reference, uncounted. Assigning to it ends the loan."""
+    owned = ast.NamedExpr(ast.Name(name, ast.Store()), ast.Name(name, ast.Load()))
+    return ast.Assign([ast.Name(name, ast.Store())], _hook("writable", ast.List([owned], ast.Load())))
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self.locals: set[str] = set()
@@ -95,12 +101,7 @@ class _Rewriter(ast.NodeTransformer):
             bound = {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
         else:
             written, bound = list(_written_names(node.target, True)), set()
-        boxes = {name: ast.List([ast.Name(name, ast.Load())], ast.Load()) for name in written}
-        before = [
-            ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], _hook("writable", box)), node)
-            for name, box in boxes.items()
-            if name in self.locals - bound
-        ]
+        before = [ast.copy_location(_made_writable(name), node) for name in written if name in self.locals - bound]
         return [*before, self.generic_visit(node)]
 
     visit_Assign = visit_AugAssign = _assignment

@@ -2,7 +2,6 @@
 
 import builtins
 import cmath
-import functools
 import importlib
 import math
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from funcgrad.core.tracer import Tracer, innermost, is_traced
 from funcgrad.core.types import Array
 from funcgrad.numpy.operands import array
 from funcgrad.numpy.untraced import first_traced
-from funcgrad.ops.casts import cast, weaken
+from funcgrad.ops.casts import cast, stop_gradient, weaken
 
 _IN_BOTH = "exp log10 sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf isfinite"
 _REAL_ONLY = "exp2 expm1 log2 log1p cbrt fabs pow atan2 copysign fmod degrees radians"
@@ -60,7 +59,11 @@ def _log(x: Array, base: Array = None) -> Array:
 
 
 def _norm(*coordinates: Any) -> Array:
-    return functools.reduce(np.hypot, coordinates, 0.0)
+    """A chain of `np.hypot` would have a kink wherever the first two coordinates are 0."""
+    vector = np.stack(coordinates)
+    peak = np.max(abs(stop_gradient(vector)))
+    scale = np.where(np.isfinite(peak) & (peak > 0), peak, 1.0)  # the squares must stay in range
+    return np.linalg.norm(vector / scale) * scale
 
 
 def _fsum(items: Any) -> Any:

@@ -148,6 +148,12 @@ def test_math_keeps_its_errors_and_its_types():
     assert out.dtype == np.float32
 
 
+def test_a_distance_is_smooth_along_an_axis_and_never_overflows():
+    distance = fg.adapt(lambda p: math.dist(p, (1, 1, 1)))
+    np.testing.assert_allclose(fg.hessian(distance)(np.array([1.0, 1, 3])), np.diag([0.5, 0.5, 0]), atol=1e-15)
+    np.testing.assert_allclose(fg.grad(distance)(np.array([3e200, 4e200, 1])), [0.6, 0.8, 0])
+
+
 def test_compiled_libraries_get_real_arrays():
     def f(x):
         noise = np.empty(3)

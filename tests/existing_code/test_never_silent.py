@@ -80,6 +80,16 @@ def alias_of_a_plain_array(x):
     return holder[0] @ x
 
 
+def add_into(total, x):
+    total += x
+
+
+def plain_array_of_the_caller(x):
+    total = X * 2
+    add_into(total, x)
+    return total @ x
+
+
 def view_of_a_plain_array(x):
     total = X * 2
     tail = total[1:]
@@ -172,6 +182,7 @@ ATTEMPTS = [
     memoised_by(lambda y: y),
     memoised_by(lambda y: y.tobytes()),
     alias_of_a_plain_array,
+    plain_array_of_the_caller,
     view_of_a_plain_array,
     base_of_a_plain_view,
     memory_of_a_new_array,
