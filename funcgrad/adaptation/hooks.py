@@ -74,7 +74,7 @@ def _on_plain_arrays(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 def _from_scipy(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if untraced.first_traced([*args, *kwargs.values()]) is not None:
-        replacement = importlib.import_module("funcgrad.scipy").replacement_for(callee)
+        replacement = importlib.import_module("funcgrad.scipy.replacements").replacement_for(callee)
         if replacement is not None:
             return untraced.apply(replacement, args, kwargs)
     return _on_plain_arrays(callee, *args, **kwargs)
@@ -162,20 +162,20 @@ def indexable(x: Any) -> Any:
     return replacements.replacement_for(x) if x is np.r_ or x is np.c_ else x
 
 
-def _sparse_times_traced(a: Any, b: Any, test: str) -> bool:
+def _sparse_times_traced(a: Any, b: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and is_traced(a) != is_traced(b) and any(map(getattr(sparse, test), (a, b)))
+    return sparse is not None and is_traced(a) != is_traced(b) and (sparse.issparse(a) or sparse.issparse(b))
 
 
 def matmul(a: Any, b: Any) -> Any:
-    if _sparse_times_traced(a, b, "issparse"):
-        return importlib.import_module("funcgrad.scipy.sparse").matmul(a, b)
-    return a @ b
+    return importlib.import_module("funcgrad.scipy.sparse").matmul(a, b) if _sparse_times_traced(a, b) else a @ b
 
 
 def multiply(a: Any, b: Any) -> Any:
     """For SciPy's sparse matrices, unlike its sparse arrays, `*` is the matrix product."""
-    return matmul(a, b) if _sparse_times_traced(a, b, "isspmatrix") else a * b
+    if _sparse_times_traced(a, b) and not isinstance(b if is_traced(a) else a, sys.modules["scipy.sparse"].sparray):
+        return matmul(a, b)
+    return a * b
 
 
 def writable(box: list[Any]) -> Any:

@@ -84,8 +84,8 @@ _special(
 
 
 def _erfcx_slope(g: Array, out: Array, x: Array) -> Array:
-    """Far to the right the two terms cancel, and an asymptotic series takes over."""
-    far = np.real(x) > 50
+    """Far out in the right half-plane the two terms cancel, and an asymptotic series takes over."""
+    far = (np.real(x) >= 0) & (abs(x) > (50 if np.finfo(out.dtype).bits > 32 else 7))
     r = 0.5 / np.square(np.where(far, x, 1))
     series = -_ERF_SCALE * r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r))))
     return np.where(far, series, 2 * x * out - _ERF_SCALE) * g
@@ -103,7 +103,7 @@ _special(sp.erfi, lambda g, x: _ERF_SCALE * np.exp(x * x) * g)
 _special(sp.erfcx, _erfcx_slope)
 _special(sp.erfinv, lambda g, out: np.exp(out * out) / _ERF_SCALE * g)
 _special(sp.erfcinv, lambda g, out: -np.exp(out * out) / _ERF_SCALE * g)
-_special(sp.wofz, lambda g, out, x: (1j * _ERF_SCALE - 2 * x * out) * g)
+_special(sp.wofz, lambda g, out, x: _erfcx_slope(-1j * g, out, -1j * x))
 _special(sp.ndtr, lambda g, x: np.exp(-0.5 * x * x) / _ROOT_TWO_PI * g)
 _special(sp.ndtri, lambda g, out: np.exp(0.5 * out * out) * _ROOT_TWO_PI * g)
 _special(sp.log_ndtr, _log_ndtr_slope)

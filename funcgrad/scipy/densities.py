@@ -45,17 +45,24 @@ def t(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Array:
     return if_valid(standard - np.log(scale), (df > 0) & (scale > 0))
 
 
+def _power_is_positive(base: Array, exponent: Array) -> Array:
+    """An end where the density is 0 counts as outside the support, or its slopes would be 0 times infinity."""
+    return (base > 0) | ((base == 0) & (exponent <= 0))
+
+
 def gamma(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Array:
     x, a, loc, scale = doubles(x, a, loc, scale)
     z = (x - loc) / scale
-    return _within(z >= 0, z, sp.xlogy(a - 1, z) - z - sp.gammaln(a) - np.log(scale), (a > 0) & (scale > 0))
+    standard = sp.xlogy(a - 1, z) - z - sp.gammaln(a)
+    return _within(_power_is_positive(z, a - 1), z, standard - np.log(scale), (a > 0) & (scale > 0))
 
 
 def beta(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Array:
     x, a, b, loc, scale = doubles(x, a, b, loc, scale)
     z = (x - loc) / scale
     standard = sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b)
-    return _within((z >= 0) & (z <= 1), z, standard - np.log(scale), (a > 0) & (b > 0) & (scale > 0))
+    support = _power_is_positive(z, a - 1) & _power_is_positive(1 - z, b - 1)
+    return _within(support, z, standard - np.log(scale), (a > 0) & (b > 0) & (scale > 0))
 
 
 def lognorm(x: Any, s: Any, loc: Any = 0, scale: Any = 1) -> Array:

@@ -14,7 +14,7 @@ from funcgrad.ops.domains import in_domain
 from funcgrad.ops.linalg import adjoint, hermitian
 from funcgrad.scipy.replacements import replaces, rest_of
 
-__getattr__ = rest_of(scipy.linalg)
+__getattr__, __dir__ = rest_of(scipy.linalg)
 
 
 def _checked(a: Any, check_finite: bool) -> Array:

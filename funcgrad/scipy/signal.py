@@ -8,14 +8,17 @@ import scipy.signal
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array, Shape
 from funcgrad.numpy.operands import array, promoted
+from funcgrad.ops.masks import zeros
 from funcgrad.scipy.replacements import replaces, rest_of
 
-__getattr__ = rest_of(scipy.signal)
+__getattr__, __dir__ = rest_of(scipy.signal)
 
-_MOST_TAPS = 64  # each is an operation of its own, so a larger kernel goes through the FFT
+_FEW_TAPS = 64  # so many operations of their own cost less than an FFT, and they compile
 
 
 def _by_taps(x: Array, kernel: Array, full: Shape) -> Array:
+    if x.ndim == 1 and len(kernel) > _FEW_TAPS:
+        return np.convolve(x, kernel)
     padded, flipped = np.pad(x, [(n - 1, n - 1) for n in kernel.shape]), np.flip(kernel)
     terms = (
         flipped[tap] * padded[tuple(slice(i, i + n) for i, n in zip(tap, full, strict=True))]
@@ -44,10 +47,11 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Ar
         raise ShapeError(f"In 'valid' mode, one of the shapes {x.shape} and {y.shape} must contain the other.")
     full = tuple(m + n - 1 for m, n in zip(x.shape, y.shape, strict=True))
     kept = {"full": full, "same": x.shape, "valid": (abs(excess) + 1).tolist()}[mode]
-    if x.size < y.size:
-        x, y = y, x
-    direct = x.dtype.kind not in "fc" or method == "direct" or (method == "auto" and y.size <= _MOST_TAPS)
-    out = (_by_taps if direct else _by_fft)(x, y, full)
+    if x.dtype.kind not in "fc" or (method == "auto" and min(x.size, y.size) <= _FEW_TAPS):
+        method = "direct"
+    elif method == "auto":  # an FFT spreads a NaN, and the rounding of a large entry, so only where SciPy's would
+        method = scipy.signal.choose_conv_method(zeros(x), zeros(y), mode)
+    out = (_by_taps if method == "direct" else _by_fft)(*((y, x) if x.size < y.size else (x, y)), full)
     return out[tuple(slice((n - k) // 2, (n - k) // 2 + k) for n, k in zip(full, kept, strict=True))].copy()
 
 

@@ -19,7 +19,7 @@ from funcgrad.numpy.operands import array, promoted
 from funcgrad.ops.indexing import add_at, getitem
 from funcgrad.scipy.replacements import Function, for_methods, rest_of, stand_in
 
-__getattr__ = rest_of(scipy.sparse)
+__getattr__, __dir__ = rest_of(scipy.sparse)
 
 
 def _times(matrix: Any, x: Any) -> Array:
@@ -47,7 +47,7 @@ def _for_method(method: MethodType) -> Function | None:
     matrix, name = method.__self__, getattr(method, "__name__", "")
     if not scipy.sparse.issparse(matrix):
         return None
-    if scipy.sparse.isspmatrix(matrix):  # whose `*` is the matrix product
+    if not isinstance(matrix, scipy.sparse.sparray):  # an old-style matrix, whose `*` is the matrix product
         name = name.replace("mul__", "matmul__") if name in ("__mul__", "__rmul__") else name
     if name in ("dot", "__matmul__"):
         return stand_in(method, functools.partial(_times, matrix))

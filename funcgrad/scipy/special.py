@@ -6,30 +6,37 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from funcgrad.core.types import Array, type_of
+from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch
 from funcgrad.numpy.operands import array, operand
 from funcgrad.numpy.views import as_array
 from funcgrad.ops import special as primitives
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.ops.domains import in_domain
-from funcgrad.ops.families import common_dtype
+from funcgrad.ops.families import common_dtype, types_of, ufunc_dtypes
 from funcgrad.scipy.replacements import Function, replaces, rest_of
 
-__getattr__ = rest_of(sp)
+__getattr__, __dir__ = rest_of(sp)
 
 
-def _on_operands(primitive: Function) -> Function:
-    return lambda *args: primitive(*map(operand, args))
+def _on_operands(ufunc: np.ufunc) -> Function:
+    """Operands are cast as the ufunc would cast them, or a rule would compute in a constant's narrower dtype."""
+    primitive, resolve = primitives.BY_UFUNC[ufunc], ufunc_dtypes(ufunc)
+
+    def call(*args: Any) -> Array:
+        operands = [*map(operand, args)]
+        return primitive(*map(cast, operands, resolve(*types_of(operands))))
+
+    return call
 
 
-dispatch.scipy_special.update({ufunc.__name__: _on_operands(p) for ufunc, p in primitives.BY_UFUNC.items()})
+dispatch.scipy_special.update({ufunc.__name__: _on_operands(ufunc) for ufunc in primitives.BY_UFUNC})
 dispatch.scipy_special.update(expm1=np.expm1, log1p=np.log1p, exp2=np.exp2, cbrt=np.cbrt)
 
 
 def _inexact(*values: Any) -> list[Array]:
     operands = [*map(operand, values)]
-    dtype = common_dtype(*map(type_of, operands))
+    dtype = common_dtype(*types_of(operands))
     return [cast(x, dtype if dtype.kind in "fc" else np.dtype(float)) for x in operands]
 
 

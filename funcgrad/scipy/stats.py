@@ -14,10 +14,11 @@ from funcgrad.core.types import Array
 from funcgrad.scipy import densities
 from funcgrad.scipy.replacements import Function, for_methods, replacements, rest_of, stand_in
 
-__getattr__ = rest_of(scipy.stats)
+__getattr__, __dir__ = rest_of(scipy.stats)
 
 _by_type: dict[type, "_Distribution"] = {}
 _FrozenNormal, _FrozenDirichlet = type(scipy.stats.multivariate_normal()), type(scipy.stats.dirichlet([1, 1]))
+_FROZEN_UNIVARIATE = type(scipy.stats.norm()), type(scipy.stats.poisson(1))
 
 
 class _Distribution:
@@ -63,10 +64,10 @@ class _Frozen:
 def _refrozen(owner: Any) -> _Frozen | None:
     """Our form of one of SciPy's frozen distributions."""
     if type(owner) is _FrozenNormal:
-        return multivariate_normal(owner.mean, owner.cov, owner.allow_singular)
+        return multivariate_normal(owner.mean, owner.cov, allow_singular=owner.cov_object.rank < len(owner.mean))
     if type(owner) is _FrozenDirichlet:
         return dirichlet(owner.alpha)
-    if isinstance(owner, scipy.stats.distributions.rv_frozen) and type(owner.dist) in _by_type:
+    if type(owner) in _FROZEN_UNIVARIATE and type(owner.dist) in _by_type:
         return _by_type[type(owner.dist)](*owner.args, **owner.kwds)
     return None
 

@@ -9,7 +9,8 @@ import scipy.stats
 
 import funcgrad as fg
 from funcgrad.errors import RuleError, TracingError
-from funcgrad.scipy import linalg, replacement_for, signal, sparse, stats
+from funcgrad.scipy import linalg, signal, sparse, stats
+from funcgrad.scipy.replacements import replacement_for
 from tests.numpy_code.harness import (
     assert_same,
     cases,
@@ -117,6 +118,19 @@ def test_slopes_at_the_edges_of_a_distribution():
         fg.grad(lambda k: stats.poisson.logpmf(k, 2.0))(1.0)
 
 
+def test_a_density_has_slopes_on_a_grid_that_includes_its_ends():
+    grid = np.linspace(0, 1, 4)
+    check(lambda a, b: (stats.beta.pdf(grid, a, b), stats.gamma.pdf(grid, a, scale=b)), 2.5, 1.5)
+    for a in (0.5, 1.0):
+        assert_same(fg.vjp(lambda a: stats.beta.logpdf(grid, a, a), a)[0], scipy.stats.beta.logpdf(grid, a, a))
+
+
+def test_a_long_kernel_spreads_a_nan_no_further_than_in_scipy():
+    check_values(signal.convolve, np.append(normal(200), np.nan), normal(70))
+    check(lambda x, y: signal.correlate(x, y, "same"), normal(90), normal(70), order=1)
+    check(signal.convolve, normal(10, 10), normal(9, 9), order=1)
+
+
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
 def test_convolve(mode):
     check_with(
@@ -141,6 +155,8 @@ def test_sparse_products(kind):
     [
         (scipy.linalg.expm, A / 6),
         (scipy.stats.norm.logpdf, X),
+        (scipy.stats.multivariate_normal(cov=scipy.stats.Covariance.from_diagonal([1, 2])).pdf, B),
+        (scipy.stats.binom(7, 0.3, loc=-1).pmf, COUNTS * 1.0),
         (scipy.stats.gamma(2, scale=3).pdf, X),
         (scipy.stats.multivariate_normal([0, 1], [[2, 1], [1, 2]]).logpdf, B),
         (scipy.stats.dirichlet([1, 2, 3]).logpdf, np.array([0.2, 0.3])),
@@ -149,7 +165,7 @@ def test_sparse_products(kind):
 def test_replacements_are_found_by_identity(callee, x):
     replacement = replacement_for(callee)
     assert_same(replacement(x), callee(x))
-    assert_same(fg.vjp(replacement, x)[0], callee(x))
+    assert_same(fg.vmap(replacement)(x[None])[0], callee(x))
 
 
 def test_freezing_has_a_replacement():
@@ -162,3 +178,9 @@ def test_the_rest_is_scipys():
     others = scipy.linalg.sqrtm, scipy.stats.norm.rvs, scipy.stats.cauchy.pdf, scipy.stats.norm().mean, len, [].append
     assert [replacement_for(callee) for callee in others] == [None] * len(others)
     assert (linalg.sqrtm, stats.cauchy, stats.norm(1, 2).std()) == (scipy.linalg.sqrtm, scipy.stats.cauchy, 2)
+
+
+@pytest.mark.parametrize("name", fg.scipy.__all__)
+def test_a_submodule_shows_scipys_names_and_no_others(name):
+    ours, theirs = getattr(fg.scipy, name), getattr(scipy, name)
+    assert dir(ours) == sorted(ours.__all__) == sorted(theirs.__all__)

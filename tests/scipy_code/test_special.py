@@ -73,6 +73,19 @@ def test_slopes_in_the_tails(ours, exact, x):
         check_gradient(ours, np.float64(x), float(mpmath.diff(exact, x)))
 
 
+def test_slopes_keep_their_digits_where_two_terms_cancel():
+    with mpmath.workdps(60):
+        wing = mpmath.diff(lambda x: (mpmath.exp(-((x + 1j) ** 2)) * mpmath.erfc(1 - 1j * x)).imag, 1e7)
+        tail = mpmath.diff(lambda x: mpmath.exp(x * x) * mpmath.erfc(x), 40)
+    check_gradient(lambda x: sp.wofz(x + 1j).imag, np.float64(1e7), float(wing))
+    check_gradient(sp.erfcx, np.float32(40), float(tail))
+
+
+def test_a_narrow_constant_does_not_narrow_the_rule():
+    check(lambda x: [f(np.uint8([0, 255]), x) for f in (sp.jv, sp.iv)], INSIDE)
+    check_gradient(lambda x: sp.xlogy(x, np.uint8(200)) + sp.xlogy(x, np.float32(3)), np.float64(2), np.log(600))
+
+
 def test_xlogy_is_flat_where_its_factor_is_zero():
     check_gradient(lambda y: np.sum(sp.xlogy([0, 0, 2], y)), np.array([0.0, 1, 4]), [0, 0, 0.5])
 
