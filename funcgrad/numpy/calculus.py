@@ -33,8 +33,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     x0, x1, f0, f1 = take(xp, below), take(xp, above), take(fp, below), take(fp, above)
     with np.errstate(all="ignore"):
         out = (f1 - f0) / (x1 - x0) * (x - x0) + f0
-    # A repeated knot or an infinite value spoils the line, but not the value at a knot or on a flat stretch.
-    spoilt = np.where(x == x1, f1, np.where((x == x0) | ((f0 == f1) & (x == x)), f0, f0 + f1 + 0 * x))
+        # A repeated knot or an infinite value spoils the line, but not the value at a knot or on a flat stretch.
+        spoilt = np.where(x == x1, f1, np.where((x == x0) | ((f0 == f1) & (x == x)), f0, f0 + f1 + 0 * x))
     out = np.where(out != out, spoilt, out)
     out = np.where(x < xp[0], fp[0] if left is None else left, out)
     return np.where(x > xp[-1], fp[-1] if right is None else right, out)[()]

@@ -8,6 +8,7 @@ from funcgrad.numpy import (  # noqa: F401
     creation,
     diagonals,
     discrete,
+    fourier,
     grids,
     histograms,
     mathematics,
@@ -16,6 +17,7 @@ from funcgrad.numpy import (  # noqa: F401
     missing,
     moments,
     padding,
+    polynomials,
     products,
     quantiles,
     rearranging,
@@ -24,5 +26,6 @@ from funcgrad.numpy import (  # noqa: F401
     sequences,
     sets,
     sorting,
+    spectra,
     ufuncs,
 )

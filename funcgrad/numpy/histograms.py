@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.errors import ShapeError, user_source
+from funcgrad.core.errors import ShapeError
 from funcgrad.core.tracer import innermost, is_traced
 from funcgrad.core.types import Array
 from funcgrad.numpy.dispatch import implements
@@ -14,7 +14,7 @@ from funcgrad.numpy.mathematics import inexact
 from funcgrad.numpy.operands import array, concrete, stretched
 from funcgrad.numpy.sorting import searchsorted
 from funcgrad.ops.casts import cast
-from funcgrad.ops.checks import require
+from funcgrad.ops.domains import in_domain
 from funcgrad.ops.indexing import add_at
 
 
@@ -32,7 +32,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
         minlength = len(np.bincount(concrete(plain, "np.bincount", "Pass minlength."), minlength=minlength))
     x = x.astype(np.intp, casting="safe")
     message = "bincount: entries must not be negative, and traced ones must be below minlength."
-    x = require(x, (x >= 0) & (x < minlength), error=ShapeError, message=message, source=user_source())
+    x = in_domain(x, (x >= 0) & (x < minlength), message)
     return _sums(x, None if weights is None else array(weights).astype(float, casting="safe"), minlength)
 
 
@@ -46,8 +46,7 @@ def _edges(a: Array, bins: Any, limits: Any) -> Array:
         low, high = limits if limits is not None else (np.min(a), np.max(a)) if a.size else (0, 1)
         valid, margin = (bins > 0) & (low <= high) & np.isfinite(high - low), (low == high) * a.dtype.type(0.5)
         edges = np.linspace(low - margin, high + margin, bins + 1)
-    message = "a histogram needs at least one bin, and finite edges that increase."
-    return require(edges, valid, error=ShapeError, message=message, source=user_source())
+    return in_domain(edges, valid, "a histogram needs at least one bin, and finite edges that increase.")
 
 
 def _counted(columns: Sequence[Array], edges: Sequence[Array], density: Any, weights: Any) -> Array:

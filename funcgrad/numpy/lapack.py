@@ -24,11 +24,14 @@ def matrices(a: Any) -> Array:
     return cast(a, lapack_dtype(a.dtype))
 
 
-def square(a: Any) -> Array:
-    a = array(a)
+def require_square(a: Array) -> Array:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"The last two axes must be square, but the array has shape {a.shape}.")
-    return cast(a, lapack_dtype(a.dtype))
+    return a
+
+
+def square(a: Any) -> Array:
+    return matrices(require_square(array(a)))
 
 
 def solved(solver: Primitive, a: Any, b: Any, **params: Any) -> Array:

@@ -9,14 +9,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from funcgrad.core.errors import ShapeError
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
-from funcgrad.numpy import fourier, polynomials, spectra  # noqa: F401
+from funcgrad.numpy import dispatch, spectra
 from funcgrad.numpy.dispatch import implements
-from funcgrad.numpy.lapack import solved, square
+from funcgrad.numpy.lapack import require_square, solved, square
+from funcgrad.numpy.mathematics import inexact
 from funcgrad.numpy.operands import array
 from funcgrad.numpy.reductions import squared_magnitude
 from funcgrad.ops import linalg, norms
-from funcgrad.ops.casts import cast
 
 _SlogdetResult: Any = type(np.linalg.slogdet(np.ones((0, 0))))
 _OF_SINGULAR_VALUES = {2: np.inf, -2: -np.inf, "nuc": 1}
@@ -50,8 +51,9 @@ def slogdet(a: Any) -> tuple[Array, Array]:
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    x = array(x)
-    x = x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
+    if is_traced(ord):
+        dispatch.refuse("the order of a norm", "Write np.sum(abs(x) ** p) ** (1 / p), or pass a plain order.")
+    x = inexact(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) not in (1, 2) and (ord is not None or axis is not None):
         raise ShapeError(f"norm needs one axis or two, but got {axes} of shape {x.shape}. Choose them with axis=.")
@@ -99,9 +101,7 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Array:
-    a, n = array(a), operator.index(n)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError(f"The last two axes must be square, but the array has shape {a.shape}.")
+    a, n = require_square(array(a)), operator.index(n)
     if n <= 0:
         return matrix_power(inv(a), -n) if n else np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
     if n == 1:

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.errors import ShapeError, user_source
 from funcgrad.core.types import Array
 from funcgrad.numpy import reductions, sequences
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.operands import array
-from funcgrad.ops.checks import require
+from funcgrad.ops.domains import in_domain
 
 
 def _filled(a: Any, value: float) -> Array:
@@ -69,8 +68,8 @@ def _implement_extreme(function: Any, position: Any, extreme: Any, locate: Any, 
 
     @implements(position)
     def find(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        found, message = locate(_filled(a, worst), axis, keepdims=keepdims), "All-NaN slice encountered"
-        return require(found, np.any(a == a, axis), error=ShapeError, message=message, source=user_source())
+        found = locate(_filled(a, worst), axis, keepdims=keepdims)
+        return in_domain(found, np.any(a == a, axis), "All-NaN slice encountered")
 
 
 _implement_extreme(np.nanmax, np.nanargmax, reductions.max_, np.argmax, -np.inf)

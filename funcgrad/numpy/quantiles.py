@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.errors import ShapeError, user_source
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, shape_of, type_of
 from funcgrad.numpy.discrete import stand_in
 from funcgrad.numpy.dispatch import implements
@@ -15,7 +15,7 @@ from funcgrad.numpy.operands import array, operand, reshaped, stretched
 from funcgrad.numpy.reductions import as_rows
 from funcgrad.numpy.views import laid_out
 from funcgrad.ops.casts import cast
-from funcgrad.ops.checks import require
+from funcgrad.ops.domains import in_domain
 
 
 def _continuous(alpha: float, beta: float) -> Callable[[Array, Array], Array]:
@@ -82,13 +82,16 @@ def _implement_quantile(function: Any, whole: int, skip_nans: bool) -> None:
         dtype = function(np.zeros(2, a.dtype), level, method=method).dtype
         levels = np.ravel(inexact(q) / whole)
         message = f"{function.__name__}: each level must be in the range [0, {whole}]."
-        levels = require(levels, (levels >= 0) & (levels <= 1), error=ShapeError, message=message, source=user_source())
+        levels = in_domain(levels, (levels >= 0) & (levels <= 1), message)
 
         def pick(entry: Callable[[Array], Array], n: Array) -> Array:
             if method in _AT_ENTRIES:
                 return entry(np.clip(_AT_ENTRIES[method](n, levels), 0, n - 1))
             position = np.clip(_BETWEEN_ENTRIES[method](n, levels), 0, n - 1)
             below = np.floor(position)
+            if is_traced(levels):  # at the last entry, the only slope in the level is that of the stretch before it
+                before = np.maximum(below - 1, 0)
+                below = np.where((below == n - 1) & np.isfinite(entry(below) - entry(before)), before, below)
             low, high, share = entry(below), entry(np.minimum(below + 1, n - 1)), position - below
             return np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
 

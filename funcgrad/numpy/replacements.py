@@ -4,6 +4,7 @@ Inside a transform they find the traced values that NumPy's protocols miss, and 
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -89,7 +90,7 @@ def _fromiter(iter: Iterable[Any], dtype: Any, count: int = -1) -> Array:
     """`np.fromiter`, which can also take traced values."""
     if not running.get():
         return np.fromiter(iter, dtype, count)
-    items = list(iter) if count < 0 else [x for _, x in zip(range(count), iter, strict=False)]
+    items = list(itertools.islice(iter, None if count < 0 else count))
     if first_traced(items) is None or len(items) < count:
         return adopted([np.fromiter(items, dtype, count)])
     return _array(items, dtype)

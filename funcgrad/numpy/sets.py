@@ -53,15 +53,10 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices:
 
 @implements(np.setdiff1d)
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
-    """Its result serves as labels or indices, so it comes back plain."""
-    return np.setdiff1d(_plain(ar1), _plain(ar2), assume_unique)
-
-
-def _without(ar1: Any, ar2: Any, assume_unique: bool) -> Array:
     entries = np.ravel(array(ar1)) if assume_unique else unique(ar1)
     return entries[np.isin(_plain(entries), _plain(ar2), invert=True)]
 
 
 @implements(np.setxor1d)
 def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
-    return np.sort(np.concatenate((_without(ar1, ar2, assume_unique), _without(ar2, ar1, assume_unique))))
+    return np.sort(np.concatenate((setdiff1d(ar1, ar2, assume_unique), setdiff1d(ar2, ar1, assume_unique))))

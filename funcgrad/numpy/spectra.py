@@ -49,7 +49,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
     return eigh(a, UPLO)[0]
 
 
-_EIG_MAY_BE_REAL = np.lib.NumpyVersion(np.__version__) < "2.5.0"  # later ones always return complex numbers
+_EIG_MAY_BE_REAL = np.isrealobj(np.linalg.eig(_EMPTY).eigenvalues)  # from NumPy 2.5 on, they never are
 
 
 def known_real(x: Array) -> bool:

@@ -18,6 +18,7 @@ WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_ax
 _WRITING_METHODS = {"fill", "put"}
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert contains"
+_AN_ARRAY = np.empty(0)
 _QUESTIONS = bool, int, float, complex, operator.index, repr, str, format
 
 
@@ -80,8 +81,12 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
 
 
 def _array_function(self: Array, function: Any, types: Any, args: tuple[Any, ...], kwargs: Params) -> Any:
-    # Neither call dispatches again, which a handle in some unknown container would make endless.
-    plain = getattr(function, "_implementation", function)
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        """It does not dispatch again, which a handle in some unknown container would make endless."""
+        if type(function) is not type(np.sum):  # it came by `like=`, which NumPy has removed
+            return function(*args, **kwargs)
+        return _AN_ARRAY.__array_function__(function, (np.ndarray,), args, kwargs)
+
     return apply(plain, args, kwargs, function in WRITE_FIRST_ARGUMENT, lambda *a, **k: dispatch.call(function, a, k))
 
 

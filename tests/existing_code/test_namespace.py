@@ -3,6 +3,7 @@
 import collections
 import copy
 import pickle
+import pkgutil
 
 import numpy
 import pytest
@@ -25,6 +26,10 @@ transforms = pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANS
 
 def weighted(a):
     return (a * a * (1 + numpy.arange(a.size).reshape(a.shape))).sum()
+
+
+def test_none_of_its_modules_hides_a_name_of_numpys():
+    assert not {module.name for module in pkgutil.iter_modules(np.__path__)} & set(dir(numpy))
 
 
 def test_it_has_all_of_numpys_names():

@@ -27,7 +27,7 @@ CONSTANT = """
     greater greater_equal invert isclose iscomplex iscomplexobj isfinite isin isinf isnan isneginf isposinf isreal
     isrealobj itemsize lcm left_shift less less_equal lexsort logical_and logical_not logical_or logical_xor
     matrix_rank min_scalar_type nanargmax nanargmin nbytes ndim nonzero not_equal ones_like packbits ravel_multi_index
-    result_type right_shift rint round searchsorted setdiff1d shape signbit size spacing tril_indices_from
+    result_type right_shift rint round searchsorted shape signbit size spacing tril_indices_from
     triu_indices_from trunc unpackbits unravel_index zeros_like
 """
 CONVERSIONS = dict.fromkeys((".item", ".tolist"), "A Python number holds no derivative. fg.adapt follows these.")

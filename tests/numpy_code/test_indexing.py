@@ -133,7 +133,9 @@ def test_a_mask_that_depends_on_the_data():
             transform(lambda x: x[x > 0], x)
 
 
-def test_setdiff1d_comes_back_plain():
+def test_setdiff1d_is_traced_only_if_its_first_argument_is():
+    assert_same(fg.grad(lambda x: np.setdiff1d(x, [2.0]) @ [1, 10])(np.array([5.0, 2, 3])), np.array([10.0, 0, 1]))
+
     def f(x):
         rest = np.setdiff1d(np.arange(4.0), x)
         assert type(rest) is np.ndarray

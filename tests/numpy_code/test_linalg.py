@@ -125,6 +125,12 @@ def test_norm_dtypes(dtype):
     check_values(lambda x: [norm(x, order) for order in (None, 0, 1, 3, np.inf)], np.array([100, -3], dtype))
 
 
+@pytest.mark.parametrize("order", [1.0, 2.0, 3.0])
+def test_a_traced_order_is_refused(order):
+    with pytest.raises(fg.errors.TracingError, match="order of a norm"):
+        fg.grad(norm, (0, 1))(normal(3), order)
+
+
 def test_a_norm_of_any_order_has_no_slope_at_the_origin():
     for order in (1.5, 2, 3):
         check_gradient(lambda x, order=order: norm(x, order), np.zeros(2), [0, 0])

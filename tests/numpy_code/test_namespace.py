@@ -10,6 +10,7 @@ from tests.numpy_code.harness import (
     assert_same,
     cases,
     check,
+    check_gradient,
     check_raises,
     check_values,
     normal,
@@ -227,6 +228,11 @@ def test_quantile_methods(method):
     levels = np.linspace(0, 1, 17)
     check_values(lambda x: (np.quantile(x, levels, 1, method=method), np.quantile(x, 0.3, method=method)), M)
     check_values(lambda x: np.nanpercentile(holed(x), 100 * levels, 1, method=method), M)
+
+
+@pytest.mark.parametrize(("level", "slope"), [(0, 2), (1, 6)])
+def test_the_slope_in_a_level_at_either_end(level, slope):
+    check_gradient(lambda q: np.quantile([5.0, 1, 2], q), np.float64(level), slope)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
