@@ -1,5 +1,6 @@
 """Saving and loading, in both formats."""
 
+import dataclasses
 import errno
 import json
 import os
@@ -18,8 +19,8 @@ from numpy.testing import assert_array_equal
 
 import funcgrad as fg
 from funcgrad import nn, optim
-from funcgrad.errors import ArgumentError, ShapeError
-from funcgrad.storage import FileError, load, save
+from funcgrad.errors import ArgumentError, FileError, ShapeError
+from funcgrad.storage import load, save
 
 FILES = Path(__file__).parent / "files"
 SUFFIXES = ["safetensors", "json"]
@@ -188,6 +189,21 @@ funcgrad.storage.save(sys.argv[1], numpy.ones(9999))
     else:
         assert all(part in child.stderr.splitlines()[-1] for part in ("OSError", os.strerror(errno.EFBIG), path.name))
         assert [*path.parent.iterdir()] == [path]
+
+
+def test_the_new_file_is_on_disk_before_it_replaces_the_old(path, monkeypatch):
+    save(path, 1.0)
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_size, load(path, 0.0))))
+    save(path, np.ones(9))
+    assert synced == [(path.stat().st_size, 1.0)]
+
+
+def test_a_registered_dataclass_is_named_by_position(path):
+    pair = dataclasses.make_dataclass("Pair", ["both"])
+    fg.tree.register(pair, lambda x: (x.both, None), lambda _, both: pair(both))
+    save(path, pair((1.0, 2.0)))
+    assert load(path) == {"0": 1.0, "1": 2.0}
 
 
 @posix_only

@@ -1,5 +1,5 @@
 """Trees in files, as safetensors or JSON."""
 
-from funcgrad.storage.files import FileError, load, save
+from funcgrad.storage.files import load, save
 
-__all__ = ["FileError", "load", "save"]
+__all__ = ["load", "save"]

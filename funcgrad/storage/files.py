@@ -23,13 +23,15 @@ def _format_of(path: str | os.PathLike[str], caller: str) -> ModuleType:
 def save(path: str | os.PathLike[str], tree: Tree) -> None:
     """Write a tree of arrays, scalars, strings and `Generator`s to a `.safetensors` or `.json` file.
 
-    The file is replaced in one step, so a save that fails or is killed leaves the previous one whole.
+    The file is replaced in one step, so a save that fails, is killed or loses power leaves the previous one whole.
     """
     file_format, contents, target = _format_of(path, "save"), leaves.to_contents(tree), Path(path).resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
             draft, ordinary = Path(folder, "draft"), Path(folder, "ordinary")
             file_format.write(draft, contents)
+            with draft.open("rb+") as file:  # or a power cut could keep the rename and lose the contents
+                os.fsync(file.fileno())
             ordinary.touch()  # safetensors makes private files; this one shows what the umask allows
             draft.chmod((target if target.exists() else ordinary).stat().st_mode)
             draft.replace(target)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from optree import NamedTupleEntry
+
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.tree import TreeDef
 
@@ -18,7 +20,7 @@ def leaf_names(treedef: TreeDef) -> list[str]:
     """Dotted paths, as in PyTorch. If two would be alike, every key that could be misread is quoted."""
     static = dict(treedef.statics)
     routes = [route for i, route in enumerate(treedef.spec.accessors()) if i not in static]
-    paths = [[getattr(step, "field", step.entry) for step in route] for route in routes]  # a named tuple's, by name
+    paths = [[step.field if isinstance(step, NamedTupleEntry) else step.entry for step in route] for route in routes]
     for spell in (str, _quoted):
         names = [".".join(map(spell, path)) for path in paths]
         if len({*names, _RESERVED}) > len(names):

@@ -53,12 +53,12 @@ def read(path: Path) -> Contents:
         with safe_open(path, framework="np", backend="pread") as file:  # a mapping would double the resident memory
             metadata = file.metadata() or {}
             check_version(metadata.get(_VERSION, VERSION))  # other programs' files state none
-            dtypes = {name: file.get_slice(name).get_dtype() for name in file.offset_keys()}
+            dtypes = {name: file.get_slice(name).get_dtype() for name in sorted(file.keys())}
             for name, dtype in dtypes.items():
                 if dtype not in _READABLE:
                     raise ValueError(f"{name!r} has dtype {dtype}, which NumPy lacks. Save it as float32")
             widened = _widened_bfloat16(path) if "BF16" in dtypes.values() else {}
-            arrays = {name: widened[name] if name in widened else file.get_tensor(name) for name in sorted(dtypes)}
+            arrays = {name: widened[name] if name in widened else file.get_tensor(name) for name in dtypes}
     except SafetensorError as error:
         raise ValueError(f"it is truncated, damaged or not a safetensors file ({error})") from None
     for name, x in arrays.items():
