@@ -436,6 +436,11 @@ def test_bad_arguments_raise(call, message):
         call()
 
 
+def test_an_error_with_no_line_of_its_own_names_the_call():
+    with pytest.raises(ArgumentError, match=r"test_testing\.py:\d+: check_vjp\(np\.sin"):
+        check_vjp(np.sin, arrays(), arrays())
+
+
 def test_only_property_tests_need_hypothesis():
     code = """
 import sys

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.errors import ArgumentError
+from funcgrad.core.errors import ArgumentError, FuncgradError, user_source
 from funcgrad.core.types import Tree
 from funcgrad.testing import agreement
 from funcgrad.testing.derivatives import DerivativeCheck, require_count, require_floats
@@ -76,7 +76,12 @@ def _for_all(
         except AssertionError as error:
             raise AssertionError(f"{error}\n  counterexample: {args!r}") from None
 
-    rules_hold()
+    try:
+        rules_hold()
+    except FuncgradError as error:
+        if error.source and error.source.file == __file__:  # Hypothesis's generated wrapper passes for a user's code
+            error.source = user_source()
+        raise
     if (skipped := outcomes.count(False)) > len(outcomes) / 2:
         raise AssertionError(
             f"{name} had to skip {skipped} of {len(outcomes)} points, which were at a kink, outside the domain, or "
