@@ -1,0 +1,50 @@
+"""A pytest plugin that gives every argument, result and buffer of compiled code pages of its own.
+
+An access out of bounds then crashes the process, and one of memory that was never written finds NaN.
+Each piece of memory touches a forbidden page at one end, which FUNCGRAD_SEED helps to pick:
+
+    pytest -p tests.soundness.guard_pages tests/compiler tests/test_recurrent.py
+"""
+
+import os
+import random
+
+import numpy as np
+
+from funcgrad.compiler import driver, entry, memory, program, recycling
+from tests.compiler.native import fenced
+
+_rng = random.Random(os.environ.get("FUNCGRAD_SEED", "0"))
+_builtin = entry.builtin
+
+
+def _guarded(x):
+    return fenced(np.asarray(x), at_end=_rng.random() < 0.7)
+
+
+def _empty(shape, dtype):
+    return _guarded(np.full(shape, np.nan if dtype.kind == "f" else 99, dtype))
+
+
+class _Driver(driver.Driver):
+    def __init__(self, *args):
+        self.pages = {}
+        super().__init__(*args)
+        self.callbacks.append(self.pages)  # which the program keeps alive
+
+    def _start(self, buffer):
+        if buffer.home or buffer.argument is not None:
+            return super()._start(buffer)
+        if buffer not in self.pages:
+            self.pages[buffer] = _empty(buffer.size, buffer.dtype)
+        return self.f.address(self.pages[buffer].ctypes.data)
+
+
+def _guarding_arguments(library, call_back, inputs, made):
+    run = _builtin(library, call_back, inputs, made)
+    return lambda steps, *args: run(steps, *map(_guarded, args))
+
+
+def pytest_configure():
+    recycling.SMALL, recycling.empty = 0, _empty  # so that every result is made in Python
+    memory._STACK_BUFFERS, program.Driver, entry.builtin = 0, _Driver, _guarding_arguments
