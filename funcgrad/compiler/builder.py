@@ -240,6 +240,12 @@ class Function:
         self.slots.append(f"{name} = alloca {type_name(kind, count) if vector else f'[{count} x {type_name(kind)}]'}")
         return Value(self, name, POINTER)
 
+    def load_first(self, table: Value, i: int) -> Value:
+        """Entry `i` of a parameter that is a table of pointers, read as the function starts."""
+        name = f"%s{len(self.slots)}"
+        self.slots.append(f"{name}.at = getelementptr ptr, {table}, i64 {i}\n{name} = load ptr, ptr {name}.at, align 1")
+        return Value(self, name, POINTER)
+
     def call(
         self, callee: "str | Value", *args: Any, returns: np.dtype | None = None, lanes: int = 1, pure: bool = False
     ) -> Any:

@@ -5,7 +5,9 @@ whether it succeeded. To call back, it passes that function the address of a tab
 number of the callback, the list of the arrays that own the program's memory, and a pointer to each operand.
 """
 
+import copy
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,7 +17,8 @@ from funcgrad.compiler.arrays import Apply, Buffer, Constant, Lazy, View
 from funcgrad.compiler.builder import BOOL, I64, POINTER, Function, Value, Variable
 from funcgrad.compiler.maths import Maths
 from funcgrad.compiler.memory import ALIGNMENT, Arena
-from funcgrad.compiler.plan import Callback, Loop, Native, Statement, StopUnless, When, body_of, in_parts, walk
+from funcgrad.compiler.parts import is_inlined
+from funcgrad.compiler.plan import Callback, Loop, Native, Part, Statement, StopUnless, When, body_of, walk
 
 _BYTE = np.dtype(np.uint8)
 _POLL = 1 << 26  # instructions between looks at Ctrl-C
@@ -55,16 +58,12 @@ class Driver:
         self._names: dict[str, str] = {}
         self._arena, self._count = arena, arguments
         self._longest = max((len(s.views()) for s in walk(statements)), default=0)
-        parts = in_parts(statements)
-        names = [self._part(f"part{i}", part) for i, part in enumerate(parts)] if len(parts) > 1 else []
+        self._in_loop = self._in_part = False
 
         f = self._begin("run")
         brief = _work(statements) < _BRIEF and not any(isinstance(s, Loop) for s in walk(statements))
         self._state = f.constant(0) if brief else f.call("PyEval_SaveThread", returns=I64)
-        for name in names:
-            self._leave_unless(f.call(name, *f.parameters, self._state, returns=BOOL))
-        if not names:
-            self._block(statements, None)
+        self._block(statements, None)
         if not brief:
             f.call("PyEval_RestoreThread", self._state)
         f.leave(f.constant(True, BOOL))
@@ -74,18 +73,22 @@ class Driver:
         self.f = f = self.functions[name] = Function(POINTER, POINTER, *more, returns=BOOL)
         self._maths, self._table = Maths(f), f.allocate(I64, self._longest + 2)
         self._stack: dict[Buffer, Value] = {}
-        words = [f.parameters[1].at(i, POINTER).load(POINTER) for i in range(self._count + 2)]
-        *self._arguments, scratch, self._owners = words
+        self._read_first = functools.cache(functools.partial(f.load_first, f.parameters[1]))
+        scratch, self._owners = self._read_first(self._count), self._read_first(self._count + 1)
         self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
         self._fuel = Variable(f.constant(_POLL))
         return f
 
-    def _part(self, name: str, statements: Sequence[Statement]) -> str:
-        f = self._begin(name, I64)
-        self._state = f.parameters[2]
-        self._block(statements, None)
-        f.leave(f.constant(True, BOOL))
-        return name
+    def _part(self, part: Part) -> None:
+        """The fuel goes with the call, so that short loops in a part count towards the next look at Ctrl-C."""
+        inner, name = copy.copy(self), f"part{len(self.functions)}"
+        g = inner._begin(name, I64, POINTER)
+        inner._in_loop, inner._in_part, inner._state = part.in_loop, part.in_loop, g.parameters[2]
+        inner._fuel.set(g.parameters[3].load(I64))
+        inner._block(part.body, None)
+        g.parameters[3].store(inner._fuel.get())
+        g.leave(g.constant(True, BOOL))
+        self._leave_unless(self.f.call(name, *self.f.parameters[:2], self._state, self._fuel.pointer, returns=BOOL))
 
     def _leave_unless(self, ok: Value) -> None:
         with self.f.when(~ok, rare=True):
@@ -95,7 +98,7 @@ class Driver:
         for statement in statements:
             match statement:
                 case Native():
-                    self._native(statement, inline=statement.tiny and stop_unless is not None)
+                    self._native(statement, inline=is_inlined(statement, self._in_loop, self._in_part))
                     if statement.work > _POLL:
                         self._call_back(0)
                 case Callback():
@@ -106,6 +109,8 @@ class Driver:
                         self._block(statement.body, stop_unless)
                 case Loop():
                     self._loop(statement)
+                case Part():
+                    self._part(statement)
                 case StopUnless() if stop_unless:
                     stop_unless(self._scalar(statement.condition))
 
@@ -113,7 +118,9 @@ class Driver:
         f, index = self.f, self._pointer(loop.index)
         index.store(f.constant(0))
         with f.forever() as stop_unless:
+            outer, self._in_loop = self._in_loop, True
             self._block(loop.body, stop_unless)
+            self._in_loop = outer
             index.store(index.load(I64) + 1)
             self._fuel.set(
                 self._fuel.get() - (_work(loop.body) + 1000 * sum(isinstance(s, Callback) for s in loop.body))
@@ -152,8 +159,10 @@ class Driver:
     def _start(self, buffer: Buffer) -> Value:
         if buffer.home:
             return self._pointer(buffer.home).at(self._scalar(buffer.shift) if buffer.shift else 0, buffer.dtype)
-        if buffer.argument is not None:
-            return self._arguments[buffer.argument]
+        if buffer.argument is not None and self._in_loop:
+            return self._read_first(buffer.argument)
+        if buffer.argument is not None:  # read where it is needed, since there may be thousands
+            return self.f.parameters[1].at(buffer.argument, POINTER).load(POINTER)
         if buffer in self._arena.on_stack and buffer not in self._stack:
             self._stack[buffer] = self.f.allocate(buffer.dtype, buffer.size)
         return self._stack.get(buffer) or self._scratch.at(self._arena.offsets[buffer], _BYTE)

@@ -23,6 +23,7 @@ _FROM_ANY, _RETURN, _EMPTY, _C_CONTIGUOUS = 69, 76, 184, 1
 _DATA, _RANK, _SHAPE = (object.__basicsize__ // 8 + i for i in range(3))
 _FASTCALL = 0x80
 _MAX_RANK = 64
+_MAX_ON_STACK = 256  # arrays
 
 
 def _c_function(name: str, *types: Any) -> Any:
@@ -64,9 +65,17 @@ def _enter() -> Function:
     table = word(python("PyTuple_GetItem", owner, 0), _DATA, POINTER)
     inputs, count = word(table, 1), word(table, 2)
     steps = f.call("PyLong_AsLongLong", word(args, 0, POINTER), returns=I64)
-    arrays, shape, zero = python("PyList_New", count), f.allocate(I64, _MAX_RANK), f.constant(0, I32)
+    many, shape, zero = count > _MAX_ON_STACK, f.allocate(I64, _MAX_RANK), f.constant(0, I32)
+    arrays = python("PyList_New", count + many.cast(I64))
+    fail_if(arrays.is_null())
     # To the step count, to each array's entries and to the list of the arrays; and then the count.
-    pointers = f.effect(f"alloca ptr, {count + 3}", POINTER)
+    room = Variable(f.allocate(POINTER, _MAX_ON_STACK + 3))
+    with f.when(many, rare=True):
+        heap = python("PyByteArray_FromStringAndSize", null, (count + 3) * 8)
+        fail_if(heap.is_null())
+        f.call("PyList_SetItem", arrays, count, heap, returns=I32)
+        room.set(python("PyByteArray_AsString", heap))
+    pointers = room.get()
     pointers.store(pointers.at(count + 2, I64))
     pointers.at(count + 1, POINTER).store(arrays)
     pointers.at(count + 2, I64).store(steps)

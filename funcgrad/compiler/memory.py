@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from funcgrad.compiler.arrays import TINY, Buffer, View, in_order
-from funcgrad.compiler.plan import Statement, body_of, in_parts, walk
+from funcgrad.compiler.plan import Part, Statement, body_of, walk
 
 ALIGNMENT = 64
 STAGGER = 5 * ALIGNMENT  # arrays that start a power of two apart would evict each other from the cache
-_STACK_BUFFERS = 512  # tiny ones in loops, which become registers
+_STACK_BUFFERS = 512  # tiny ones in the loops of one function, which become registers
 
 
 def _roots(view: View) -> Iterator[Buffer]:
@@ -29,20 +29,39 @@ def _used(statement: Statement) -> list[Buffer]:
     return [*dict.fromkeys(buffer for inner in walk([statement]) for view in inner.views() for buffer in _roots(view))]
 
 
+def _on_stack(statements: Sequence[Statement]) -> set[Buffer]:
+    users: Counter[Buffer] = Counter()
+    candidates = []
+    functions = [(statements, 0)]
+    for body, first_depth in functions:
+        used: dict[Buffer, bool] = {}  # whether within a loop or a branch
+        blocks = [(body, first_depth)]
+        for block, depth in blocks:
+            for statement in block:
+                if isinstance(statement, Part):
+                    functions.append((statement.body, depth))
+                elif body_of(statement):
+                    blocks.append((body_of(statement), depth + 1))
+                for buffer in (buffer for view in statement.views() for buffer in _roots(view)):
+                    used[buffer] = used.get(buffer) or depth > 0 or bool(body_of(statement))
+        users.update(used.keys())
+        # A buffer of an outer block must keep its contents from one call of the function to the next.
+        candidates.append([b for b, nested in used.items() if nested and b.size <= TINY and b.depth >= first_depth])
+    return {buffer for own in candidates for buffer in [b for b in own if users[b] == 1][:_STACK_BUFFERS]}
+
+
 class Arena:
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.offsets: dict[Buffer, int] = {}
         self.size = 0
-        in_loops = (buffer for statement in statements if body_of(statement) for buffer in _used(statement))
-        parts = Counter(b for part in in_parts(statements) for b in {b for s in part for b in _used(s)})
-        local = [buffer for buffer in dict.fromkeys(in_loops) if buffer.size <= TINY and parts[buffer] == 1]
-        self.on_stack = set(local[:_STACK_BUFFERS])
+        self.on_stack = _on_stack(statements)
         self._placed = set(self.on_stack)
         self._gaps = [(0, sys.maxsize)]
         self._place(statements, 0)
 
     def _place(self, statements: Sequence[Statement], depth: int) -> None:
         """A buffer of this block that a nested statement uses is live throughout that statement."""
+        statements = [s for outer in statements for s in (outer.body if isinstance(outer, Part) else [outer])]
         uses = [[b for b in _used(statement) if b.depth <= depth and b not in self._placed] for statement in statements]
         last_use = {buffer: i for i, buffers in enumerate(uses) for buffer in buffers}
         spans = {}

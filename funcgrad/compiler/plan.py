@@ -9,8 +9,6 @@ import numpy as np
 from funcgrad.compiler.arrays import Apply, Lazy, View, in_order
 from funcgrad.core.types import Shape
 
-_PART = 256  # statements
-
 COMBINE: dict[str, Callable[..., Any]] = {
     "add": lambda m, x, y: x + y,
     "maximum": lambda m, x, y: m.maximum(x, y),
@@ -109,16 +107,22 @@ class StopUnless:
         return [self.condition]
 
 
-Statement: TypeAlias = Kernel | Native | Callback | When | Loop | StopUnless
+@attrs.frozen(eq=False)
+class Part:
+    """A run of a long block's statements, as a function of its own."""
+
+    body: list["Statement"]
+    in_loop: bool
+
+    def views(self) -> list[View]:
+        return []
+
+
+Statement: TypeAlias = Kernel | Native | Callback | When | Loop | StopUnless | Part
 
 
 def body_of(statement: Statement) -> list[Statement]:
-    return statement.body if isinstance(statement, When | Loop) else []
-
-
-def in_parts(statements: Sequence[Statement]) -> list[Sequence[Statement]]:
-    """Runs that each become a function, since LLVM's time grows faster than a function's length."""
-    return [statements[i : i + _PART] for i in range(0, len(statements), _PART)]
+    return statement.body if isinstance(statement, When | Loop | Part) else []
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:

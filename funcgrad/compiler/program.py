@@ -16,6 +16,7 @@ from funcgrad.compiler.inlining import NotNative
 from funcgrad.compiler.kernels import realise
 from funcgrad.compiler.loops import AnyLength
 from funcgrad.compiler.memory import ALIGNMENT, Arena
+from funcgrad.compiler.parts import in_parts
 from funcgrad.compiler.plan import Kernel, Native, Statement, body_of, walk
 from funcgrad.compiler.sharing import share
 from funcgrad.control.backend import Program
@@ -49,6 +50,7 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
     statements = e.blocks[0].statements
     share(statements)
     _realise(statements, target)
+    statements = in_parts(statements)
     arena = Arena(statements)
     driver = Driver(statements, len(e.arguments), arena)
     threads.start(max((s.tasks for s in walk(statements) if isinstance(s, Native)), default=1))

@@ -13,6 +13,7 @@ from funcgrad.transforms import boundary
 from funcgrad.transforms.rules import Rules
 from funcgrad.transforms.staging import stage
 
+_MAX_DRAWN = 3000  # boxes and arrows. Graphviz takes minutes over many more, so the listing is shown instead
 _UNSHOWN = "error", "message", "source"  # parameters that say how a check fails
 
 
@@ -99,9 +100,10 @@ class StagedProgram:
         yield from edges(graph.outputs, f"{prefix}_out")
 
     def _repr_svg_(self) -> str | None:
-        if dot := shutil.which("dot"):
+        source = self.to_dot()
+        if source.count("\n") <= _MAX_DRAWN and (dot := shutil.which("dot")):
             return subprocess.run(
-                [dot, "-Tsvg"], input=self.to_dot(), capture_output=True, encoding="utf-8", check=True
+                [dot, "-Tsvg"], input=source, capture_output=True, encoding="utf-8", check=True
             ).stdout
         return None
 

@@ -9,7 +9,6 @@ import argparse
 import functools
 import gc
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -94,6 +93,8 @@ CASES = {
 
 def usage():
     """Seconds of CPU time, and the peak of memory in MB."""
+    import resource  # which Windows lacks, where the tests still import the cases
+
     unit = 1 if sys.platform == "darwin" else 1024
     return np.array([time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6])
 
