@@ -7,7 +7,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 BENCH := .venv-bench/bin/python tests/benchmarks
 WITH_JAX := --jax-python .venv-jax/bin/python
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-gpu lint docs bench
 
 # `make demo TEXT=path` trains on your own file, and ENCODING=name reads one that is not UTF-8.
 # CHECKPOINT=run.safetensors saves the run as it goes, and RESUME=1 carries on from there.
@@ -17,6 +17,10 @@ demo: .venv/examples.stamp
 
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest -n 2
+
+test-gpu: .venv-gpu/installed.stamp
+	.venv-gpu/bin/python -m pytest tests/devices -k cupy -rs
+	.venv-gpu/bin/python tests/benchmarks/gpu.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -44,6 +48,12 @@ bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
 .venv-bench/installed.stamp: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python $(INSTALL) --editable ".[examples]" torch==2.13.0 autograd
+	@touch $@
+
+# CuPy and PyTorch must match the machine's CUDA, so they come from the packages that PYTHON already has.
+.venv-gpu/installed.stamp: pyproject.toml
+	$(PYTHON) -m venv --system-site-packages .venv-gpu
+	.venv-gpu/bin/python $(INSTALL) --editable ".[testing]" pytest scipy
 	@touch $@
 
 # The newest JAX needs a later Python than funcgrad does.

@@ -21,6 +21,7 @@ from funcgrad.numpy.views import as_array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
+from funcgrad.transforms.public import public
 from funcgrad.transforms.reach import reachable
 from funcgrad.transforms.staging import Stage
 
@@ -82,6 +83,7 @@ class Jitted(boundary.Wrapper):
         """No trace is ever pickled or copied."""
         return {**super().__getstate__(), "_traces": {}, "_watch": None}
 
+    @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._watch is not None and self._watch.changed():
             self._traces = {}

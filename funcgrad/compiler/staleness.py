@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.constants import COPY_LIMIT, fingerprint, unwritable
+from funcgrad.core.devices import is_device_array
 from funcgrad.transforms.reach import Lookup, is_holder, reachable
 
 _SEPARATOR = [object()]  # so that an item cannot move from one holder to the next unseen
@@ -39,6 +40,7 @@ class Watch:
         arrays = [item for item in items if issubclass(type(item), np.ndarray)]
         self._read_only = [*filter(unwritable, arrays)]
         self._arrays = [*itertools.filterfalse(unwritable, arrays), *(x for x in items if type(x) in _BUFFERS)]
+        self._on_device = any(map(is_device_array, items))  # hashing it would copy it to the host
         self._objects, self._contents = self._read_objects(), [*map(_contents, self._arrays)]
 
     def _read_objects(self) -> list[Any]:
@@ -54,6 +56,6 @@ class Watch:
         objects = self._read_objects()
         if len(objects) != len(self._objects) or not all(map(operator.is_, objects, self._objects)):
             return True
-        if self._read_only and not all(map(unwritable, self._read_only)):
+        if self._on_device or (self._read_only and not all(map(unwritable, self._read_only))):
             return True
         return bool(self._arrays) and [*map(_contents, self._arrays)] != self._contents

@@ -25,7 +25,7 @@ def _program(primitive: Primitive, params: Params) -> Program | None:
 
 
 def run(primitive: Primitive, interpret: Rule, args: Sequence[Array], params: Params) -> list[Array]:
-    program = _program(primitive, params)
+    program = _program(primitive, params) if TRACER_TYPES.isdisjoint(map(type, args)) else None  # on a device
     return program(params.get("length", 0), *args) if program else interpret(*args, **params)
 
 

@@ -37,5 +37,6 @@ def call_primitive(name: str, forward: Rule, linearize: Rule, lower: Rule) -> Pr
         batch=batch,
         lower=lower,
         multiple=True,
+        nests=True,
     )
     return primitive

@@ -11,6 +11,7 @@ from funcgrad.core.types import Array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
+from funcgrad.transforms.public import public
 from funcgrad.transforms.tape import vjp_flat
 
 
@@ -32,6 +33,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     @boundary.wraps(f, "checkpoint")
+    @public
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         leaves, in_def = boundary.flatten_arrays((args, kwargs), "checkpoint: the arguments")
 

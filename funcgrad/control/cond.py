@@ -22,6 +22,7 @@ from funcgrad.ops.families import batch_size, common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays, fresh
 from funcgrad.transforms.flat import spread
+from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
 
 _OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # what a predicate is there to prevent
@@ -106,6 +107,7 @@ cond_p: Primitive = Primitive(
     batch=_batch,
     lower=_lower,
     multiple=True,
+    nests=True,
 )
 
 
@@ -133,6 +135,7 @@ def _matched(true: Body, false: Body) -> list[Body]:
     return [body._replace(graph=bodies.with_dtypes(body.graph, dtypes)) for body in (true, false)]
 
 
+@public
 def cond(p: Array, if_true: Callable[..., Tree], if_false: Callable[..., Tree], *operands: Tree) -> Tree:
     """`if_true(*operands) if p else if_false(*operands)`, for a `p` that may be staged or batched.
 

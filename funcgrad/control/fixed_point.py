@@ -17,6 +17,7 @@ from funcgrad.ops import masks
 from funcgrad.ops.families import types_of
 from funcgrad.transforms.flat import unmasked
 from funcgrad.transforms.forward import jvp_flat
+from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules, custom_call
 from funcgrad.transforms.staging import stage
 from funcgrad.transforms.tape import vjp_flat
@@ -80,6 +81,7 @@ class _Equation:
         return x, [*args[: self.consts], *x], backward
 
 
+@public
 def fixed_point(f: Callable[[Tree], Tree], init: Tree, tol: float = 1e-10, max_steps: int = 1000) -> Tree:
     """Iterate `x = f(x)` until no entry moves by more than `tol * max(1, abs(x).max())`, or raise.
 

@@ -24,6 +24,7 @@ from funcgrad.ops.casts import attach, cast
 from funcgrad.ops.families import batch_size, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import fresh
+from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
 from funcgrad.transforms.tape import vjp_flat
 
@@ -136,6 +137,7 @@ while_p: Primitive = Primitive(
     batch=_batch,
     lower=_lower,
     multiple=True,
+    nests=True,
 )
 
 
@@ -159,6 +161,7 @@ def step_limit(name: str, max_steps: Any, message: str) -> Limit:
     return Limit(int(max_steps), message, user_source())
 
 
+@public
 def while_loop(
     test: Callable[[Tree], Array], body: Callable[[Tree], Tree], init: Tree, max_steps: int | None = None
 ) -> Tree:
@@ -181,6 +184,7 @@ def _counted(step: Graph) -> tuple[Graph, Graph]:
     return test, derive(lambda _, *args: [*step(*args), args[-1] + 1], types)
 
 
+@public
 def fori_loop(lo: Array, hi: Array, body: Callable[[Array, Tree], Tree], init: Tree) -> Tree:
     """`for i in range(lo, hi): carry = body(i, carry)`, traced once and compiled. The bounds may be traced.
 

@@ -20,11 +20,14 @@ from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import example_of
+from funcgrad.core.tracer import example_of, is_traced
 from funcgrad.core.types import Array, ArrayType, Tree, shape_of
+from funcgrad.ops import masks
+from funcgrad.ops.device import beside
 from funcgrad.ops.families import batch_size, types_of, with_batch
 from funcgrad.ops.masks import Derivative
-from funcgrad.transforms.boundary import flatten_arrays
+from funcgrad.transforms.boundary import flatten_arrays, fresh
+from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
 
 
@@ -34,17 +37,16 @@ def _shape(*_: Any, body: Graph, carries: int, sums: int, length: int, **__: Any
 
 def _interpret(*args: Array, body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool) -> list:
     fixed, carry, xs = cut(args, consts, carries)
-    outs = [np.zeros(of.shape, of.dtype) for of in _shape(body=body, carries=carries, sums=sums, length=length)]
-    last, totals, ys = cut(outs, carries, sums)
+    types = _shape(body=body, carries=carries, sums=sums, length=length)
+    anchor = next(filter(is_traced, args), None)  # a device array
+    _, totals, ys = cut([beside(masks.zeros(of), anchor) for of in types], carries, sums)
+    totals, ys = [*totals], [y.copy() for y in ys]
     for t in range(length)[:: -1 if reverse else 1]:
         carry, terms, rows = cut(body(*fixed, *carry, *(x[t] for x in xs)), carries, sums)
-        for total, term in zip(totals, terms, strict=True):
-            total += term
+        totals = [*map(operator.add, totals, terms)]
         for y, row in zip(ys, rows, strict=True):
             y[t] = row
-    for out, value in zip(last, carry, strict=True):
-        out[...] = value
-    return [out if out.shape else out[()] for out in outs]
+    return fresh([x if x.shape else x[()] for x in (*carry, *totals, *ys)], args)
 
 
 def _runner(reverse: bool, **params: Any) -> backend.Runner:
@@ -127,6 +129,7 @@ scan_p: Primitive = Primitive(
     batch=_batch,
     lower=_lower,
     multiple=True,
+    nests=True,
 )
 
 
@@ -173,6 +176,7 @@ def _length(xs: Sequence[Array], treedef: tree.TreeDef, length: int | None) -> i
     return steps
 
 
+@public
 def scan(
     f: Callable[[Tree, Tree], tuple[Tree, Tree]],
     init: Tree,

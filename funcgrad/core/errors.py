@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _LIBRARIES = sys.stdlib_module_names | {
     *("funcgrad", "numpy", "scipy", "pandas", "matplotlib", "attr", "attrs", "optree", "llvmlite"),
-    *("hypothesis", "pytest", "_pytest", "tqdm", "dask", "distributed", "IPython"),
+    *("hypothesis", "pytest", "_pytest", "tqdm", "dask", "distributed", "IPython", "cupy", "cupyx", "cupy_backends"),
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.devices import device_types
 from funcgrad.core.errors import NaNError, Source, user_source
 
 watching_nans: ContextVar[bool] = ContextVar("watching_nans", default=False)
@@ -55,8 +56,8 @@ def nan_message(what: str) -> str:
 
 
 def _any_nan(values: Iterable[Any]) -> bool:
-    plain = (np.asarray(x) for x in values if issubclass(type(x), np.ndarray | np.generic | float | complex))
-    return any(x.dtype.kind in "fc" and np.isnan(x).any() for x in plain)
+    numeric = np.ndarray, np.generic, float, complex, *device_types
+    return any(np.any(x != x) for x in values if issubclass(type(x), numeric))
 
 
 def check_result(what: str, inputs: Iterable[Any], out: Any) -> None:

@@ -54,6 +54,7 @@ class Primitive:
             returns `(outs, batched)`.
         lower: `(emitter, *operands, **params) -> result`, for native code.
         lower_add: `(emitter, total, *operands, **params)`, which adds the result to `total`.
+        nests: its forward rule runs other primitives, and so can be given tracers.
         foreign: it runs a user's rules, which may read state that changes.
         replaceable: a later primitive may take its name.
     """
@@ -72,6 +73,7 @@ class Primitive:
         lower_add: Rule | None = None,
         operand_dtypes: Rule | None = None,
         multiple: bool = False,
+        nests: bool = False,
         foreign: bool = False,
         replaceable: bool = False,
     ) -> None:
@@ -87,6 +89,7 @@ class Primitive:
         self.operand_dtypes = operand_dtypes
         self.pointwise = operand_dtypes is not None
         self.multiple = multiple
+        self.nests = nests
         self.foreign = foreign
         self.replaceable = replaceable
         self._module = _module_being_run()  # for unpickling, since SciPy's are registered only on first use

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from funcgrad.core.devices import device_copies
 from funcgrad.core.errors import EscapedTracerError, Source, TracingError, blame, failing_source
 from funcgrad.core.nans import check_result, watching_nans
 from funcgrad.core.scopes import Scope, Setting
@@ -108,7 +109,8 @@ class ArrayTracer(Tracer):
 
     __slots__ = ()
     # `isinstance` answers as it would for the value, or the user's code would take another branch.
-    __class__ = property(lambda self: np.ndarray)
+    # CuPy yields to a tracer only if that is neither kind of array.
+    __class__ = property(lambda self: np.ndarray if device_copies.get() is None else type(self))
 
 
 class ScalarTracer(Tracer):

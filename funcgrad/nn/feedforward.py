@@ -11,6 +11,7 @@ from funcgrad.nn.inputs import integers_between
 from funcgrad.nn.layer import Layer, uniform, weight
 from funcgrad.numpy.indexing import take
 from funcgrad.numpy.operands import array, reshaped
+from funcgrad.transforms.public import public
 
 
 def _axes_after(name: str, x: Array, axis: int, features: int) -> int:
@@ -52,6 +53,7 @@ class Linear(Layer):
             )
         return w, b
 
+    @public
     def __call__(self, x: Array, axis: int = -1) -> Array:
         """Map the features along `axis`: with `axis=-2` this is `w @ x + b[:, None]`."""
         (w, b), x = self._weights(), array(x)
@@ -83,6 +85,7 @@ class Bias(Layer):
             raise ShapeError(f"Bias needs b of shape (features,), but it has shape {b.shape}.")
         return b
 
+    @public
     def __call__(self, x: Array, axis: int = -1) -> Array:
         """Add to the features along `axis`."""
         b, x = self._weights(), array(x)
@@ -107,6 +110,7 @@ class Embedding(Layer):
             raise ShapeError(f"Embedding needs a table of shape (count, size), but it has shape {table.shape}.")
         return table
 
+    @public
     def __call__(self, ids: Any) -> Array:
         """The rows for integer `ids` of any shape. As in NumPy, a negative id counts from the end."""
         table = self._weights()

@@ -12,6 +12,7 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.numpy.indexing import getitem
 from funcgrad.numpy.operands import operand
+from funcgrad.transforms.public import public
 from funcgrad.transforms.reverse import stop_gradient
 
 
@@ -83,6 +84,7 @@ def is_frozen(x: Any) -> bool:
     return type(x) is Frozen
 
 
+@public
 def freeze(params: Tree) -> Tree:
     """The same layer, array or tree of them, with zero gradients of its own and safe from optimisers.
 

@@ -12,16 +12,19 @@ from funcgrad.numpy.indexing import take_along_axis
 from funcgrad.numpy.operands import array, operand
 from funcgrad.ops import transcendental
 from funcgrad.ops.casts import cast, stop_gradient
+from funcgrad.transforms.public import public
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _GELU_SATURATION = 30.0  # beyond it the gate is exactly 0 or 1, in float64 too
 
 
+@public
 def sigmoid(x: Any) -> Array:
     """The logistic function `1 / (1 + exp(-x))`, without overflow."""
     return transcendental.sigmoid(floats(x, "sigmoid"))
 
 
+@public
 def relu(x: Any) -> Array:
     """`max(x, 0)`, with a slope of 0 at 0. A NaN stays one."""
     x = floats(x, "relu")
@@ -29,11 +32,13 @@ def relu(x: Any) -> Array:
     return y if y.shape else y[()]
 
 
+@public
 def softplus(x: Any) -> Array:
     """A smooth `relu`: `log(1 + exp(x))`, without overflow."""
     return np.logaddexp(floats(x, "softplus"), 0)
 
 
+@public
 def gelu(x: Any) -> Array:
     """The tanh form of GELU, `x/2 * (1 + tanh(√(2/π) * (x + 0.044715 * x**3)))`."""
     x = np.clip(floats(x, "gelu"), -_GELU_SATURATION, np.inf)
@@ -58,6 +63,7 @@ def _log_total(shifted: Array, axis: Any, keepdims: bool) -> Array:
         return cast(np.log(_total(np.exp(shifted), axis, keepdims)), shifted.dtype)
 
 
+@public
 def softmax(x: Any, axis: Any = -1) -> Array:
     """Probabilities from scores: `exp(x) / sum(exp(x))` along `axis`, without overflow."""
     x = floats(x, "softmax")
@@ -66,6 +72,7 @@ def softmax(x: Any, axis: Any = -1) -> Array:
         return weights * cast(1 / _total(weights, axis, keepdims=True), x.dtype)
 
 
+@public
 def log_softmax(x: Any, axis: Any = -1) -> Array:
     """Log-probabilities from scores: `x - logsumexp(x)` along `axis`."""
     x = floats(x, "log_softmax")
@@ -73,6 +80,7 @@ def log_softmax(x: Any, axis: Any = -1) -> Array:
     return shifted - _log_total(shifted, axis, keepdims=True)
 
 
+@public
 def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))` along `axis`, or over all of `x`."""
     x = floats(x, "logsumexp")
@@ -81,6 +89,7 @@ def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     return total + peak.reshape(total.shape)
 
 
+@public
 def cross_entropy(logits: Any, labels: Any, *, reduction: Literal["mean", "sum", "none"] = "mean") -> Array:
     """`-log(softmax(logits)[label])` in nats, averaged over all positions.
 
@@ -106,6 +115,7 @@ def cross_entropy(logits: Any, labels: Any, *, reduction: Literal["mean", "sum",
     return losses if reduction == "none" else np.mean(losses) if reduction == "mean" else np.sum(losses)
 
 
+@public
 def layer_norm(x: Any, scale: Any = None, bias: Any = None, *, axis: Any = -1, eps: float = 1e-5) -> Array:
     """`(x - mean(x)) / sqrt(var(x) + eps) * scale + bias` along `axis`. `scale` and `bias` broadcast against `x`."""
     x = floats(x, "layer_norm")

@@ -5,10 +5,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from funcgrad.core.devices import is_device_array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.types import Array, Shape, type_of
 from funcgrad.nn.freezing import is_frozen
 from funcgrad.numpy.operands import array
+from funcgrad.transforms.public import public
 
 
 class Layer:
@@ -16,6 +18,7 @@ class Layer:
 
     __slots__ = ()
 
+    @public
     def __attrs_post_init__(self) -> None:
         self._weights()
 
@@ -46,7 +49,7 @@ def _outline(x: Any) -> str:
 
 
 def _as_weight(x: Any) -> Array:
-    return x if is_frozen(x) else array(x)
+    return x if is_frozen(x) or is_device_array(x) else array(x)
 
 
 def weight(optional: bool = False) -> Any:

@@ -19,7 +19,10 @@ from funcgrad.nn.inputs import floats, integers_between
 from funcgrad.nn.layer import Layer, uniform, weight
 from funcgrad.nn.torch_weights import torch_weights
 from funcgrad.numpy.operands import array, promoted
+from funcgrad.ops import masks
+from funcgrad.ops.device import beside
 from funcgrad.ops.transcendental import sigmoid
+from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
 
 
@@ -84,7 +87,13 @@ def _recurrence(name: str, step: Callable[..., tuple[Array, ...]], weights: int,
         batch=batch,
         lower=delegate(scan_p.lower, 1),
         multiple=True,
+        nests=True,
     )
+
+
+@functools.lru_cache(maxsize=128)
+def _zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    return masks.filled(shape, 0, dtype)
 
 
 class _Cell(Layer):
@@ -121,10 +130,12 @@ class _Cell(Layer):
         _check_weights(type(self), *map(shape_and_dtype, weights))
         return weights
 
+    @public
     def initial_state(self, batch: int | None = None) -> Tree:
         """Zeros for `batch` sequences, or for one that has no batch axis."""
         shape = (self.w_hh.shape[0],) if batch is None else (batch, self.w_hh.shape[0])
-        return self._packed([np.zeros(shape, self.w_hh.dtype) for _ in range(self._states)])
+        zeros = beside(_zeros(shape, self.w_hh.dtype), array(self.w_hh))
+        return self._packed([zeros.copy() for _ in range(self._states)])
 
     def _packed(self, state: Sequence[Array]) -> Tree:
         return state[0] if self._states == 1 else tuple(state)
@@ -141,15 +152,17 @@ class _Cell(Layer):
         if not alike:
             given = [floats(operand, type(self).__name__) for operand in promoted(given)]
         if state is None:
-            given[-1:-1] = [np.zeros(shape, given[0].dtype)] * self._states
+            given[-1:-1] = [_zeros(shape, given[0].dtype)] * self._states
         return given
 
+    @public
     def step(self, state: Tree, x: Array) -> tuple[Tree, Array]:
         """One step, in the form that `scan` takes: `(state, x) -> (state, y)`."""
         x = array(x)
         new = type(self)._step(*self._operands(state, x, stacked=False))
         return self._packed(new), new[0].copy()
 
+    @public
     def __call__(
         self, xs: Array, state: Tree = None, *, lengths: Any = None, reverse: bool = False
     ) -> tuple[Array, Tree]:

@@ -77,7 +77,7 @@ def _gather(shape: Shape, items: Index) -> Gather:
             mask, start = concrete(item, "indexing with a mask", _MASK_REPAIR), len(basic) - basic.count(None)
             if mask.shape != shape[start : start + mask.ndim]:
                 raise IndexError(f"a boolean index of shape {mask.shape} does not match {shape} from axis {start}")
-            arrays.update(enumerate(np.nonzero(np.atleast_1d(mask)), len(basic)))
+            arrays.update(enumerate(map(operand, np.nonzero(np.atleast_1d(mask))), len(basic)))
             basic += [_ALL] * mask.ndim or [None]
     others = [axis for axis in range(len(shape) + basic.count(None)) if axis not in arrays]
     # NumPy puts the index's axes where the arrays stood if they stood together, and first otherwise.

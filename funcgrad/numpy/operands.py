@@ -7,11 +7,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from funcgrad.core import tree
+from funcgrad.core.devices import is_device_array
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, innermost, is_traced
 from funcgrad.core.types import PYTHON_DTYPES, Array, Shape, shape_of
 from funcgrad.ops import shapes
 from funcgrad.ops.casts import cast, strong
+from funcgrad.ops.device import held_copy, is_held
 
 # Types that need no conversion. An ndarray's dtype is left to the operation that reads it.
 READY = TRACER_TYPES | {np.ndarray, np.float64, np.float32, np.int64, np.bool, *PYTHON_DTYPES}
@@ -24,7 +26,9 @@ def operand(x: Any, what: str = "an operand") -> Array:
     if isinstance(x, list | tuple) and any(isinstance(leaf, Tracer) for leaf in tree.leaves(x)):
         return np.stack(promoted(x))
     if hasattr(x, "__funcgrad_array__"):
-        return x.__funcgrad_array__()
+        return operand(x.__funcgrad_array__())
+    if is_device_array(x):
+        return held_copy(x)
     if isinstance(x, np.matrix) or (isinstance(x, np.ndarray) and hasattr(x, "mask")):
         raise ArgumentError(
             f"{what} is a {type(x).__name__}, whose operations differ from an ndarray's. Convert it with np.asarray, "
@@ -73,6 +77,8 @@ def stretched(x: Array, shape: Shape) -> Array:
 def concrete(x: Any, use: str, repair: str) -> Any:
     """The plain value of `x`, for a use that has no derivative."""
     value = innermost(x)
+    if is_held(value):
+        return value.value if value.shape else value.dtype.type(value.value.item())
     if is_traced(value):
         refuse_abstract(value, use, repair)
     return value

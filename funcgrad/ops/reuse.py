@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.devices import device_types
 from funcgrad.core.tracer import TRACER_TYPES
 from funcgrad.core.types import Array, Shape
 from funcgrad.ops.masks import Masked
@@ -49,7 +50,7 @@ def sole_arrays(holder: Any) -> frozenset[int]:
     """The ids of the plain arrays, at every level of a handle or a box, that only it can reach."""
     found, pending = [], [holder]
     for item in pending:
-        if type(item) is np.ndarray and item.base is None and item.flags.writeable:
+        if (item.flags.writeable if type(item) is np.ndarray else type(item) in device_types) and item.base is None:
             found.append(id(item))
         pending += [getattr(item, field) for field in _FIELDS.get(type(item), ()) if _references(item, field) == _ONE]
     return frozenset(found)
@@ -66,14 +67,18 @@ def giving_up(holder: Any, shape: Shape, write: Callable[..., Any], *args: Any, 
         _given_up.reset(token)
 
 
+def is_given_up(x: Array) -> bool:
+    return id(x) in _given_up.get()
+
+
 def writable(x: np.ndarray) -> np.ndarray:
     """`x` itself if it has been given up, and otherwise a copy."""
-    return x if id(x) in _given_up.get() else np.array(x, order="C" if 0 in x.strides else "K")
+    return x if is_given_up(x) else np.array(x, order="C" if 0 in x.strides else "K")
 
 
 def detached(part: Any) -> Array:
     """A new part of an array, with copies in place of its views, so that the array stays its holder's alone."""
-    if type(part) is np.ndarray:
+    if type(part) is np.ndarray or type(part) in device_types:
         return part if part.base is None else part.copy("K")
     for field in _FIELDS.get(type(part), ()):
         setattr(part, field, detached(getattr(part, field)))

@@ -19,6 +19,7 @@ from funcgrad.optim.updates import (
     working_dtype,
     zero_moment,
 )
+from funcgrad.transforms.public import public
 
 
 class AdamState(NamedTuple):
@@ -43,9 +44,11 @@ def adam(learning_rate: Rate, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8, e
     for name, decay in (("b1", b1), ("b2", b2)):
         check_setting(f"adam: {name}", decay, lambda decay: 0 <= decay < 1, "at least 0 and less than 1")
 
+    @public
     def init(params: Tree) -> AdamState:
         return AdamState(np.int64(0), tree.map(zero_moment, params), tree.map(zero_moment, params))
 
+    @public
     def update(grads: Tree, state: AdamState, params: Tree = None) -> tuple[Tree, AdamState]:
         check_state("adam", state, AdamState)
         count, what = state.count + 1, "adam: the state and the gradients"
@@ -82,6 +85,7 @@ def adamw(
     check_setting("adamw: weight_decay", weight_decay, lambda decay: decay >= 0, "at least 0")
     plain = adam(learning_rate, b1, b2, eps, eps_root)
 
+    @public
     def update(grads: Tree, state: AdamState, params: Tree = None) -> tuple[Tree, AdamState]:
         if params is None:
             raise ArgumentError("adamw: weight decay needs the parameters. Call opt.update(grads, state, params).")

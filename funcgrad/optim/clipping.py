@@ -11,6 +11,7 @@ from funcgrad.nn.freezing import is_frozen
 from funcgrad.numpy.operands import array
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.optim.updates import Optimizer, check_setting, is_trained, map_trained, squared_magnitude, working_dtype
+from funcgrad.transforms.public import public
 
 
 def clip_by_global_norm(max_norm: Any) -> Optimizer:
@@ -23,6 +24,7 @@ def clip_by_global_norm(max_norm: Any) -> Optimizer:
     def init(params: Tree) -> Tree:
         return ()
 
+    @public
     def update(grads: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
         trained = [array(g) for g in tree.leaves(grads, is_frozen) if is_trained(g)]
         trained = [cast(g, working_dtype(g)) for g in trained if g.size]

@@ -18,6 +18,7 @@ from funcgrad.optim.updates import (
     working_dtype,
     zero_moment,
 )
+from funcgrad.transforms.public import public
 
 
 class SGDState(NamedTuple):
@@ -40,12 +41,14 @@ def sgd(learning_rate: Rate, momentum: Any = None, nesterov: bool = False) -> Op
     elif nesterov:
         raise ArgumentError("sgd: nesterov=True needs a momentum. Pass one, such as momentum=0.9.")
 
+    @public
     def init(params: Tree) -> SGDState:
         return SGDState(np.int64(0), None if momentum is None else tree.map(zero_moment, params))
 
     def accelerate(velocity: Array, g: Array) -> Array:
         return momentum * velocity + g
 
+    @public
     def update(grads: Tree, state: SGDState, params: Tree = None) -> tuple[Tree, SGDState]:
         check_state("sgd", state, SGDState)
         step, what = -rate_at(learning_rate, state.count), "sgd: the state and the gradients"

@@ -9,10 +9,13 @@ from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.pickling import portable
 from funcgrad.core.tracer import is_traced
-from funcgrad.core.types import Array, Tree, shape_of, type_of
+from funcgrad.core.types import Array, ArrayType, Tree, shape_of, type_of
 from funcgrad.nn.freezing import is_frozen
 from funcgrad.numpy.operands import array, operand
+from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
+from funcgrad.ops.device import beside
+from funcgrad.transforms.public import public
 
 Rate: TypeAlias = Array | Callable[[Array], Array]
 
@@ -49,7 +52,7 @@ def working_dtype(x: Array) -> np.dtype:
 
 def zero_moment(x: Any) -> Array:
     x = array(x)
-    return np.zeros(x.shape, working_dtype(x))[()]
+    return beside(masks.zeros(ArrayType(x.shape, working_dtype(x))), x).copy()[()]
 
 
 def squared_magnitude(g: Array) -> Array:
@@ -85,11 +88,12 @@ def map_trained(f: Callable[..., Array], first: Tree, *rest: Tree, what: str) ->
                     f"{treedef.name(i, what)} have shapes {shape_of(x)} and {shape_of(y)}. Both must come from the "
                     "same parameters."
                 )
-        return cast(f(x, *ys), type_of(x).dtype) if is_trained(x) else x
+        return cast(f(*map(operand, (x, *ys))), type_of(x).dtype) if is_trained(x) else x
 
     return tree.unflatten(treedef, map(one, range(len(leaves)), leaves, *others))
 
 
+@public
 def apply_updates(params: Tree, updates: Tree) -> Tree:
     """`params + updates`, leaf by leaf and in each parameter's dtype. Frozen and integer leaves stay as they are."""
     return map_trained(lambda x, update: x + update, params, updates, what="apply_updates: params and updates")

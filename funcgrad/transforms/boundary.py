@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core import tree
+from funcgrad.core.devices import is_device_array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.pickling import LocalFunction, Portable
 from funcgrad.core.tracer import Trace, is_traced, snapshot
@@ -15,6 +16,7 @@ from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, Tree, shape_of, type_of
 from funcgrad.numpy.operands import READY, operand
 from funcgrad.ops.casts import cast, strong
+from funcgrad.ops.device import beside
 
 
 def require_function(f: Any, transform: str) -> None:
@@ -57,11 +59,11 @@ def flatten_arrays(value: Tree, what: str) -> tuple[list[Array], TreeDef]:
 
 def own_copy(x: Any) -> Any:
     """A value that no write to `x` reaches, and through which no write reaches `x`."""
-    return x.copy("K") if issubclass(type(x), np.ndarray) else snapshot(x)
+    return x.copy("K") if issubclass(type(x), np.ndarray) or is_device_array(x) else snapshot(x)
 
 
 def _is_writable(x: Any) -> bool:
-    return is_traced(x) or (isinstance(x, np.ndarray) and x.flags.writeable)
+    return is_traced(x) or (x.flags.writeable if isinstance(x, np.ndarray) else is_device_array(x))
 
 
 def private(value: Tree) -> Tree:
@@ -166,5 +168,5 @@ def fit_derivatives(given: Tree, treedef: TreeDef, primals: Sequence[Any], what:
             )
         if type_of(d).dtype.kind == "c" and of.dtype.kind == "f":
             raise ArgumentError(f"{treedef.name(i, what)} is complex, but its value is real. Pass its real part.")
-        fitted.append(snapshot(cast(d, of.dtype)) if of.inexact else None)
+        fitted.append(snapshot(beside(cast(d, of.dtype), primal)) if of.inexact else None)
     return fitted

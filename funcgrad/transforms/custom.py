@@ -11,8 +11,6 @@ from contextlib import nullcontext
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, RuleError, TracingError
 from funcgrad.core.pickling import Portable
@@ -22,11 +20,13 @@ from funcgrad.core.types import Array, ArrayType, Tree, shape_of
 from funcgrad.numpy.operands import operand
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, strong
+from funcgrad.ops.device import beside, is_held
 from funcgrad.ops.families import types_of
 from funcgrad.transforms.boundary import flatten_arrays, own_copy, private
 from funcgrad.transforms.closures import Closure, unwrapped
 from funcgrad.transforms.flat import unmasked
 from funcgrad.transforms.forward import jvp_flat
+from funcgrad.transforms.public import public
 from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
 
@@ -54,7 +54,11 @@ def checked_derivatives(given: Tree, treedef: TreeDef, types: Sequence[ArrayType
 
 def writable(ds: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
     """Derivatives as a user's rule gets them: its own arrays, with real zeros for None."""
-    return [np.zeros(of.shape, of.dtype)[()] if d is None else own_copy(d) for d, of in zip(ds, types, strict=True)]
+    anchor = next(filter(is_held, ds), None)
+    return [
+        beside(masks.zeros(of), anchor).copy()[()] if d is None else own_copy(d)
+        for d, of in zip(ds, types, strict=True)
+    ]
 
 
 class _Call:
@@ -193,6 +197,7 @@ class _Custom(Portable):
         """As a method, it takes `self` as argument 0."""
         return self if instance is None else MethodType(self, instance)
 
+    @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.rules:
             raise RuleError(f"{self.name} has no rule yet. Call {self.name}.def{type(self).__name__[-3:]}(...) first.")

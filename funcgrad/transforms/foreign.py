@@ -20,6 +20,7 @@ from funcgrad.ops.families import types_of
 from funcgrad.transforms.boundary import own_copy, private
 from funcgrad.transforms.custom import checked_derivative, checked_derivatives, writable
 from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
+from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
 
 
@@ -88,6 +89,7 @@ class ForeignPrimitive(Portable, OpaquePrimitive):
         """`rule(*args, **keywords)` gets arrays of zeros, and returns arrays with the result's shapes and dtypes."""
         self._rules["shape"] = rule
 
+    @public
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if any(map(is_traced, tree.leaves(keywords))):
             raise ArgumentError(f"{self.name}: keywords are static, but one is traced. Pass that array by position.")

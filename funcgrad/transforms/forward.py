@@ -16,6 +16,7 @@ from funcgrad.ops.checks import require
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms import boundary, nan_checks
 from funcgrad.transforms.boundary import Selection
+from funcgrad.transforms.public import public
 from funcgrad.transforms.reverse import finished
 
 
@@ -102,6 +103,7 @@ def require_tuples(name: str, primals: Any, tangents: Any) -> None:
         raise ArgumentError(f"{name} needs a tuple of primals and a tuple of tangents. Write {name}(f, (x,), (v,)).")
 
 
+@public
 def jvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False) -> tuple:
     """Forward mode: run `f`, and return its result and that result's derivative along `tangents`.
 

@@ -14,12 +14,14 @@ from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
+from funcgrad.ops.device import beside
 from funcgrad.ops.families import types_of, with_batch
 from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.transforms import boundary
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.boundary import Selection
 from funcgrad.transforms.forward import Pushforward, jvp, require_tuples
+from funcgrad.transforms.public import public
 from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.reverse import Recording, finished, grad, require_complex
 
@@ -39,9 +41,10 @@ def _chunks(types: Sequence[ArrayType], chunk_size: int | None) -> Iterator[tupl
 
 
 def _columns(
-    linear: Callable[[list[Derivative]], Sequence[Array]], types: Sequence[ArrayType], chunk_size: int | None, name: str
+    linear: Callable[[list[Derivative]], Sequence[Array]], seeds_of: Sequence[Array], chunk_size: int | None, name: str
 ) -> list[list[list[Array]]]:
-    """`linear` of every unit vector: for each leaf of `types` and each result, its pieces along axis 0."""
+    """`linear` of every unit vector: for each leaf of `seeds_of` and each result, its pieces along axis 0."""
+    types, anchor = types_of(seeds_of), next(iter(seeds_of), None)
     pieces: list[list[list[Array]]] = [[] for _ in types]
 
     def seeded(*hot: Array) -> Sequence[Array]:
@@ -56,13 +59,13 @@ def _columns(
             for of, span in zip(types, spans, strict=True)
         ]
         hot = [
-            np.eye(count, math.prod(of.shape), span.start, bool).reshape(count, *of.shape)
+            beside(np.eye(count, math.prod(of.shape), span.start, bool).reshape(count, *of.shape), x)
             if of.inexact and span[row]
             else None
-            for of, span, row in zip(types, spans, rows, strict=True)
+            for x, of, span, row in zip(seeds_of, types, spans, rows, strict=True)
         ]
         results, batched = vmap_flat(seeded, hot, [True] * len(hot), name)
-        results = [with_batch(x, flag, count) for x, flag in zip(results, batched, strict=True)]
+        results = [with_batch(beside(x, anchor), flag, count) for x, flag in zip(results, batched, strict=True)]
         for leaf, (span, row) in enumerate(zip(spans, rows, strict=True)):
             if span[row] or not pieces[leaf]:
                 pieces[leaf].append([x[row] for x in results])
@@ -102,6 +105,7 @@ def jacfwd(
     _check_chunk_size(chunk_size)
 
     @boundary.wraps(f, "jacfwd")
+    @public
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         selection = Selection("jacfwd", argnums, args, kwargs)
         last: dict[str, Any] = {}
@@ -114,7 +118,7 @@ def jacfwd(
 
         in_types = types_of(selection.leaves)
         with refusing_effects("jacfwd with chunk_size", f, args, kwargs) if chunk_size else nullcontext():
-            columns = _columns(push, in_types, chunk_size, "jacfwd")
+            columns = _columns(push, selection.leaves, chunk_size, "jacfwd")
         blocks = [
             [_block(column[i], len(out.shape), out, arg) for column, arg in zip(columns, in_types, strict=True)]
             for i, out in enumerate(last["types"])
@@ -141,6 +145,7 @@ def jacrev(
     _check_chunk_size(chunk_size)
 
     @boundary.wraps(f, "jacrev")
+    @public
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         selection = Selection("jacrev", argnums, args, kwargs, allow_int)
         run = Recording("jacrev", f, selection, has_aux, lasting=False)
@@ -151,9 +156,9 @@ def jacrev(
             return [*map(masks.dense, run.tape.pull(run.slots, seeds), in_types)]
 
         if [of.shape for of in out_types] == [()] and out_types[0].inexact:  # a gradient needs no batch
-            blocks = [finished(pull([out_types[0].dtype.type(1)]), selection.leaves)]
+            blocks = [finished(pull([beside(out_types[0].dtype.type(1), run.values[0])]), selection.leaves)]
         else:
-            rows = zip(_columns(pull, out_types, chunk_size, "jacrev"), out_types, strict=True)
+            rows = zip(_columns(pull, run.values, chunk_size, "jacrev"), out_types, strict=True)
             blocks = [
                 [_block(parts, 0, out, arg) for parts, arg in zip(row, in_types, strict=True)] for row, out in rows
             ]
@@ -179,6 +184,7 @@ def hessian(
     return jacfwd(inner, argnums, has_aux, holomorphic, chunk_size=chunk_size)
 
 
+@public
 def hvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple[Tree, ...]:
     """The Hessian of a scalar function times `tangents`, as a tuple with one product per primal.
 

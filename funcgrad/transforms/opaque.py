@@ -13,6 +13,7 @@ from funcgrad.core.tracer import bind, is_traced
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops.casts import strong
+from funcgrad.ops.device import is_held, released
 from funcgrad.ops.families import batch_size, types_of, with_batch
 from funcgrad.transforms.boundary import flatten_arrays, own_copy
 
@@ -22,6 +23,10 @@ class Result(NamedTuple):
 
     treedef: TreeDef
     types: tuple[ArrayType, ...]
+
+
+def _python_number(x: Array) -> Any:
+    return (released(x) if is_held(x) else np.asarray(x)).item()
 
 
 class Opaque:
@@ -49,13 +54,13 @@ class Opaque:
 
     def observe(self, code: Callable[..., Tree], args: Sequence[Array]) -> tuple[list[Array], Result]:
         copies = (
-            np.asarray(x).item() if of.weak and not np.ndim(x) else own_copy(x)
+            _python_number(x) if of.weak and not np.ndim(x) else released(own_copy(x))
             for x, of in zip(args, self.types, strict=True)
         )
         # A flag such as `converged` depends on the data, so here a Python bool is not structure.
         out = tree.map(lambda x: np.bool(x) if type(x) is bool else x, code(*copies), is_leaf=lambda x: type(x) is bool)
         leaves, treedef = flatten_arrays(out, f"the result of {self.name}")
-        if any(map(is_traced, leaves)):
+        if any(is_traced(x) and not is_held(x) for x in leaves):
             raise TracingError(f"the forward rule of {self.name} closes over a traced value. Pass it as an argument.")
         outs = [own_copy(strong(x)) for x in leaves]
         return outs, Result(treedef, tuple(types_of(outs)))
@@ -111,7 +116,8 @@ class OpaquePrimitive(Primitive):
 
     def __init__(self, name: str) -> None:
         rules: dict[str, Any] = {"linearize": _refuse_derivative, "jvp": _refuse_derivative, "batch": self._batch}
-        super().__init__(name, _forward, shape=_shape, multiple=True, foreign=True, replaceable=True, **rules)
+        rules |= dict.fromkeys(("multiple", "nests", "foreign", "replaceable"), True)
+        super().__init__(name, _forward, shape=_shape, **rules)
 
     def run(self, call: Opaque, *args: Array, depth: int = 0) -> list[Array]:
         return bind(self, args, {"call": call, "depth": depth})

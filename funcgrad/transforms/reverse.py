@@ -11,9 +11,11 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.numpy.operands import READY
 from funcgrad.ops import casts, masks
+from funcgrad.ops.device import beside
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms import boundary
 from funcgrad.transforms.boundary import Selection
+from funcgrad.transforms.public import public
 from funcgrad.transforms.tape import Tape
 
 
@@ -23,6 +25,7 @@ def finished(derivatives: Sequence[Derivative], primals: Sequence[Array], taken:
     for d, primal in zip(derivatives, primals, strict=True):
         if type(d) is not np.ndarray:
             d = masks.zeros(type_of(primal)) if d is None else masks.dense(d)
+        d = beside(d, primal)
         if not d.shape and not is_traced(d):
             d = np.array(d) if type(primal) is np.ndarray else d[()]
         values.append(d)
@@ -60,6 +63,7 @@ def value_and_grad(
     """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
 
     @boundary.wraps(f, "grad")
+    @public
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         selection = Selection("grad", argnums, args, kwargs, allow_int)
         if holomorphic:
@@ -70,7 +74,7 @@ def value_and_grad(
                 loss, aux = boundary.split_aux(loss, "grad")
                 aux = boundary.release(tape, aux)
             value, slot = tape.unwrap(loss)
-            one = _loss_dtype(value, f, holomorphic).type(1)
+            one = beside(_loss_dtype(value, f, holomorphic).type(1), value)
         gradients = finished(tape.pull([slot], [one], once=True), selection.leaves)
         value = value[()] if type(value) is np.ndarray else casts.strong(value)
         return (value, aux) if has_aux else value, tree.unflatten(selection.treedef, gradients)
@@ -97,6 +101,7 @@ def grad(
     both = value_and_grad(f, argnums, has_aux, holomorphic, allow_int)
 
     @boundary.wraps(f, "grad")
+    @public
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, result = both(*args, **kwargs)
         return (result, value[1]) if has_aux else result
@@ -118,6 +123,7 @@ class Recording:
         self.slots = [slot for _, slot in unwrapped]
 
 
+@public
 def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """Run `f` and return `(out, pullback)`, or `(out, pullback, aux)`.
 
@@ -127,6 +133,7 @@ def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple[A
     selection = Selection("vjp", range(len(primals)), primals, {})
     run = Recording("vjp", f, selection, has_aux, lasting=True)
 
+    @public
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:
         seeds = boundary.fit_derivatives(cotangent, run.treedef, run.values, "vjp: the cotangent")
         return tree.unflatten(selection.treedef, finished(run.tape.pull(run.slots, seeds), selection.leaves, seeds))
@@ -135,6 +142,7 @@ def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple[A
     return (out, pullback, run.aux) if has_aux else (out, pullback)
 
 
+@public
 def stop_gradient(value: Tree) -> Tree:
     """A copy of a tree through which no derivative flows. Under `grad` alone its arrays are plain."""
 

@@ -111,6 +111,7 @@ custom_call: Primitive = Primitive(
     batch=_batch,
     lower=lambda e, *operands, rules: e.inline(rules.graph, operands),
     multiple=True,
+    nests=True,
     foreign=True,
 )
 

@@ -1,0 +1,101 @@
+"""What every public function does on its way out: it hands device arrays back, and shortens tracebacks."""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from funcgrad.core import devices, tree
+from funcgrad.core.errors import is_library
+from funcgrad.core.tracer import running
+from funcgrad.ops.device import is_held, released
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def public(f: F) -> F:
+    """Mark a function that users call with arrays."""
+
+    @functools.wraps(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            try:
+                out = f(*args, **kwargs)
+            except Exception:
+                _refuse_mixing(f, args, kwargs)
+                raise
+            return _delivered(out, f, args, kwargs) if devices.device_types else out
+        except Exception as error:
+            _shorten(error)
+            raise  # unlike `raise error`, this adds no frame
+        finally:
+            if devices.device_types:
+                _forget_copies()
+
+    return cast(F, call)
+
+
+def _delivered(out: Any, f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    _refuse_mixing(f, args, kwargs)
+    return tree.map(released, out) if any(map(is_held, tree.leaves(out))) else out
+
+
+def _forget_copies() -> None:
+    if not running.get():
+        devices.device_copies.set(None)
+
+
+def _refuse_mixing(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """It runs after the call, so that a program with no device array never pays for it."""
+    found: dict[bool, tuple[Any, tree.TreeDef, int]] = {}  # the first array on the device, and on the host
+    for key, value in (*enumerate(args), *kwargs.items()):
+        with contextlib.suppress(Exception):  # an argument that is no tree has an error of its own
+            leaves, treedef = tree.flatten(value)
+            for i, x in enumerate(leaves):
+                if (on_device := devices.is_device_array(x)) or (issubclass(type(x), np.ndarray) and x.ndim):
+                    found.setdefault(on_device, (key, treedef, i))
+    if len(found) == 2:
+        host, device = (treedef.name(i, _argument(f, key)) for key, treedef, i in (found[False], found[True]))
+        raise devices.mixing_error(host, f"{device} is") from None
+
+
+def _argument(f: Callable[..., Any], key: int | str) -> str:
+    if isinstance(key, int):
+        try:
+            names = [name for name, p in inspect.signature(f).parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        except ValueError:  # a built-in may have no signature
+            names = []
+        key = names[key] if key < len(names) else key - names.count("self")
+    return "the layer" if key == "self" else f"argument {key}"
+
+
+def _steps(traceback: TracebackType | None) -> Iterator[TracebackType]:
+    while traceback is not None:
+        yield traceback
+        traceback = traceback.tb_next
+
+
+def _module(step: TracebackType) -> str:
+    return str(step.tb_frame.f_globals.get("__name__"))
+
+
+def _shorten(error: BaseException) -> None:
+    """Drop funcgrad's frames, with those of the libraries between them and the user's."""
+    if os.environ.get("FUNCGRAD_FULL_TRACEBACKS"):
+        return
+    kept = []
+    for _, run in itertools.groupby(_steps(error.__traceback__), lambda step: is_library(_module(step))):
+        steps = list(run)
+        if not any(_module(step).startswith("funcgrad.") for step in steps):
+            kept += steps
+    error.__traceback__ = None
+    for step in reversed(kept):
+        error.__traceback__ = TracebackType(error.__traceback__, step.tb_frame, step.tb_lasti, step.tb_lineno)
+    if error.__cause__ is not None:
+        _shorten(error.__cause__)
