@@ -81,7 +81,7 @@ class Jitted(boundary.Wrapper):
 
     def __getstate__(self) -> dict[str, Any]:
         """No trace is ever pickled or copied."""
-        return {**super().__getstate__(), "_traces": {}, "_watch": None}
+        return {**super().__getstate__(), "_traces": {}, "_watch": None, "_retracing": Retracing()}
 
     @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
