@@ -2,8 +2,8 @@
 
     g(x)        ->  hooks.resolve(g)(x)
     table[i]    ->  hooks.indexable(table)[i]
-    a @ b       ->  hooks.matmul(a, b)                          and likewise `*`, for sparse matrices
-    a[i] += x   ->  a = hooks.writable([a := a]); a[i] += x     where `a` is a local variable
+    a @ b       ->  hooks.matmul(a, b)                      and likewise `*`, for sparse matrices
+    a[i] += x   ->  a = hooks.writable([a]); a[i] += x      where `a` is a local variable
 
 The hooks are a constant of the new code, so its globals, its cells and its lines are those of the old.
 """
@@ -54,8 +54,9 @@ def _written_names(target: ast.expr, in_place: bool) -> Iterator[str]:
 
 
 def _made_writable(name: str) -> ast.stmt:
-    """From Python 3.14 a parameter may borrow its caller's reference, uncounted. Assigning to it ends the loan."""
-    owned = ast.NamedExpr(ast.Name(name, ast.Store()), ast.Name(name, ast.Load()))
+    """From Python 3.14 a parameter may borrow its caller's reference, uncounted. One out of a list is counted."""
+    boxed = ast.List([ast.Name(name, ast.Load())], ast.Load())
+    owned = ast.NamedExpr(ast.Name(name, ast.Store()), ast.Call(ast.Attribute(boxed, "pop", ast.Load()), [], []))
     return ast.Assign([ast.Name(name, ast.Store())], _hook("writable", ast.List([owned], ast.Load())))
 
 
