@@ -13,6 +13,9 @@ _REASONS = {
         "np.arange np.array np.asanyarray np.asarray np.ascontiguousarray np.asfortranarray np.empty np.eye np.full "
         "np.fromfunction np.fromiter np.identity np.ones np.require np.tri np.zeros"
     ),
+    "NumPy has deprecated or removed it. Use np.isin, x[i] = value, np.ptp or x.astype.": (
+        "np.in1d .itemset .ptp .newbyteorder"
+    ),
     "It works on dates, and only numbers are traced.": (
         "np.busday_count np.busday_offset np.datetime_as_string np.is_busday np.isnat"
     ),
