@@ -18,5 +18,6 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, **_):
-    """A link to a script in the repository leads to that script's page."""
+    """A link to a script in the repository leads to that script's page, and untested code is shown as any other."""
+    markdown = markdown.replace("```python notest\n", "```python\n")
     return re.sub(r"\]\(\.\./(examples/\w+)\.py\)", r"](\1.md)", markdown)

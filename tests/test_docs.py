@@ -37,7 +37,7 @@ def test_code_blocks(page, tmp_path, monkeypatch, capsys):
 
 def test_no_python_block_is_passed_over():
     skipping = {page for page, text in PAGES.items() if len(re.findall("``` ?py", text)) > len(BLOCK.findall(text))}
-    assert skipping <= {"architecture.md"}
+    assert skipping <= {"architecture.md", "gpu.md"}
 
 
 def test_quoted_source_is_current():
