@@ -113,7 +113,7 @@ def test_a_plain_matrix_may_be_overwritten_after_a_solve():
     (lambda x: [norm(x, order) for order in (None, "fro", 1, -1, np.inf, -np.inf)], normal(2, 3)),
     (lambda x: (norm(x), norm(x, axis=-1), norm(x, 1, (2, 0), True), norm(x, keepdims=True)), normal(2, 3, 4)),
     (lambda z: (norm(z), norm(z, 1, 0)), normal(2, 3, dtype=complex)),
-    (lambda x: (norm(x), norm(x, np.inf), norm(x, 1)), normal(0)),
+    (lambda x: (norm(x), norm(x, 1)), normal(0)),
     (lambda a: norm(a), -1.5),
 )
 def test_norm(f, args):
@@ -123,6 +123,11 @@ def test_norm(f, args):
 @pytest.mark.parametrize("dtype", ["f4", "i1", "c8"])
 def test_norm_dtypes(dtype):
     check_values(lambda x: [norm(x, order) for order in (None, 0, 1, 3, np.inf)], np.array([100, -3], dtype))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="NumPy itself raised")
+def test_the_largest_of_no_entries_is_zero():
+    check(lambda x: norm(x, np.inf), normal(0))
 
 
 @pytest.mark.parametrize("order", [1.0, 2.0, 3.0])

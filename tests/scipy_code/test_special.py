@@ -95,4 +95,4 @@ def test_what_has_no_rule_raises():
         for transform in (fg.grad, fg.jacfwd):
             with pytest.raises(TypeError):
                 transform(f)(1.5)
-    check_raises(ValueError, lambda a: special.multigammaln(a, 3), INSIDE)
+    check_raises(ValueError, lambda a: special.multigammaln(a[0], 3), INSIDE)
