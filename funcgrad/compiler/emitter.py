@@ -17,7 +17,6 @@ from funcgrad.compiler.plan import COMBINE, Callback, Loop, When
 from funcgrad.compiler.schedule import Schedule
 from funcgrad.core.errors import Source, blame
 from funcgrad.core.graph import Graph
-from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import shapes
 
@@ -36,8 +35,9 @@ def _survives(m: Any, x: Any, narrowed: Any) -> Any:
     return narrowed.cast(I64).equals(x) & (narrowed < 0).equals(x < 0)
 
 
-def _in_int64(m: Any, x: Any) -> Any:
-    return abs(x) < 2.0**63
+def _wrapped(m: Any, exact: Any, estimate: Any) -> Any:
+    """Wrapping around changes a number by 2**64 at least, and rounding by far less."""
+    return abs(exact.cast(F64) - estimate) > 2.0**62
 
 
 def _negation(m: Any, x: Any) -> Any:
@@ -72,11 +72,13 @@ class Emitter(Schedule):
             )
         return super().cast(x, dtype)
 
-    def require_in_range(self, primitive: Primitive, integers: Sequence[Lazy]) -> None:
+    def require_unwrapped(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
         """Python's integers never wrap around, so neither may the ones that stand for them."""
-        estimate = self.expand(primitive, *(self.cast(x, F64) for x in integers))
+        estimate = self.expand(on_floats, *(self.cast(x, F64) for x in integers))
         message = "a traced Python integer grew past 64 bits. Make it a float, or a static argument of jit."
-        self.require(self.map(_in_int64, BOOL, estimate), functools.partial(_fail, OverflowError, message, self.source))
+        self._fail_if(
+            self.map(_wrapped, BOOL, result, estimate), functools.partial(_fail, OverflowError, message, self.source)
+        )
 
     def copy(self, x: Lazy) -> View:
         if x is self.expiring and type(x) is View and x.depth == self.depth:

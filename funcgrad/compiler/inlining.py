@@ -18,14 +18,20 @@ from funcgrad.core.errors import blame
 from funcgrad.core.graph import Atom, Graph, Literal, Node, hashable
 from funcgrad.core.nans import replayed_source
 from funcgrad.core.types import ArrayType, Shape
-from funcgrad.ops import arithmetic, indexing, shapes
+from funcgrad.ops import arithmetic, floats, indexing, shapes
 from funcgrad.transforms.staging import derive
 
 if TYPE_CHECKING:
     from funcgrad.compiler.emitter import Emitter
 
 _MAX_COST = 1500  # instructions, from which a value is stored, so that no kernel grows without bound
-_GROWING_INTEGERS = arithmetic.multiply, arithmetic.power
+_STEPS = arithmetic.add, arithmetic.subtract
+# The operations that can take an integer past 64 bits, and what each is on floats.
+_GROWING: dict[Any, Callable[..., Any]] = {
+    **{p: p for p in (*_STEPS, arithmetic.negative, arithmetic.absolute)},
+    **{p: p for p in (arithmetic.multiply, arithmetic.square, arithmetic.power)},
+    floats.left_shift: lambda x, y: x * 2.0**y,
+}
 _WRITES = indexing.setitem, indexing.add_at
 
 
@@ -140,15 +146,15 @@ def _lower(e: "Emitter", node: Node, operands: list[Lazy]) -> Sequence[Lazy]:
             return e.inline(parts, operands)
         weak = [primitive.pointwise and atom.type.weak for atom in node.inputs]
         given = [_Weak(x, x.dtype) if flag else x for x, flag in zip(operands, weak, strict=True)]
-        if primitive in _GROWING_INTEGERS and all(weak) and node.outputs[0].type.dtype == I64:
-            e.require_in_range(primitive, operands)
         try:
             out = primitive.lower and primitive.lower(e, *given, **node.params)
         except NoLowering:
             out = None
-        if out is None:
-            return _call_back(e, node, operands)
-        return [e.materialise(x) if x.cost > _MAX_COST else x for x in (out if primitive.multiple else [out])]
+        results = _call_back(e, node, operands) if out is None else out if primitive.multiple else [out]
+        counting = e.loops and primitive in _STEPS and Constant in map(type, operands)  # too slowly to overflow
+        if primitive in _GROWING and all(weak) and node.outputs[0].type.dtype == I64 and not counting:
+            e.require_unwrapped(results[0], _GROWING[primitive], operands)
+        return [e.materialise(x) if x.cost > _MAX_COST else x for x in results]
 
     if primitive.vjps is None:  # it may index or loop, so it must not move out of a loop that may have no steps
         return lower()

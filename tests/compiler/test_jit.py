@@ -146,11 +146,30 @@ def test_python_int_that_does_not_fit_is_still_compared():
     assert_same(fg.jit(lambda x, n: [x == n, x < n, x > -n, x / n])(x, 300), [x == 300, x < 300, x > -300, x / 300])
 
 
-@pytest.mark.parametrize(("f", "fits", "too_large"), [(lambda n: n * n, 2**31, 2**32), (lambda n: 10**n, 18, 19)])
+@pytest.mark.parametrize(
+    ("f", "fits", "too_large"),
+    [
+        (lambda n: n * n, 2**31, 2**32),
+        (lambda n: 10**n, 18, 19),
+        (lambda n: n**2, 2**31, 2**32),
+        (lambda n: 1 << n, 62, 63),
+        (lambda n: n + 1, 2**63 - 2, 2**63 - 1),
+        (lambda n: -2 - n, 2**63 - 2, 2**63 - 1),
+        (lambda n: -n, 1 - 2**63, -(2**63)),
+        (abs, 1 - 2**63, -(2**63)),
+    ],
+)
 def test_python_ints_do_not_wrap_around(f, fits, too_large):
     assert fg.jit(f)(fits) == f(fits)
     with pytest.raises(OverflowError, match="64 bits"):
         fg.jit(f)(too_large)
+
+
+def test_python_ints_do_not_wrap_around_in_a_loop():
+    fibonacci = fg.jit(lambda n: fg.fori_loop(0, n, lambda i, pair: (pair[1], pair[0] + pair[1]), (0, 1))[1])
+    assert fibonacci(91) == 7540113804746346429
+    with pytest.raises(OverflowError, match="64 bits"):
+        fibonacci(92)
 
 
 @fg.jit
