@@ -267,7 +267,8 @@ def test_callbacks():
     assert_same(compiled(x), want)
 
 
-def test_traceback_keeps_the_memory_that_it_shows():
+def test_traceback_keeps_the_memory_that_it_shows(monkeypatch):
+    monkeypatch.setenv("FUNCGRAD_FULL_TRACEBACKS", "1")
     f = fg.jit(lambda x: scribbling_square(x + 1).sum())
     f(np.zeros(50_000))
     with pytest.raises(ValueError, match="too large") as caught:
