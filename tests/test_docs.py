@@ -1,11 +1,13 @@
 """The code in the README and the manual runs, and does what the pages say. docs/contributing.md has the conventions."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 import funcgrad as fg
+from tests.devices import strict
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -29,6 +31,7 @@ def run_block(code, script, names):
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if BLOCK.search(text)])
 def test_code_blocks(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "cupy", strict)
     names = {"__name__": "__main__"}
     for i, block in enumerate(BLOCK.finditer(PAGES[page])):
         message = run_block(block["code"], tmp_path / f"block_{i}.py", names)
@@ -36,8 +39,7 @@ def test_code_blocks(page, tmp_path, monkeypatch, capsys):
 
 
 def test_no_python_block_is_passed_over():
-    skipping = {page for page, text in PAGES.items() if len(re.findall("``` ?py", text)) > len(BLOCK.findall(text))}
-    assert skipping <= {"architecture.md", "gpu.md"}
+    assert not [page for page, text in PAGES.items() if len(re.findall("``` ?py", text)) > len(BLOCK.findall(text))]
 
 
 def test_quoted_source_is_current():

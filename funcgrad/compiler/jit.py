@@ -1,5 +1,6 @@
 """`jit`: stage a function once for each kind of arguments, and run its graph as native code."""
 
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -161,11 +162,16 @@ def _static_arguments(f: Callable[..., Any], numbers: Any, names: Any) -> frozen
 
 
 def jit(
-    f: Callable[..., Any], static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = ()
+    f: Callable[..., Any] | None = None,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
 ) -> Any:
     """`f` as native code, specialised on its arguments' shapes and dtypes.
 
     Python ints and floats are traced, unless they are static. `f` is traced again when a static
     argument differs, or a global, closure cell, attribute or array that it can reach has changed.
+    Without `f` it returns a decorator, as in `@jit(static_argnums=1)`.
     """
+    if f is None:
+        return functools.partial(Jitted, static_argnums=static_argnums, static_argnames=static_argnames)
     return Jitted(f, static_argnums, static_argnames)

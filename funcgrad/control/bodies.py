@@ -113,7 +113,8 @@ def stage_loop(
 def _check_structure(name: str, out_def: TreeDef, carry_def: TreeDef, pair: bool) -> None:
     out = tree.unflatten(out_def, [0] * out_def.num_leaves)
     if pair and not (isinstance(out, tuple | list) and len(out) == 2):
-        raise ShapeError(f"{name}: the body must return a pair (carry, y), but returns {out_def}. Use None for no y.")
+        returned = "one array" if out_def == tree.LEAF else out_def
+        raise ShapeError(f"{name}: the body must return a pair (carry, y), but returns {returned}. Use None for no y.")
     actual = tree.flatten(out[0] if pair else out)[1]
     if actual != carry_def:
         raise ShapeError(

@@ -72,8 +72,8 @@ def _linearize(
         body, length = _step_if(body, test, consts), limit.steps
     else:
         raise ArgumentError(
-            "reverse mode cannot know how long this loop runs, because it is batched or inside another loop. Pass "
-            "max_steps= to while_loop, or give fori_loop bounds that are not traced."
+            "reverse mode cannot know how long this loop runs, because it is under jit or vmap or in another loop. "
+            "Pass max_steps= to while_loop, or give fori_loop bounds that are not traced."
         )
     params = {"consts": consts, "carries": len(outs), "sums": 0, "length": length, "reverse": False}
     pullback = vjp_flat(

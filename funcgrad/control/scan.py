@@ -171,7 +171,7 @@ def _length(xs: Sequence[Array], treedef: tree.TreeDef, length: int | None) -> i
         given = ", ".join(f"{name}: {n}" for name, n in lengths.items()) or "nothing"
         raise ShapeError(
             f"scan needs one number of steps, but got {given}. Give every leaf of xs the same leading axis, or pass "
-            "length= when there is no xs."
+            "length= when there is no xs. A list is a tree of leaves, so make np.array of a list of steps."
         )
     return steps
 

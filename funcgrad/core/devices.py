@@ -1,13 +1,13 @@
 """Recognising arrays that live on a device, such as CuPy's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from funcgrad.core.errors import ArgumentError
+from funcgrad.core.scopes import Setting
 
 device_types: set[type] = set()  # empty in most programs, which then skip everything to do with devices
 _host_types: set[type] = set()
@@ -37,14 +37,9 @@ def _stays_away(x: Any) -> bool:
     return False
 
 
-@contextmanager
-def sending_constants() -> Iterator[None]:
+def sending_constants() -> Setting:
     """For work on values that were checked when the user's code ran, so that any host array is the engine's own."""
-    token = _engine_running.set(True)
-    try:
-        yield
-    finally:
-        _engine_running.reset(token)
+    return Setting(_engine_running, True)
 
 
 def refuse_host_data(x: np.ndarray, what: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array
-from funcgrad.nn.inputs import integers_between
+from funcgrad.nn.inputs import integers_between, one_array
 from funcgrad.nn.layer import Layer, uniform, weight
 from funcgrad.numpy.indexing import take
 from funcgrad.numpy.operands import array, reshaped
@@ -56,7 +56,7 @@ class Linear(Layer):
     @public
     def __call__(self, x: Array, axis: int = -1) -> Array:
         """Map the features along `axis`: with `axis=-2` this is `w @ x + b[:, None]`."""
-        (w, b), x = self._weights(), array(x)
+        (w, b), x = self._weights(), one_array(x, "Linear")
         trailing = _axes_after("Linear", x, axis, w.shape[1])
         if trailing == 0:
             y = x @ w.T
@@ -88,7 +88,7 @@ class Bias(Layer):
     @public
     def __call__(self, x: Array, axis: int = -1) -> Array:
         """Add to the features along `axis`."""
-        b, x = self._weights(), array(x)
+        b, x = self._weights(), one_array(x, "Bias")
         return _shifted(x, b, _axes_after("Bias", x, axis, len(b)))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from funcgrad.core.errors import ArgumentError, ShapeError, user_source
 from funcgrad.core.tracer import is_traced
-from funcgrad.core.types import Array
+from funcgrad.core.types import Array, shape_of
 from funcgrad.numpy.operands import array
 from funcgrad.ops.casts import cast
 from funcgrad.ops.checks import require
@@ -16,9 +16,15 @@ class RangeError(ShapeError, IndexError):
     """An id, a label or a length is out of range."""
 
 
+def one_array(x: Any, name: str) -> Array:
+    if type(x) is tuple and any(map(shape_of, x)):
+        raise ArgumentError(f"{name} takes one array, but got a tuple. A cell returns (ys, state): pass ys alone.")
+    return array(x)
+
+
 def floats(x: Any, name: str) -> Array:
     """`x` as real floats. Integers and booleans become float64."""
-    x = array(x)
+    x = one_array(x, name)
     if x.dtype.kind == "c":
         raise ArgumentError(f"{name} needs real numbers, but got dtype {x.dtype}. Pass np.real(x) or np.abs(x).")
     return x if x.dtype.kind == "f" else cast(x, np.dtype(float))

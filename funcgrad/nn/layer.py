@@ -49,6 +49,8 @@ def _outline(x: Any) -> str:
 
 
 def _as_weight(x: Any) -> Array:
+    if type(x) is int:
+        raise ArgumentError("a layer is made from its weights. To make one from its sizes, call .init(rng, sizes...).")
     return x if is_frozen(x) or is_device_array(x) else array(x)
 
 

@@ -15,7 +15,7 @@ from funcgrad.core.graph import Graph
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.tracer import bind
 from funcgrad.core.types import Array, ArrayType, Params, Shape, Tree, shape_and_dtype
-from funcgrad.nn.inputs import floats, integers_between
+from funcgrad.nn.inputs import floats, integers_between, one_array
 from funcgrad.nn.layer import Layer, uniform, weight
 from funcgrad.nn.torch_weights import torch_weights
 from funcgrad.numpy.operands import array, promoted
@@ -171,7 +171,7 @@ class _Cell(Layer):
         Steps past `lengths[b]` give zeros, leave the state alone and are never read. `reverse`
         starts at each sequence's own last step.
         """
-        xs = array(xs)
+        xs = one_array(xs, type(self).__name__)
         operands = self._operands(state, xs, stacked=True)
         if lengths is not None:
             operands.append(self._live_steps(array(lengths), xs.shape))

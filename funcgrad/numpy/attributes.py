@@ -57,6 +57,21 @@ def _unfollowed(name: str) -> Any:
     return refuse if callable(getattr(np.ndarray, name)) else property(refuse)
 
 
+def _absent(name: str, instead: str) -> property:
+    def refuse(_: Any) -> NoReturn:
+        raise AttributeError(f"a traced array is used as NumPy's, which has no .{name}. {instead}")
+
+    return property(refuse)
+
+
+_HABITS = {  # from JAX and PyTorch
+    "at": "Write into it: y = x.copy(); y[i] = value.",
+    "detach": "Use fg.stop_gradient(x).",
+    "backward": "Return the loss, and call fg.grad(f)(x).",
+}
+for _name, _instead in _HABITS.items():
+    setattr(Tracer, _name, _absent(_name, _instead))
+
 # One by one, because a `__getattr__` would slow every attribute that a tracer has.
 for _name in dir(np.ndarray):
     if not _name.startswith("_") and not hasattr(Tracer, _name):

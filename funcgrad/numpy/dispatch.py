@@ -74,7 +74,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         if mismatch.startswith("missing"):
             raise TypeError(f"{function.__name__}() is {mismatch}")
         raise TracingError(
-            f"funcgrad cannot follow {name_of(function)} with these arguments ({mismatch}). Leave that one out."
+            f"funcgrad cannot follow {name_of(function)} with these arguments ({mismatch}). It follows "
+            f"{', '.join(signature.parameters)}."
         )
     result = implementation(*args, **kwargs)
     return result if out is None else store_exactly(out, result, function.__name__)

@@ -36,11 +36,19 @@ def operand(x: Any, what: str = "an operand") -> Array:
         )
     converted = np.asarray(x)
     if converted.dtype.kind not in "biufc":
-        raise ArgumentError(
-            f"{what} must hold numbers, but it is a {type(x).__name__} that has dtype {converted.dtype} as an array. "
-            "Convert it to a numeric array, or mark its field with fg.static()."
-        )
+        raise ArgumentError(f"{what} must hold numbers, but it is a {type(x).__name__}{_not_numeric(x, converted)}")
     return x if isinstance(x, np.generic) else converted
+
+
+def _not_numeric(x: Any, converted: np.ndarray) -> str:
+    if isinstance(x, np.random.Generator | np.random.RandomState):
+        return ". Draw the noise outside, and pass that in."
+    if converted.dtype.kind == "O" and not converted.shape and converted is not x:
+        return (
+            ". If it holds arrays, make its class a dataclass or register it with fg.tree.register. Otherwise close "
+            "over it, name it in jit's static_argnums, or mark its field with fg.static()."
+        )
+    return f" of dtype {converted.dtype}. Convert it to a numeric array, or mark its field with fg.static()."
 
 
 def array(x: Any) -> Array:
@@ -85,4 +93,6 @@ def concrete(x: Any, use: str, repair: str) -> Any:
 
 
 def refuse_abstract(x: Tracer, use: str, repair: str) -> NoReturn:
+    if x.owner.name == "jit":
+        repair = f"If it is an argument that seldom changes, name it in static_argnums. {repair}"
     raise TracingError(f"{use} needs a value, but under {x.owner.name} this one stands for many. {repair}")

@@ -22,7 +22,8 @@ def _axes(a: Array, axis: Any) -> Shape:
     rank = len(a.shape)
     if axis is None:
         return tuple(range(rank))
-    if type(axis) is int:
+    if type(axis) is int or is_traced(axis):
+        axis = operator.index(axis)
         return () if rank == 0 and axis in (0, -1) else (normalize_axis_index(axis, rank),)
     return tuple(sorted(normalize_axis_tuple(axis, rank)))
 

@@ -11,6 +11,7 @@ from funcgrad.ops.casts import cast
 from funcgrad.optim.updates import (
     Optimizer,
     Rate,
+    check_rate,
     check_setting,
     check_state,
     map_trained,
@@ -41,6 +42,7 @@ def adam(learning_rate: Rate, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8, e
         eps_root: added under that root. Set it to differentiate through training, since the root's
             slope is infinite where a gradient has always been 0.
     """
+    check_rate("adam", learning_rate)
     for name, decay in (("b1", b1), ("b2", b2)):
         check_setting(f"adam: {name}", decay, lambda decay: 0 <= decay < 1, "at least 0 and less than 1")
 

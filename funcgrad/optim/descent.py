@@ -11,6 +11,7 @@ from funcgrad.ops.casts import cast
 from funcgrad.optim.updates import (
     Optimizer,
     Rate,
+    check_rate,
     check_setting,
     check_state,
     map_trained,
@@ -36,6 +37,7 @@ def sgd(learning_rate: Rate, momentum: Any = None, nesterov: bool = False) -> Op
         momentum: step along `velocity = momentum * velocity + gradient`, as PyTorch and Optax do.
         nesterov: step along `gradient + momentum * velocity` instead (Sutskever et al., 2013).
     """
+    check_rate("sgd", learning_rate)
     if momentum is not None:
         check_setting("sgd: momentum", momentum, lambda momentum: momentum >= 0, "at least 0")
     elif nesterov:

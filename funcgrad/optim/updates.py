@@ -36,6 +36,16 @@ def check_setting(what: str, value: Any, holds: Callable[[Any], bool], rule: str
         raise ArgumentError(f"{what} must be {rule}, but is {value}.")
 
 
+def check_rate(name: str, rate: Rate) -> None:
+    """A layer is callable too, and would pass for a schedule."""
+    leaves, treedef = tree.flatten(rate)
+    if not treedef.spec.is_leaf() or (leaves and shape_of(operand(leaves[0], f"{name}: the learning rate"))):
+        raise ArgumentError(
+            f"{name}: the learning rate must be a number or a schedule, but is a {type(rate).__name__}. The parameters "
+            f"come later: opt = {name}(1e-3), then state = opt.init(params)."
+        )
+
+
 def check_state(name: str, state: Any, expected: type) -> None:
     if type(state) is not expected:
         raise ArgumentError(

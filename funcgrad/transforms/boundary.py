@@ -44,6 +44,9 @@ class Wrapper(Portable):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__.lower()} {getattr(self, '__qualname__', self._function)}>"
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
@@ -124,6 +127,16 @@ def differentiable(value: Tree, what: str, allow_int: bool = False) -> tuple[lis
             )
         leaves[i] = own_copy(leaf)
     return leaves, treedef
+
+
+def checked_argnums(argnums: Any, transform: str) -> int | tuple[int, ...]:
+    numbers = argnums if isinstance(argnums, tuple | list | range) else [argnums]
+    if not all(isinstance(i, int | np.integer) for i in numbers):
+        raise ArgumentError(
+            f"{transform}: argnums must be a position or a tuple of them, but is a {type(argnums).__name__}. The "
+            f"arguments go to the function that it returns: {transform}(f)(x)."
+        )
+    return tuple(map(int, numbers)) if numbers is argnums else int(argnums)
 
 
 class Selection:

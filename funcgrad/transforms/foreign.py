@@ -179,7 +179,16 @@ class _Application:
     def use(self, rule: Rule, derivative: Callable[[], Tree], values: Sequence[Array]) -> Any:
         """Call a rule on copies of `values`, which are the arguments and then the leaves."""
         copies, count = [*map(own_copy, values)], len(self.call.types)
-        return rule(derivative(), self.parts(copies[count:])[1], *copies[:count], **private(self.keywords))
+        args = derivative(), self.parts(copies[count:])[1], *copies[:count]
+        try:
+            return rule(*args, **private(self.keywords))
+        except TypeError as error:
+            if error.__traceback__.tb_next:  # type: ignore[union-attr]  # the rule did start
+                raise
+            raise RuleError(
+                f"a rule of {self.name} could not be called: {error}. It is given the derivative, the result, every "
+                "argument and the keywords, as in lambda g, out, x: ..."
+            ) from None
 
     def jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
         if self.jvps is None:

@@ -103,6 +103,7 @@ def jacfwd(
     many columns are computed at a time; `f` then runs once per chunk. The other options are those of `grad`.
     """
     _check_chunk_size(chunk_size)
+    argnums = boundary.checked_argnums(argnums, "jacfwd")
 
     @boundary.wraps(f, "jacfwd")
     @public
@@ -143,6 +144,7 @@ def jacrev(
     `chunk_size` bounds how many rows are computed at a time. The other options are those of `grad`.
     """
     _check_chunk_size(chunk_size)
+    argnums = boundary.checked_argnums(argnums, "jacrev")
 
     @boundary.wraps(f, "jacrev")
     @public

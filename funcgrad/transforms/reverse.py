@@ -8,6 +8,7 @@ import numpy as np
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.tracer import is_traced
+from funcgrad.core.tree import map as map_tree
 from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.numpy.operands import READY
 from funcgrad.ops import casts, masks
@@ -61,6 +62,7 @@ def value_and_grad(
     allow_int: bool = False,
 ) -> Callable[..., Any]:
     """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
+    argnums = boundary.checked_argnums(argnums, "grad")
 
     @boundary.wraps(f, "grad")
     @public
@@ -143,7 +145,7 @@ def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple[A
 
 
 @public
-def stop_gradient(value: Tree) -> Tree:
+def stop_gradient(tree: Tree) -> Tree:
     """A copy of a tree through which no derivative flows. Under `grad` alone its arrays are plain."""
 
     def stop(x: Any) -> Any:
@@ -151,4 +153,4 @@ def stop_gradient(value: Tree) -> Tree:
             return boundary.own_copy(x)
         return casts.weaken(casts.stop_gradient(x)) if x.weak else casts.stop_gradient(x)
 
-    return tree.map(stop, value)
+    return map_tree(stop, tree)
