@@ -16,6 +16,7 @@ from funcgrad.core.errors import is_library
 from funcgrad.core.tracer import is_traced
 from funcgrad.numpy import replacements, untraced
 from funcgrad.numpy.untraced_methods import call_method
+from funcgrad.ops.reuse import Box
 
 HOOKS = sys.modules[__name__]
 _BY_IDENTITY = {id(original): replacement for original, replacement in scalars.REPLACEMENTS.items()}
@@ -69,7 +70,7 @@ def _resolving_arguments(callee: Callable[..., Any], /, *args: Any, **kwargs: An
 def _on_plain_arrays(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Compiled code needs real arrays."""
     lent_args, lent_kwargs = ([*map(untraced.lend, args)], {name: untraced.lend(x) for name, x in kwargs.items()})
-    return untraced.adopted([callee(*lent_args, **lent_kwargs)])
+    return untraced.adopted(Box(callee(*lent_args, **lent_kwargs)))
 
 
 def _from_scipy(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -180,4 +181,4 @@ def multiply(a: Any, b: Any) -> Any:
 
 def writable(box: list[Any]) -> Any:
     """The value of a local variable, in a form that traced data can be written into if nothing else refers to it."""
-    return untraced.adopted(box, holders=1)
+    return untraced.adopted(Box(box.pop()), holders=1)

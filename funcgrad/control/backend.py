@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
 
+import numpy as np
+
 from funcgrad.core.nans import watching_nans
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.tracer import TRACER_TYPES, bind
@@ -26,7 +28,10 @@ def _program(primitive: Primitive, params: Params) -> Program | None:
 
 def run(primitive: Primitive, interpret: Rule, args: Sequence[Array], params: Params) -> list[Array]:
     program = _program(primitive, params) if TRACER_TYPES.isdisjoint(map(type, args)) else None  # on a device
-    return program(params.get("length", 0), *args) if program else interpret(*args, **params)
+    if program:
+        return program(params.get("length", 0), *args)
+    with np.errstate(all="ignore"):  # as native code is, since a graph forgets the errstate that it was staged under
+        return interpret(*args, **params)
 
 
 class Runner:

@@ -90,6 +90,10 @@ class RuleError(FuncgradError, TypeError):
     """A derivative rule is missing, or breaks its contract."""
 
 
+class UntraceableRuleError(RuleError):
+    """A rule runs only on plain arrays, so it has no transpose and no derivative of its own."""
+
+
 class ConvergenceError(FuncgradError, RuntimeError):
     """A loop did not finish within `max_steps`."""
 

@@ -14,7 +14,7 @@ from funcgrad.numpy.refusals import reason_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NOT_GIVEN = np._NoValue
+_NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
 
 implementations: dict[Callable[..., Any], Callable[..., Any]] = {}
 # By name, so that SciPy need not be imported, or even installed.

@@ -17,6 +17,7 @@ from funcgrad.numpy import dispatch, views
 from funcgrad.numpy.operands import array, operand
 from funcgrad.numpy.untraced import adopted, apply, first_traced
 from funcgrad.numpy.untraced_methods import WRITE_FIRST_ARGUMENT
+from funcgrad.ops.reuse import Box
 
 FUNCTION_TYPES = FunctionType, BuiltinFunctionType, type(np.sum)
 _UFUNC_METHODS = "__call__", "reduce", "accumulate", "reduceat", "outer", "at"
@@ -92,7 +93,7 @@ def _fromiter(iter: Iterable[Any], dtype: Any, count: int = -1) -> Array:
         return np.fromiter(iter, dtype, count)
     items = list(itertools.islice(iter, None if count < 0 else count))
     if first_traced(items) is None or len(items) < count:
-        return adopted([np.fromiter(items, dtype, count)])
+        return adopted(Box(np.fromiter(items, dtype, count)))
     return _array(items, dtype)
 
 
@@ -142,7 +143,7 @@ class _Joiner:
     def __getitem__(self, key: Any) -> Array:
         items = key if type(key) is tuple else (key,)
         if first_traced(items) is None or isinstance(items[0], str):
-            return adopted([self._original[key]])
+            return adopted(Box(self._original[key]))
         parts = [np.r_[x] if type(x) is slice else operand(x) for x in items]
         dtype = np.result_type(*parts)
         return self._join([np.atleast_1d(array(x)).astype(dtype) for x in parts])

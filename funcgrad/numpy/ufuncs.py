@@ -127,7 +127,14 @@ def _representable(bound: Any, dtype: np.dtype) -> Any:
     return cast(np.clip(bound, low, high), dtype) if is_traced(bound) else min(max(bound, low), high)
 
 
-@implements(np.clip, np._core.umath.clip)  # type: ignore[attr-defined]  # a plain array's method calls the ufunc
+class _Witness:
+    """It learns which ufunc a plain array's method calls, where NumPy has no public name for that."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, *_: Any, **__: Any) -> np.ufunc:
+        return ufunc
+
+
+@implements(np.clip, np.zeros(0).clip(0, _Witness()))  # type: ignore[call-overload]
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Array:
     a, low, high = array(a), min if a_min is None else a_min, max if a_max is None else a_max
     if a.dtype.kind == "f":

@@ -5,7 +5,6 @@ traced write turns the handle into an `ArrayTracer` in place, so that its aliase
 views follows when it is next used, by repeating on the tracer the call that made it.
 """
 
-import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 from weakref import WeakSet
@@ -20,6 +19,7 @@ from funcgrad.numpy import indexing, views
 from funcgrad.numpy.operands import operand
 from funcgrad.ops import shapes
 from funcgrad.ops.casts import attach
+from funcgrad.ops.reuse import Box, other_references
 
 _NUMBERS = {int, float, complex, bool, np.float64}
 _SEQUENCES = list, tuple
@@ -45,29 +45,18 @@ class _Loan:
         handle.payload.loans.add(self)
 
 
-def _references(box: list[Any]) -> int:
-    return sys.getrefcount(box[0])
-
-
-_ALONE = _references([object()])
-
-
-def adopted(box: list[Any], holders: int = 0) -> Any:
+def adopted(box: Box, holders: int = 0) -> Any:
     """The item of `box`, as a handle if it is an array that only the box and so many other `holders` can reach.
 
     Any further reference would be an alias that misses a traced write.
     """
     traces = running.get()
-    if not traces or type(box[0]) is not np.ndarray or _references(box) != _ALONE + holders:
-        return box[0]
-    x = box[0]
+    if not traces or type(box.value) is not np.ndarray or other_references(box) != holders:
+        return box.value
+    x = box.value
     wanted = x.dtype.kind in "biufc" and x.flags.writeable
-    private = x.base is None or (type(x.base) is np.ndarray and x.base.base is None and _base_is_private(x))
+    private = x.base is None or (type(x.base) is np.ndarray and x.base.base is None and not other_references(x, "base"))
     return Untraced(traces[-1], x, _Origin(), x.shape, x.dtype) if wanted and private else x
-
-
-def _base_is_private(x: np.ndarray) -> bool:
-    return _references([x.base]) == _ALONE + 1
 
 
 def _become(handle: Tracer, tracer: Tracer) -> None:
@@ -184,8 +173,8 @@ def apply(
     for target in [*args[:writes_first], *(out if type(out) is tuple else [out])]:
         if is_untraced(target):
             promote(target, anchor)
-    result = [on_traced(*substituted(contents, tuple(args)), **substituted(contents, kwargs))]
-    viewed = [x for x in args if type(result[0]) in _SEQUENCES and _is_viewed(x, result[0])]
+    result = Box(on_traced(*substituted(contents, tuple(args)), **substituted(contents, kwargs)))
+    viewed = [x for x in args if type(result.value) in _SEQUENCES and _is_viewed(x, result.value)]
     for handle in viewed:  # by np.broadcast_arrays or its kin, and a view of a copy would miss later writes
         if is_untraced(handle):
             promote(handle, anchor)
@@ -205,19 +194,20 @@ def _apply_plainly(function: Callable[..., Any], args: Sequence[Any], kwargs: Pa
             lent[id(handle)] = handle, (loan := _Loan(handle)), np.asarray(loan)
         return lent[id(handle)][2]
 
-    def wrapped(box: list[Any], position: int | None) -> Any:
-        for handle, loan, plain in lent.values() if type(box[0]) is np.ndarray else ():
-            if box[0] is plain:
+    def wrapped(box: Box, position: int | None) -> Any:
+        for handle, loan, plain in lent.values() if type(box.value) is np.ndarray else ():
+            if box.value is plain:
                 return handle
-            if box[0].base is plain and box[0].dtype.kind in "biufc":
+            if box.value.base is plain and box.value.dtype.kind in "biufc":
                 handle.payload.loans.discard(loan)  # this view follows a traced write
                 origin = _Origin(handle, again if position is None else lambda: again()[position])
-                return Untraced(handle.owner, box[0], origin, box[0].shape, box[0].dtype)
+                return Untraced(handle.owner, box.value, origin, box.value.shape, box.value.dtype)
         return adopted(box)
 
-    result = [function(*substituted(lend_once, tuple(args)), **substituted(lend_once, kwargs))]
-    kind = type(result[0])
-    if kind not in _SEQUENCES or not any(type(x) is np.ndarray for x in result[0]):
+    result = Box(function(*substituted(lend_once, tuple(args)), **substituted(lend_once, kwargs)))
+    kind = type(result.value)
+    if kind not in _SEQUENCES or not any(type(x) is np.ndarray for x in result.value):
         return wrapped(result, None)
-    boxes = [[x] for x in result.pop()]
+    boxes = [*map(Box, result.value)]
+    del result
     return kind([wrapped(box, i) for i, box in enumerate(boxes)])

@@ -38,6 +38,11 @@ def _references(holder: Any, field: str) -> int:
 _ONE = _references(Box([]), "value")
 
 
+def other_references(holder: Any, field: str = "value") -> int:
+    """How many references there are to what `holder` keeps in `field`, besides that one."""
+    return _references(holder, field) - _ONE
+
+
 # Where each kind of holder keeps its arrays.
 _FIELDS: dict[type, tuple[str, ...]] = {
     **dict.fromkeys(TRACER_TYPES, ("value", "payload")),
@@ -52,7 +57,7 @@ def sole_arrays(holder: Any) -> frozenset[int]:
     for item in pending:
         if (item.flags.writeable if type(item) is np.ndarray else type(item) in device_types) and item.base is None:
             found.append(id(item))
-        pending += [getattr(item, field) for field in _FIELDS.get(type(item), ()) if _references(item, field) == _ONE]
+        pending += [getattr(item, field) for field in _FIELDS.get(type(item), ()) if not other_references(item, field)]
     return frozenset(found)
 
 

@@ -95,9 +95,9 @@ sigmoid = elementwise(
 )
 
 
-def _share(x: Array, y: Array) -> Array:
+def _share(x: Array, y: Array, rate: float | None = None) -> Array:
     """exp(x) / (exp(x) + exp(y)), which is a half for equal infinities too."""
-    gap = np.subtract(x, y)
+    gap = np.subtract(x, y) if rate is None else rate * np.subtract(x, y)
     return sigmoid(np.where(np.isnan(gap) & (x == y), 0, gap))
 
 
@@ -110,6 +110,6 @@ logaddexp = elementwise(
 )
 logaddexp2 = elementwise(
     np.logaddexp2,
-    lambda g, x, y: _share(math.log(2) * x, math.log(2) * y) * g,
-    lambda g, x, y: _share(math.log(2) * y, math.log(2) * x) * g,
+    lambda g, x, y: _share(x, y, math.log(2)) * g,
+    lambda g, x, y: _share(y, x, math.log(2)) * g,
 )

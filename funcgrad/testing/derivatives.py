@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from funcgrad.core import tree
-from funcgrad.core.errors import ArgumentError, RuleError
+from funcgrad.core.errors import ArgumentError, UntraceableRuleError
 from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.testing.flat import Flat, Layout, coarsest, flattened
 from funcgrad.testing.jacobian import Accuracy, Jacobian, random_weights
@@ -66,8 +66,8 @@ class DerivativeCheck:
         for mode in (mode for mode in _MODES if mode in (self.modes or _MODES)):
             try:
                 decided[mode] = max(jacobian.check(mode) for jacobian in jacobians)
-            except RuleError as error:
-                if self.modes or mode == "rev" or "is not traceable" not in error.args[0]:
+            except UntraceableRuleError:
+                if self.modes or mode == "rev":
                     raise
         if len(outer) + 1 < self.order:
             for mode in decided:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from funcgrad.core import tree
-from funcgrad.core.errors import RuleError, TracingError
+from funcgrad.core.errors import RuleError, TracingError, UntraceableRuleError
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import bind, is_traced
 from funcgrad.core.tree import TreeDef
@@ -105,7 +105,7 @@ def _shape(*types: Any, call: Opaque, depth: int) -> list[ArrayType]:
 
 
 def _refuse_derivative(*_: Any, call: Opaque, depth: int) -> NoReturn:
-    raise RuleError(
+    raise UntraceableRuleError(
         f"{call.name} is not traceable, so there is no forward mode or second derivative through it. Write the rule "
         "with NumPy operations and other primitives, or add defjvp."
     )

@@ -76,6 +76,10 @@ def test_abs_is_flat_at_zero(f):
     assert fg.grad(f)(0.0) == fg.grad(fg.grad(f))(0.0) == 0
 
 
+def test_a_narrow_constant_does_not_narrow_logaddexp2s_slope():
+    check_gradient(lambda x: np.logaddexp2(x, np.float16(300)), np.float64(299), 1 / 3)
+
+
 def overwritten(x):
     y = np.sqrt(x)
     y[0] = 0

@@ -10,6 +10,8 @@ import funcgrad as fg
 from funcgrad.scipy import special
 from tests.numpy_code.harness import assert_same, cases, check, check_gradient, check_raises, check_values, normal
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 INSIDE = np.array([0.2, 0.7])  # of every function's domain
 OF_ONE = "gammaln digamma erf expit logit log_ndtr i0e"
 
