@@ -109,6 +109,10 @@ class Pieces:
     cost = property(lambda self: sum(x.cost for x in self.parts))
     regions = property(lambda self: sum(x.regions for x in self.parts))
 
+    @property
+    def nesting(self) -> int:
+        return 1 + max((x.nesting for x in self.parts if type(x) is Pieces), default=0)
+
     def spans(self) -> Iterator[tuple[range, "Lazy"]]:
         start = 0
         for part in self.parts:

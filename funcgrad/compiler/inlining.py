@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from funcgrad.compiler.arrays import Constant, Lazy, View, size_of
+from funcgrad.compiler.arrays import Constant, Lazy, Pieces, View, size_of
 from funcgrad.compiler.builder import I64, is_native
 from funcgrad.compiler.fission import split_scan
 from funcgrad.compiler.maths import NoLowering
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from funcgrad.compiler.emitter import Emitter
 
 _MAX_COST = 1500  # instructions, from which a value is stored, so that no kernel grows without bound
+_MAX_NESTING = 32  # of pieces within pieces, which are walked by recursion
 _STEPS = arithmetic.add, arithmetic.subtract
 # The operations that can take an integer past 64 bits, and what each is on floats.
 _GROWING: dict[Any, Callable[..., Any]] = {
@@ -138,6 +139,10 @@ def _terms(e: "Emitter", pending: list[tuple[Atom, View]], sole_use: Mapping[Any
     return terms, absorbed
 
 
+def _is_unwieldy(x: Lazy) -> bool:
+    return x.cost > _MAX_COST or (type(x) is Pieces and (x.regions > _MAX_COST or x.nesting > _MAX_NESTING))
+
+
 def _lower(e: "Emitter", node: Node, operands: list[Lazy]) -> Sequence[Lazy]:
     primitive, e.source = node.primitive, node.source
 
@@ -154,7 +159,7 @@ def _lower(e: "Emitter", node: Node, operands: list[Lazy]) -> Sequence[Lazy]:
         counting = e.loops and primitive in _STEPS and Constant in map(type, operands)  # too slowly to overflow
         if primitive in _GROWING and all(weak) and node.outputs[0].type.dtype == I64 and not counting:
             e.require_unwrapped(results[0], _GROWING[primitive], operands)
-        return [e.materialise(x) if x.cost > _MAX_COST else x for x in results]
+        return [e.materialise(x) if _is_unwieldy(x) else x for x in results]
 
     if primitive.vjps is None:  # it may index or loop, so it must not move out of a loop that may have no steps
         return lower()

@@ -48,6 +48,15 @@ def test_a_chain_deeper_than_the_recursion_limit():
     assert fg.grad(f)(3.0) == fg.jit(fg.grad(f))(3.0) == 6
 
 
+def test_an_array_that_is_padded_again_and_again():
+    def f(x):
+        for _ in range(260):
+            x = np.pad(x, (0, 1))
+        return x
+
+    np.testing.assert_array_equal(fg.jit(f)(np.eye(2)), np.pad(np.eye(2), (0, 260)))
+
+
 def test_no_function_grows_with_a_loop_body_or_with_the_arguments(monkeypatch):
     def longest(n):
         def step(x, _):
