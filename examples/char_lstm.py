@@ -84,11 +84,15 @@ class Run:
         return cls(model, make_optimizer(steps).init(model), rng, np.zeros(steps))
 
 
+def draw_windows(ids, rng, count):
+    return ids[rng.integers(len(ids) - WINDOW, size=count) + np.arange(WINDOW + 1)[:, None]]
+
+
 def train(run, ids, checkpoint=None):
     steps = len(run.history)
     step = make_step(make_optimizer(steps))
     for i in (progress := trange(run.done, steps, initial=run.done, total=steps, desc="training", unit="step")):
-        windows = ids[run.rng.integers(len(ids) - WINDOW, size=BATCH) + np.arange(WINDOW + 1)[:, None]]
+        windows = draw_windows(ids, run.rng, BATCH)
         run.model, run.optimizer_state, nats = step(run.model, run.optimizer_state, windows)
         run.history[i], run.done = nats / math.log(2), i + 1
         progress.set_postfix_str(f"{run.history[i]:.2f} bits per character", refresh=False)
@@ -139,6 +143,15 @@ def read_text(path, encoding):
     return text
 
 
+def prepare(text):
+    """The alphabet, each character's place in it, and where the held-out tenth starts."""
+    # The alphabet covers the whole text, so a character that training never sees is costly but possible.
+    alphabet, ids = np.unique(np.fromiter(map(ord, text), np.int32), return_inverse=True)
+    split = len(ids) - len(ids) // 10
+    print(f"{len(ids):,} characters, {len(alphabet)} distinct; the last {len(ids) - split:,} are held out")
+    return alphabet, ids, split
+
+
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", nargs="?", type=Path, help="a text file (default: Python's own help topics)")
@@ -156,10 +169,7 @@ def main(argv=None):
 
     text = read_text(options.text, options.encoding) if options.text else "".join(topics.values())
     text = text[:QUICK_TEXT] if options.quick else text
-    # The alphabet covers the whole text, so a character that training never sees is costly but possible.
-    alphabet, ids = np.unique(np.fromiter(map(ord, text), np.int32), return_inverse=True)
-    split = len(ids) - len(ids) // 10
-    print(f"{len(ids):,} characters, {len(alphabet)} distinct; the last {len(ids) - split:,} are held out")
+    alphabet, ids, split = prepare(text)
 
     run = Run.init(len(alphabet), steps=min(STEPS, math.ceil(PASSES * split / (BATCH * WINDOW))))
     try:

@@ -40,9 +40,9 @@ class Lookup(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that some code reads, and every name in it, with the strings that `getattr` could be given."""
+    """The globals and modules that some code loads, and every name in it, with the strings that `getattr` may get."""
     inner = [_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    read = (op.argval for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    read = (op.argval for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME", "IMPORT_NAME"))
     strings = (constant for constant in code.co_consts if type(constant) is str and constant.isidentifier())
     names = frozenset([*code.co_names, *strings])
     return frozenset(read).union(*(n for n, _ in inner)), names.union(*(n for _, n in inner))
@@ -54,7 +54,8 @@ def _used_by(f: types.FunctionType) -> list[Any]:
         return [f.__defaults__, f.__kwdefaults__, *cells]
     global_names, names = _names(f.__code__)
     lookup = Lookup(f.__globals__, tuple(names if "globals" in global_names else global_names))
-    imported = map(sys.modules.get, names)  # by an `import` in the function's body
+    # By an `import` in the function's body. An attribute that is called `random` is not that module.
+    imported = map(sys.modules.get, names if "random" in global_names else names - {"random"})
     return [f.__defaults__, f.__kwdefaults__, vars(f), *cells, lookup, *imported]
 
 
@@ -117,8 +118,9 @@ def reachable(*roots: Any) -> Iterable[Any]:
     return found.values()
 
 
-def _generator_states(items: Iterable[Any]) -> list[Callable[[], Any]]:
-    readers: list[Callable[[], Any]] = [random.getstate, lambda: pickle.dumps(np.random.get_state(legacy=False))]
+def generator_states(items: Iterable[Any]) -> list[Callable[[], Any]]:
+    """Functions that read the state of NumPy's global generator, and of each generator among `items`."""
+    readers: list[Callable[[], Any]] = [lambda: pickle.dumps(np.random.get_state(legacy=False))]
     for item in items:
         if isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
             readers.append(item.getstate)
@@ -134,7 +136,11 @@ def refusing_effects(transform: str, f: Callable[..., Any], *arguments: Any) -> 
     Either would happen once, where the user means it to happen for each step or example.
     """
     closed_over = reachable(f)
-    readers = _generator_states([*closed_over, *reachable(*arguments)])
+    reached = [*closed_over, *reachable(*arguments)]
+    readers = generator_states(reached)
+    # Dask's threads draw from Python's global generator at any time, so there `f` is blamed only if it names that.
+    if "distributed" not in sys.modules or any(x is random for x in reached):
+        readers.append(random.getstate)
     arrays = [x.link.root if x.link else x for x in closed_over if type(x) in TRACER_TYPES]
     states, versions = [read() for read in readers], [x.version for x in arrays]
     yield

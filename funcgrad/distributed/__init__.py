@@ -1,0 +1,12 @@
+"""Gradients of a sum over shards of data, on a Dask cluster."""
+
+from importlib.util import find_spec
+
+if find_spec("distributed") is None:
+    raise ModuleNotFoundError(
+        "funcgrad.distributed needs Dask. Install it with: pip install 'funcgrad[distributed]'", name="distributed"
+    )
+
+from funcgrad.distributed.objective import value_and_grad
+
+__all__ = ["value_and_grad"]

@@ -1,0 +1,106 @@
+"""Snapshots of data and of functions, as they travel to the workers."""
+
+import importlib
+import pickle
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from types import FunctionType
+from typing import Any, Self, TypeAlias
+
+import cloudpickle  # type: ignore[import-untyped]
+
+from funcgrad.core.errors import is_library
+from funcgrad.core.pickling import goes_by_name
+from funcgrad.transforms.foreign import ForeignPrimitive
+from funcgrad.transforms.reach import Lookup, reachable
+from funcgrad.transforms.sources import Sources
+
+_NEGLIGIBLE, _LOGGED = 8_000, 1_000_000  # bytes
+
+# A module's name or a class, one of its variables, and the pickled value.
+Setting: TypeAlias = tuple[str | type, str, bytes]
+
+
+class Parcel:
+    """A value as it is now. Dask sends arrays later and without a copy, so it would see the user's later writes."""
+
+    def __init__(self, value: Any) -> None:
+        buffers: list[pickle.PickleBuffer] = []
+        self._head = cloudpickle.dumps(value, buffer_callback=buffers.append)
+        self._buffers = [bytes(buffer.raw()) for buffer in buffers]
+
+    def unlogged(self) -> Self:
+        """Pad one of middling size. Dask keeps its last thousand messages, apart from those of a megabyte or more."""
+        size = len(self._head) + sum(map(len, self._buffers))
+        if _NEGLIGIBLE < size < _LOGGED:
+            self._head += bytes(_LOGGED - size)  # pickle ignores what follows its end
+        return self
+
+    def open(self) -> Any:
+        """The value. Its arrays are views of the parcel, which the worker keeps anyway."""
+        return pickle.loads(self._head, buffers=self._buffers)
+
+
+def with_forward_rules(*roots: Any) -> list[Any]:
+    """`roots`, and the forward rules of the primitives that they use, which tracing has no need to reach."""
+    found = {id(root): root for root in roots}
+    while True:
+        rules = [vars(x)["__wrapped__"] for x in reachable(*found.values()) if isinstance(x, ForeignPrimitive)]
+        if all(id(rule) in found for rule in rules):
+            return list(found.values())
+        found.update((id(rule), rule) for rule in rules)
+
+
+def _is_users_import(name: str) -> bool:
+    """Whether workers import this module, and it is the user's own rather than an installed package."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    installed = any(folder in str(spec and spec.origin) for folder in ("site-packages", "dist-packages"))
+    return spec is not None and name != "__main__" and not is_library(name) and not installed
+
+
+def _settings(reached: Iterable[Any]) -> Iterator[Setting]:
+    """The variables that are read from imported modules and classes. A pickle holds only the names of those."""
+    variables: dict[tuple[str | type, str], Any] = {}
+    for x in reached:
+        if type(x) is Lookup and _is_users_import(module := x.namespace.get("__name__", "")):
+            variables |= {(module, name): x.namespace[name] for name in x.names if name in x.namespace}
+        elif isinstance(x, type) and goes_by_name(x) and _is_users_import(x.__module__):
+            public = {name: value for name, value in vars(x).items() if not name.startswith("_")}
+            variables |= {(x, name): value for name, value in public.items() if not hasattr(value, "__get__")}
+    for (owner, name), value in variables.items():
+        if not name.startswith("__") and (pickled := _pickled(value)):
+            yield owner, name, pickled
+
+
+def _pickled(value: Any) -> bytes | None:
+    with suppress(Exception):  # a lock or a library's handle, of which each process has its own
+        return cloudpickle.dumps(value)
+    return None
+
+
+def apply_settings(settings: Iterable[Setting]) -> None:
+    """Give imported modules and classes the client's values. Equal ones stay, and so keep their identity."""
+    for owner, name, pickled in settings:
+        holder = importlib.import_module(owner) if isinstance(owner, str) else owner
+        if name not in vars(holder) or _pickled(vars(holder)[name]) != pickled:
+            setattr(holder, name, pickle.loads(pickled))
+
+
+def pack_code(*roots: Any) -> bytes:
+    """Functions and classes, with their source and the variables that they read."""
+    everything = with_forward_rules(*roots)
+    reached = list(reachable(*everything))
+    names = {x.__module__ for x in reached if isinstance(x, FunctionType | type)}
+    with ExitStack() as stack:
+        for name in names - cloudpickle.list_registry_pickle_by_value():
+            if name in sys.modules and getattr(sys.modules[name], "__spec__", True) is None:  # as under `runpy`
+                cloudpickle.register_pickle_by_value(sys.modules[name])
+                stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        return cloudpickle.dumps((roots, Sources(*everything), list(_settings(reached))))
+
+
+def unpack_code(code: bytes) -> tuple[tuple[Any, ...], list[Setting]]:
+    roots, sources, settings = pickle.loads(code)
+    sources.restore(*with_forward_rules(*roots))
+    return roots, settings

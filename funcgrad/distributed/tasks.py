@@ -1,0 +1,102 @@
+"""What runs on the workers."""
+
+import copy
+import functools
+import importlib
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from typing import Any
+
+import numpy as np
+from distributed import get_worker
+
+from funcgrad.compiler import host
+from funcgrad.core import tree
+from funcgrad.core.errors import TracingError
+from funcgrad.core.types import Array, Tree
+from funcgrad.distributed.parcels import apply_settings, unpack_code
+from funcgrad.transforms.reach import generator_states, reachable
+from funcgrad.transforms.reverse import value_and_grad
+
+_loading = threading.Lock()
+
+
+def total(terms: Iterable[list[Array]]) -> list[Array]:
+    """The sum in a binary tree: 0 + 1, 2 + 3, then those two, and so on.
+
+    An aligned run of 2**k terms is a subtree, so summing such runs first gives the same bits.
+    """
+
+    def add(left: list[Array], right: list[Array]) -> list[Array]:
+        return [*map(np.add, left, right)]
+
+    sums: list[list[Array]] = []
+    for count, term in enumerate(terms, 1):
+        while count % 2 == 0:
+            term, count = add(sums.pop(), term), count // 2
+        sums.append(term)
+    return functools.reduce(lambda right, left: add(left, right), reversed(sums))
+
+
+class _Function:
+    """The user's function as one worker process has it, with all that it has compiled."""
+
+    def __init__(self, code: bytes) -> None:
+        (self.f, structure), self.settings = unpack_code(code)
+        self.treedef = tree.flatten(structure)[1]
+        self.first_call, self.has_run = threading.Lock(), False
+
+    def terms(self, leaves: Sequence[Any], first: int, shards: Sequence[Tree]) -> Iterator[list[Array]]:
+        for number, shard in enumerate(shards, first):
+            try:
+                with nullcontext() if self.has_run else self.first_call:  # or each thread would compile
+                    term = self._term(leaves, shard)
+                    self.has_run = True
+            except Exception as error:
+                error.add_note(f"  in shard {number}")
+                raise
+            yield term
+
+    def _term(self, leaves: Sequence[Any], shard: Tree) -> list[Array]:
+        params, args, kwargs = tree.unflatten(self.treedef, leaves)
+        # `f` may write into any of its arguments, and `value_and_grad` copies the first.
+        shard, args, kwargs = copy.deepcopy((shard, args, kwargs))
+        value, gradient = value_and_grad(lambda params: self.f(params, shard, *args, **kwargs))(params)
+        return [value, *tree.leaves(gradient)]
+
+
+@functools.lru_cache(maxsize=8)  # not a task's result, whose copies Dask drops between calls
+def _unpacked(code: bytes) -> _Function:
+    return _Function(code)
+
+
+@functools.lru_cache(maxsize=1)
+def _activated(code: bytes) -> _Function:
+    function = _unpacked(code)
+    apply_settings(function.settings)
+    if not get_worker().address.startswith("inproc"):  # in the client's own process, the setting is the user's
+        with suppress(ImportError):  # only a worker without a nanny needs this
+            importlib.import_module("threadpoolctl").threadpool_limits(1)
+    return function
+
+
+def sum_over_shards(code: bytes, leaves: Sequence[Any], first: int, *shards: Tree) -> list[Array]:
+    """The value and then the gradient's leaves, summed over the shards from number `first`."""
+    with _loading:
+        function = _activated(code)
+    readers = generator_states(reachable(function.f))
+    states = [read() for read in readers]
+    # Dask runs a task on each of a worker's cores. A fixed count also keeps the order of a kernel's sums.
+    with host.targeting(threads=1):
+        result = total(function.terms(leaves, first, shards))
+    if states != [read() for read in readers]:
+        raise TracingError(
+            "the function drew from a random generator of which each worker has its own copy, so the result would "
+            "depend on where the shards are. Pass a seed as an argument, and make a generator from it in the function."
+        )
+    return result
+
+
+def sum_of(*terms: list[Array]) -> list[Array]:
+    return total(terms)
