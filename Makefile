@@ -34,8 +34,13 @@ docs: .venv/docs.stamp
 bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
 	$(BENCH)/compare.py recurrent $(WITH_JAX)
 	$(BENCH)/compare.py eager $(WITH_JAX)
-	$(BENCH)/compare.py jit $(WITH_JAX)
+	$(BENCH)/compare.py jit --torch-compile $(WITH_JAX)
 	$(BENCH)/compare.py jit --workloads tests/benchmarks/more_workloads.py $(WITH_JAX)
+	$(BENCH)/compare.py eager --workloads tests/benchmarks/eager_workloads.py
+	$(BENCH)/bounds.py
+	$(BENCH)/kalman_in_c.py
+	$(BENCH)/scale.py
+	$(BENCH)/cluster.py
 	$(BENCH)/costs.py $(WITH_JAX)
 	$(BENCH)/training.py
 
@@ -47,7 +52,7 @@ bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
 
 .venv-bench/installed.stamp: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python $(INSTALL) --editable ".[examples]" torch==2.13.0 autograd
+	.venv-bench/bin/python $(INSTALL) --editable ".[distributed,examples]" torch==2.13.0 autograd casadi
 	@touch $@
 
 # CuPy and PyTorch must match the machine's CUDA, so they come from the packages that PYTHON already has.

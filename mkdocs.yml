@@ -15,7 +15,7 @@ nav:
   - Your code: [numpy.md, linear_algebra.md, scipy.md, existing_code.md]
   - Your own rules: [primitives.md, custom_derivatives.md, testing.md]
   - Training: [nn.md, optim.md, files.md]
-  - Other hardware: [gpu.md]
+  - Other hardware: [distributed.md, gpu.md]
   - Look up: [errors.md, debugging.md, reference.md, coverage.md]
   - The project: [performance.md, architecture.md, contributing.md]
 not_in_nav: /examples/

@@ -19,6 +19,7 @@ import distributed
 import numpy as np
 import psutil
 import pytest
+import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal
 
 import funcgrad as fg
@@ -287,7 +288,6 @@ def test_each_task_uses_one_core(client):
 
 
 def test_blas_is_limited_where_no_nanny_did_it(client):
-    threadpoolctl = pytest.importorskip("threadpoolctl")
     client.run(lambda: threadpoolctl.threadpool_limits(2) and None)
     g = value_and_grad(lambda w, _: w * max(pool["num_threads"] for pool in threadpoolctl.threadpool_info()), [0, 0])
     assert g(1.0) == (2, 2)
@@ -442,4 +442,4 @@ def test_the_example_learns(client):
 
 def test_without_dask_the_error_names_the_extra():
     done = python("-c", "import sys, funcgrad; sys.modules['distributed'] = None; funcgrad.distributed")
-    assert "pip install 'funcgrad[distributed]'" in done.stderr
+    assert "its `distributed` extra" in done.stderr

@@ -452,7 +452,7 @@ try:
 except ImportError as error:
     print(error)
 """
-    assert "funcgrad[testing]" in run_python(code)
+    assert "its `testing` extra" in run_python(code)
 
 
 def test_failure_leaves_no_example_database(tmp_path):

@@ -1,6 +1,7 @@
 """Tracers, the traces that own them, and `bind`, which every operation goes through."""
 
 import functools
+import inspect
 import itertools
 import math
 import operator
@@ -66,7 +67,7 @@ class Trace(Scope):
 
 
 def _refuse_escaped(transform: str, function: Callable[..., Any] | None, *_: object) -> NoReturn:
-    code = getattr(function, "__code__", None)
+    code = getattr(function and inspect.unwrap(function), "__code__", None)
     where = f" of {code.co_name} ({Source(code.co_filename, code.co_firstlineno)})" if code else ""
     raise EscapedTracerError(
         f"a traced value was used after {transform}{where} had returned. It escaped through a global, an "

@@ -7,6 +7,7 @@ import builtins
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -187,13 +188,11 @@ def _register_record(cls: Any) -> None:
             names += tuple(sorted(extras.keys() - known)) if extras else ()
             statics = tuple(getattr(record, name) for name in static_names)
             structure = names, statics, tuple(type(x) for x in statics)  # 1, 1.0 and True trace differently
-        return [getattr(record, name, None) for name in names], structure, names
+        return builtins.map(getattr, itertools.repeat(record), names, itertools.repeat(None)), structure, names
 
     def rebuild(structure: Any, children: Any) -> Any:
         record = object.__new__(cls)  # no `__init__`, so validators and converters never see a gradient
-        values = (*children, *structure[1])
-        for i, name in enumerate(structure[0] + static_names):
-            _set_field(record, name, values[i])
+        any(builtins.map(_set_field, itertools.repeat(record), structure[0] + static_names, children + structure[1]))
         return record
 
     with contextlib.suppress(ValueError):  # another thread was first

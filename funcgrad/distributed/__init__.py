@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 if find_spec("distributed") is None:
     raise ModuleNotFoundError(
-        "funcgrad.distributed needs Dask. Install it with: pip install 'funcgrad[distributed]'", name="distributed"
+        "funcgrad.distributed needs Dask. Install funcgrad with its `distributed` extra.", name="distributed"
     )
 
 from funcgrad.distributed.objective import value_and_grad

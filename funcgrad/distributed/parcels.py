@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from types import FunctionType
 from typing import Any, Self, TypeAlias
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 
 from funcgrad.core.errors import is_library
 from funcgrad.core.pickling import goes_by_name

@@ -2,14 +2,14 @@
 
 import copy
 import functools
-import importlib
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from distributed import get_worker
+from threadpoolctl import threadpool_limits
 
 from funcgrad.compiler import host
 from funcgrad.core import tree
@@ -76,8 +76,7 @@ def _activated(code: bytes) -> _Function:
     function = _unpacked(code)
     apply_settings(function.settings)
     if not get_worker().address.startswith("inproc"):  # in the client's own process, the setting is the user's
-        with suppress(ImportError):  # only a worker without a nanny needs this
-            importlib.import_module("threadpoolctl").threadpool_limits(1)
+        threadpool_limits(1)
     return function
 
 

@@ -27,8 +27,7 @@ def load_hypothesis() -> Any:
         import hypothesis.strategies
     except ImportError as error:
         raise ImportError(
-            "property tests need Hypothesis. Install the testing extra: pip install 'funcgrad[testing]'. "
-            "check_grads works without it."
+            "property tests need Hypothesis. Install funcgrad with its `testing` extra. check_grads works without it."
         ) from error
     return hypothesis
 

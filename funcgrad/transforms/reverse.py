@@ -62,11 +62,15 @@ def value_and_grad(
     allow_int: bool = False,
 ) -> Callable[..., Any]:
     """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
-    argnums = boundary.checked_argnums(argnums, "grad")
+    return _gradient(f, boundary.checked_argnums(argnums, "grad"), has_aux, holomorphic, allow_int, with_value=True)
 
+
+def _gradient(
+    f: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, allow_int: bool, with_value: bool
+) -> Callable[..., Any]:
     @boundary.wraps(f, "grad")
     @public
-    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: Any, **kwargs: Any) -> Any:
         selection = Selection("grad", argnums, args, kwargs, allow_int)
         if holomorphic:
             require_complex(selection.leaves, "grad")
@@ -77,11 +81,13 @@ def value_and_grad(
                 aux = boundary.release(tape, aux)
             value, slot = tape.unwrap(loss)
             one = beside(_loss_dtype(value, f, holomorphic).type(1), value)
-        gradients = finished(tape.pull([slot], [one], once=True), selection.leaves)
+        result = tree.unflatten(selection.treedef, finished(tape.pull([slot], [one], once=True), selection.leaves))
+        if not with_value:
+            return (result, aux) if has_aux else result
         value = value[()] if type(value) is np.ndarray else casts.strong(value)
-        return (value, aux) if has_aux else value, tree.unflatten(selection.treedef, gradients)
+        return (value, aux) if has_aux else value, result
 
-    return value_and_gradient
+    return gradient
 
 
 def grad(
@@ -100,15 +106,7 @@ def grad(
         holomorphic: `f` is a holomorphic function of complex arguments.
         allow_int: integer and boolean leaves get zeros instead of raising.
     """
-    both = value_and_grad(f, argnums, has_aux, holomorphic, allow_int)
-
-    @boundary.wraps(f, "grad")
-    @public
-    def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, result = both(*args, **kwargs)
-        return (result, value[1]) if has_aux else result
-
-    return gradient
+    return _gradient(f, boundary.checked_argnums(argnums, "grad"), has_aux, holomorphic, allow_int, with_value=False)
 
 
 class Recording:
