@@ -1,5 +1,6 @@
 """The two bodies of a scan's reverse rule: a forward one that also stacks residuals, and a backward one."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -40,7 +41,8 @@ class Reversal:
         self.runners = runners
         self.body, self.consts, self.carries, self.sums = body, consts, carries, sums
         self.active, self.moving = around_loop(body, wanted, consts, carries, smoothly=True)
-        self.stage, self.lock = Stage("the derivative of a loop"), threading.RLock()
+        self.stage = Stage("the derivative of a loop")
+        self.locks: dict[int, threading.RLock] = {}  # by process, since a forked child may inherit one held
         inputs = [*map(self.stage.add_input, body.in_types)]
         with Tape("the derivative of a loop", lasting=True) as self.tape:
             results = [*map(self.tape.unwrap, body(*self.tape.watch(inputs, self.active)))]
@@ -88,7 +90,7 @@ class Reversal:
 
     def _pull(self, seeded: Flags, inputs: Flags | None = None) -> tuple[list[Node], list[Var], list[Atom]]:
         """Stage a backward walk: its nodes, its seeds, and the cotangents of `inputs` or else of the active ones."""
-        with self.lock, capturing(None):
+        with self.locks.setdefault(os.getpid(), threading.RLock()), capturing(None):
             self.stage.nodes, self.stage.inputs = [], []
             seeds = [
                 self.stage.add_input(of) if flag else None for of, flag in zip(self.body.out_types, seeded, strict=True)

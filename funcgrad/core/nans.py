@@ -9,6 +9,7 @@ import numpy as np
 
 from funcgrad.core.devices import device_types
 from funcgrad.core.errors import NaNError, Source, user_source
+from funcgrad.core.scopes import Setting
 
 watching_nans: ContextVar[bool] = ContextVar("watching_nans", default=False)
 # The line that staged the operation now being replayed, which the call stack no longer shows.
@@ -39,13 +40,8 @@ def current_source() -> Source | None:
     return replayed_source.get() or user_source()
 
 
-@contextmanager
-def in_rule(source: Source | None) -> Iterator[None]:
-    token = replayed_source.set(InRule(*source or ("<unknown>", 0)))
-    try:
-        yield
-    finally:
-        replayed_source.reset(token)
+def in_rule(source: Source | None) -> Setting:
+    return Setting(replayed_source, InRule(*source or ("<unknown>", 0)))
 
 
 def nan_message(what: str) -> str:

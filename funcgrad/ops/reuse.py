@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.devices import device_types
+from funcgrad.core.scopes import Setting
 from funcgrad.core.tracer import TRACER_TYPES
 from funcgrad.core.types import Array, Shape
 from funcgrad.ops.masks import Masked
@@ -65,11 +66,8 @@ def giving_up(holder: Any, shape: Shape, write: Callable[..., Any], *args: Any, 
     """Call `write`, letting it overwrite what only `holder` can reach. The caller must not read that again."""
     if math.prod(shape) <= SMALL:
         return write(*args, **params)
-    token = _given_up.set(sole_arrays(holder))
-    try:
+    with Setting(_given_up, sole_arrays(holder)):
         return write(*args, **params)
-    finally:
-        _given_up.reset(token)
 
 
 def is_given_up(x: Array) -> bool:

@@ -84,6 +84,16 @@ def recycled(x):
     return first[-1] - second[0], 2 * x
 
 
+def filled(x):
+    def f(x):
+        out = np.zeros_like(x, shape=600)  # large enough to be written in place
+        out[: len(x)] = x
+        out[: len(x)] *= x
+        return out.sum()
+
+    return fg.grad(f)(x), 2 * x
+
+
 def cell(x):
     def last(xs):
         return fg.nn.RNN(np.eye(1), np.zeros((1, 1)), np.zeros(1))(xs[:, None])[0].sum()
@@ -91,7 +101,7 @@ def cell(x):
     return fg.grad(last)(x), 1 - np.tanh(x) ** 2
 
 
-WORKLOADS = [gradient, nested, compiled, through_jit, scanned, branched, own_rules, recycled, cell]
+WORKLOADS = [gradient, nested, compiled, through_jit, scanned, branched, own_rules, recycled, filled, cell]
 
 
 def check(workload, x):
