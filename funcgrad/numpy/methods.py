@@ -12,13 +12,14 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, WeakTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy import dispatch, indexing, products, rearranging, ufuncs
-from funcgrad.numpy.operands import concrete, operand
+from funcgrad.numpy.operands import READY, concrete, operand
 from funcgrad.numpy.outputs import store
 from funcgrad.ops import arithmetic, floats, logic
 from funcgrad.ops.casts import weaken
 
 _NO_PARAMS: dict[str, Any] = {}
 _PYTHON_NUMBERS = WeakTracer, int, float, complex, bool
+_AS_THEY_ARE = READY - {np.ndarray}
 _BRANCH_REPAIR = "Use np.where or fg.cond in place of `if`, and fg.while_loop in place of `while`."
 _INTEGER_REPAIR = (
     "To index a plain table, write fg.numpy.take(table, i) or use fg.adapt; for a slice, x[i + np.arange(n)]; for a "
@@ -171,7 +172,7 @@ def _unary(primitive: Primitive) -> Callable[[Array], Array]:
 def _binary(primitive: Primitive) -> Callable[[Array, Any], Array]:
     def apply(self: Array, other: Any) -> Array:
         try:
-            other = operand(other)
+            other = other if type(other) in _AS_THEY_ARE else operand(other)
         except ArgumentError:
             if isinstance(other, np.ndarray | Sequence):
                 raise

@@ -10,6 +10,11 @@ from funcgrad.ops.casts import cast
 from funcgrad.ops.families import common_dtype, elementwise
 from funcgrad.ops.masks import Derivative, masked
 
+
+def _square_slope(g: Array, x: Array) -> Array:
+    return (x + x) * g if g.shape else (g + g) * x
+
+
 add = elementwise(np.add, lambda g: g, lambda g: g, lower=lambda m, x, y: x + y)
 subtract = elementwise(np.subtract, lambda g: g, lambda g: -g, lower=lambda m, x, y: x - y)
 negative = elementwise(np.negative, lambda g: -g, lower=lambda m, x: -x)
@@ -19,7 +24,7 @@ divide = elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -(out / y)
 remainder = elementwise(
     np.remainder, lambda g: g, lambda g, x, y: -g * np.floor_divide(x, y), lower=lambda m, x, y: m.divmod(x, y)[1]
 )
-square = elementwise(np.square, lambda g, x: (x + x) * g, lower=lambda m, x: x * x)
+square = elementwise(np.square, _square_slope, lower=lambda m, x: x * x)
 sqrt = elementwise(np.sqrt, lambda g, out: 0.5 * g / out, lower=lambda m, x: m.sqrt(x))
 cbrt = elementwise(np.cbrt, lambda g, out: g / (3 * out * out), lower=lambda m, x: m.libm("cbrt", x))
 reciprocal = elementwise(np.reciprocal, lambda g, out: -out * g * out, lower=lambda m, x: m.power(x, x.like(-1)))
@@ -34,9 +39,18 @@ absolute = elementwise(np.absolute, _absolute_slope, lower=lambda m, x: abs(x))
 fabs = elementwise(np.fabs, lambda g, x: g * np.sign(x), lower=lambda m, x: abs(x))
 
 
+def _raised(x: Array, n: float) -> Array:
+    """`x**n`. For a small whole `n`, a few products take a tenth of the time of NumPy's `power`."""
+    if n == 1:
+        return x
+    if type(x) is not np.ndarray or x.size < 256 or x.dtype.char not in "fd" or not 0 < abs(n) <= 16 or n % 1:
+        return np.power(x, n)
+    return _raised(1 / x, -n) if n < 0 else _raised(x, n - 1) * x if n % 2 else np.square(_raised(x, n // 2))
+
+
 def _power_base(g: Array, x: Array, y: Array) -> Derivative:
     if type(y) in (int, float):
-        return None if y == 0 else g if y == 1 else y * (x if y == 2 else np.power(x, y - 1)) * g
+        return None if y == 0 else g if y == 1 else y * _raised(x, y - 1) * g
     y = cast(y, common_dtype(type_of(x), type_of(y)))
     # x**0 is flat at 0 too. Elsewhere the exponent stays as it is, for the mixed second derivative.
     return g * y * np.power(x, np.where((y == 0) & (x == 0), 1, y - 1))

@@ -82,7 +82,7 @@ def elementwise(
             for vjp, tangent in zip(primitive.vjps or (), tangents, strict=False):
                 if vjp is not None and tangent is not None:
                     saved = [out if position == OUT else args[position] for position in vjp.reads]
-                    total = masks.add(total, _spread(masks.pointwise(vjp.rule, tangent, saved, params), out.shape))
+                    total = masks.add(total, masks.spread(masks.pointwise(vjp.rule, tangent, saved, params), out.shape))
         return out, total
 
     def lower_entries(e: Any, *operands: Any, **params: Any) -> Any:
@@ -100,14 +100,6 @@ def elementwise(
         operand_dtypes=resolve,
     )
     return primitive
-
-
-def _spread(d: Derivative, shape: Shape) -> Derivative:
-    if d is None or d.shape == shape:
-        return d
-    if type(d) is masks.Masked:
-        return masks.Masked(np.broadcast_to(d.value, shape), d.mask, d.clean)
-    return np.broadcast_to(d, shape)
 
 
 def movement(name: str, forward: Rule, *, shape: Callable[..., Shape], transpose: Rule, **rules: Any) -> Primitive:

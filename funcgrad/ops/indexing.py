@@ -49,6 +49,12 @@ def _batch_index(batched: Sequence[bool], arrays: Sequence[Array], index: Index,
     return align([True, *batched], [np.arange(size), *arrays]), ()
 
 
+def _getitem(x: Array, *arrays: Array, index: Index) -> Array:
+    if len(arrays) == 1 and x.ndim > 1 and np.size(arrays[0]) > 64 and x.flags.c_contiguous:
+        return x.take(arrays[0], 0)  # the same rows, several times sooner
+    return x[arrays or index]
+
+
 def _getitem_linearize(wanted: Sequence[bool], keep: Any, x: Array, *arrays: Array, index: Index) -> Any:
     kept = [*map(keep, arrays)]
     return getitem(x, *arrays, index=index), lambda g: (Scattered(g, kept, index),)
@@ -71,7 +77,7 @@ def _lower_part(e: Any, x: Any, arrays: Sequence[Any], index: Index) -> Any:
 
 getitem: Primitive = Primitive(
     "getitem",
-    lambda x, *arrays, index: x[arrays or index],
+    _getitem,
     shape=lambda x, *arrays, index: ArrayType(part_shape(x.shape, arrays, index), x.dtype),
     linearize=_getitem_linearize,
     jvp=_getitem_jvp,

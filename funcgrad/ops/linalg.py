@@ -15,6 +15,8 @@ from funcgrad.ops import elimination, masks
 from funcgrad.ops.families import align
 from funcgrad.ops.masks import Derivative, dense
 
+_BLOCK = 64  # rows, from which products are quicker than a general solve
+
 
 def conjugate(x: Array) -> Array:
     return np.conjugate(x) if x.dtype.kind == "c" else x
@@ -107,7 +109,9 @@ inv = of_matrix(
 
 def lower_half(x: Array) -> Array:
     """The lower triangle, with the diagonal halved."""
-    return np.tril(x) * (1 - 0.5 * np.eye(x.shape[-1], dtype=x.dtype))
+    weights = np.ones(x.shape[-2:], x.dtype)
+    np.fill_diagonal(weights, 0.5)
+    return np.tril(x) * weights
 
 
 def hermitian(x: Array, lower: bool) -> Array:
@@ -116,13 +120,27 @@ def hermitian(x: Array, lower: bool) -> Array:
     return half + adjoint(half)
 
 
-def _between_inverses(factor: Array, x: Array) -> Array:
-    """`inv(factor) @ (x + x^H) @ inv(factor)^H`."""
-    return solve(factor, adjoint(solve(factor, x + adjoint(x))))
+def _inverse_of_lower(x: Array) -> Array:
+    """By halves, since NumPy has no routine that knows of the zeros."""
+    half = x.shape[-1] // 2
+    if half < _BLOCK // 2:
+        return inv(x)
+    first, last = _inverse_of_lower(x[..., :half, :half]), _inverse_of_lower(x[..., half:, half:])
+    below = -(last @ x[..., half:, :half] @ first)
+    return np.block([[first, masks.zeros(below.mT)], [below, last]])
+
+
+def _between_inverses(factor: Array, x: Array, transposed: bool = False) -> Array:
+    """`inv(m) @ (x + x^H) @ inv(m)^H`, where `m` is the lower triangular `factor` or its transpose."""
+    if factor.shape[-1] < _BLOCK:
+        m = factor.mT if transposed else factor
+        return solve(m, adjoint(solve(m, x + adjoint(x))))
+    inverse = _inverse_of_lower(factor).mT if transposed else _inverse_of_lower(factor)
+    return inverse @ (x + adjoint(x)) @ adjoint(inverse)
 
 
 def _cholesky_vjp(g: Derivative, out: Array) -> Derivative:
-    full = _between_inverses(out.mT, lower_half(out.mT @ np.tril(dense(g))))
+    full = _between_inverses(out, lower_half(out.mT @ np.tril(dense(g))), transposed=True)
     return masks.masked(lower_half(full), np.tri(out.shape[-1], dtype=bool), clean=True)
 
 

@@ -89,6 +89,13 @@ def pointwise(rule: Callable[..., Any], d: Derivative, saved: Sequence[Array], p
     return Masked(out, d.mask)
 
 
+def spread(d: Derivative, shape: Shape) -> Derivative:
+    """`d`, broadcast."""
+    if d is None or d.shape == shape:
+        return d
+    return Masked(np.broadcast_to(d.value, shape), d.mask, d.clean) if type(d) is Masked else np.broadcast_to(d, shape)
+
+
 def moved(move: Callable[[Array], Array], d: Derivative) -> Derivative:
     """Apply a map that only copies, drops or sums entries. On booleans, the same map moves the mask."""
     if type(d) is not Masked:

@@ -14,7 +14,7 @@ from funcgrad.core.pickling import LocalFunction, Portable
 from funcgrad.core.tracer import Trace, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, Tree, shape_of, type_of
-from funcgrad.numpy.operands import READY, operand
+from funcgrad.numpy.operands import operand
 from funcgrad.ops.casts import cast, strong
 from funcgrad.ops.device import beside
 
@@ -55,9 +55,18 @@ def flatten_arrays(value: Tree, what: str) -> tuple[list[Array], TreeDef]:
     """A tree's leaves as operands, with an error that names any leaf that is not numeric."""
     leaves, treedef = tree.flatten(value)
     for i, leaf in enumerate(leaves):
-        if type(leaf) not in READY or (type(leaf) is np.ndarray and leaf.dtype.kind not in "biufc"):
-            leaves[i] = operand(leaf, treedef.name(i, what))
+        if type(leaf) is not np.ndarray or leaf.dtype.kind not in "biufc":
+            leaves[i] = _leaf_operand(leaf, treedef, i, what)
     return leaves, treedef
+
+
+def _leaf_operand(leaf: Any, treedef: TreeDef, i: int, what: str) -> Array:
+    """Naming a leaf takes a walk of the whole tree, so that waits until it has been refused."""
+    try:
+        return operand(leaf)
+    except ArgumentError:
+        pass
+    return operand(leaf, treedef.name(i, what))
 
 
 def own_copy(x: Any) -> Any:
@@ -109,7 +118,7 @@ def split_aux(result: Any, transform: str) -> tuple[Any, Any]:
 
 def differentiable(value: Tree, what: str, allow_int: bool = False) -> tuple[list[Array], TreeDef]:
     """Copies of the leaves that a derivative is taken in."""
-    leaves, treedef = flatten_arrays(np.bool(value) if type(value) is bool else value, what)
+    leaves, treedef = tree.flatten(np.bool(value) if type(value) is bool else value)
     if not leaves and treedef.statics:
         raise ArgumentError(
             f"{what} holds no array to differentiate in: a {type(treedef.statics[0][1]).__name__} counts as structure. "
@@ -119,6 +128,7 @@ def differentiable(value: Tree, what: str, allow_int: bool = False) -> tuple[lis
         if type(leaf) is np.ndarray and leaf.dtype.kind == "f":
             leaves[i] = leaf.copy("K")
             continue
+        leaf = _leaf_operand(leaf, treedef, i, what)
         dtype = type_of(leaf).dtype
         if dtype.kind not in "fc" and not allow_int:
             raise ArgumentError(
@@ -145,18 +155,16 @@ class Selection:
     def __init__(
         self, transform: str, argnums: Any, args: Sequence[Any], kwargs: dict[str, Any], allow_int: bool = False
     ) -> None:
-        self.single = isinstance(argnums, (int, np.integer))
-        numbers, count = (argnums,) if self.single else argnums, len(args)
-        self.positions = [i % count for i in numbers if i in range(-count, count)]
-        if len(set(self.positions)) != len(numbers):
-            raise ArgumentError(
-                f"{transform}: argnums={argnums!r} must name distinct arguments among the {len(args)} that were passed "
-                "by position. Pass those to differentiate by position, not by keyword."
-            )
-        self.args, self.kwargs = args, kwargs
-        if self.single:
-            chosen, what = args[argnums], f"{transform}: argument {argnums}"
+        self.args, self.kwargs, self.single, count = args, kwargs, type(argnums) is int, len(args)
+        if self.single and -count <= argnums < count:
+            self.positions, chosen, what = [argnums % count], args[argnums], f"{transform}: argument {argnums}"
         else:
+            self.positions = [] if self.single else [i % count for i in argnums if -count <= i < count]
+            if self.single or len(set(self.positions)) != len(argnums):
+                raise ArgumentError(
+                    f"{transform}: argnums={argnums!r} must name distinct arguments among the {count} that were passed "
+                    "by position. Pass those to differentiate by position, not by keyword."
+                )
             chosen, what = tuple(args[i] for i in self.positions), f"{transform}: the arguments"
         self.leaves, self.treedef = differentiable(chosen, what, allow_int)
 

@@ -1,11 +1,13 @@
 """Fitting cotangents to their values and summing them, in place where the engine owns the sum."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from funcgrad.core.primitive import Rule
 from funcgrad.core.tracer import is_traced
-from funcgrad.core.types import ArrayType, Shape
+from funcgrad.core.types import Array, ArrayType, Params, Shape
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast_derivative
 from funcgrad.ops.indexing import Scattered, add_at, add_in_place, written
@@ -15,7 +17,7 @@ from funcgrad.ops.shapes import unbroadcast
 
 Slot: TypeAlias = tuple[int, Shape, np.dtype]  # a traced value's number on its tape, and its type
 
-_SMALL = 4096  # entries, below which a new array is cheaper than the bookkeeping
+SMALL = 4096  # entries, below which a new array is cheaper than the bookkeeping
 
 
 class Total:
@@ -41,13 +43,18 @@ def fit(d: Derivative, shape: Shape, dtype: np.dtype) -> Derivative:
     return d if d.dtype == dtype else cast_derivative(d, dtype)
 
 
+def uniformly(rule: Rule, g: np.ndarray, saved: Sequence[Array], params: Params) -> Derivative:
+    """Apply an elementwise rule to the one number that `g` repeats, as the cotangent of a sum's argument does."""
+    return masks.spread(rule(g.flat[0], *saved, **params), g.shape)
+
+
 def _is_plain(d: Derivative | Total) -> bool:
     return not (is_traced(d.value) or is_traced(d.mask) if type(d) is Masked else is_traced(d))
 
 
 def add(earlier: Derivative | Total, d: Derivative) -> Derivative | Total:
     if type(earlier) is type(d) is np.ndarray:
-        return earlier + d if d.size < _SMALL else Total(earlier + d, None)
+        return earlier + d if d.size < SMALL else Total(earlier + d, None)
     if type(earlier) is not Total or not _is_plain(d):
         return masks.add(settled(earlier), d)
     earlier.value += masks.dense(d)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core import tree
+from funcgrad.core.devices import device_types
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.tree import map as map_tree
@@ -22,14 +23,12 @@ from funcgrad.transforms.tape import Tape
 
 def finished(derivatives: Sequence[Derivative], primals: Sequence[Array], taken: Sequence[Any] = ()) -> list[Array]:
     """Derivatives as the caller gets them: dense, fresh, and scalars where their primals are."""
-    values = []
-    for d, primal in zip(derivatives, primals, strict=True):
-        if type(d) is not np.ndarray:
-            d = masks.zeros(type_of(primal)) if d is None else masks.dense(d)
-        d = beside(d, primal)
-        if not d.shape and not is_traced(d):
-            d = np.array(d) if type(primal) is np.ndarray else d[()]
-        values.append(d)
+    values = [*derivatives]
+    for i, d in enumerate(values):
+        if type(d) is not np.ndarray or not d.shape or device_types:
+            d = beside(masks.dense(d, type_of(primals[i])), primals[i])
+            scalar = not d.shape and not is_traced(d)
+            values[i] = d if not scalar else np.array(d) if type(primals[i]) is np.ndarray else d[()]
     return boundary.fresh(values, taken)
 
 

@@ -111,6 +111,7 @@ class Tape(Trace):
         self.entries.append((numbers, pullback, [(i, args[i].payload) for i in traced], None))
         return result
 
+    @np.errstate(all="ignore")  # rules run on discarded entries too
     def pull(self, slots: Iterable[Slot | None], seeds: Iterable[Derivative], once: bool = False) -> list[Derivative]:
         """The inputs' cotangents, from those of results. With `once`, the tape is freed on the way."""
         if self.keeper.watched:
@@ -120,11 +121,10 @@ class Tape(Trace):
             if slot is not None and seed is not None:
                 sums[slot[0]] = cotangents.add(sums[slot[0]], seed) if slot[0] in sums else seed
         entries = self.entries if once else self.entries.copy()
-        with np.errstate(all="ignore"):  # rules run on discarded entries too
-            while entries and self.debugging:
-                self._pull_checked(sums, entries.pop(), *self.origins[len(entries)])
-            while entries:
-                self._pull_entry(sums, *entries.pop())
+        while entries and self.debugging:
+            self._pull_checked(sums, entries.pop(), *self.origins[len(entries)])
+        while entries:
+            self._pull_entry(sums, *entries.pop())
         return [settled(d) if type(d := slot and sums.get(slot[0])) is Total else d for slot in self.inputs]
 
     def _pull_entry(self, sums: dict, number: Any, edges: Any, params: Any, pointwise: bool | None) -> None:
@@ -133,11 +133,16 @@ class Tape(Trace):
         g = sums.pop(number, None)
         if g is None:
             return None
+        apply: Rule | None = None
         if type(g) is Total:
             g = settled(g)
-        carry_mask = pointwise and type(g) is Masked
+        if pointwise:
+            if type(g) is Masked:
+                apply = masks.pointwise
+            elif type(g) is np.ndarray and g.size > cotangents.SMALL and not any(g.strides):
+                apply = cotangents.uniformly
         for rule, saved, (parent, shape, dtype) in edges:
-            d = masks.pointwise(rule, g, saved, params) if carry_mask else rule(g, *saved, **params)
+            d = apply(rule, g, saved, params) if apply else rule(g, *saved, **params)
             if d is not None:
                 if d.shape != shape or d.dtype != dtype:
                     d = cotangents.fit(d, shape, dtype)
