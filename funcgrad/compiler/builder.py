@@ -125,12 +125,13 @@ class Value:
         first = f.pure(f"insertelement {type_name(self.dtype, lanes)} poison, {self}, i32 0", self.dtype, lanes)
         return first.shuffle([0] * lanes)
 
-    def shuffle(self, order: Sequence[int]) -> "Value":
+    def shuffle(self, order: Sequence[int], other: "Value | None" = None) -> "Value":
+        """These lanes, with `other`'s numbered after this one's."""
         if len(order) == 1:
             return self.lane(order[0])
         mask = self.function.vector(order, I32)
-        kind = type_name(self.dtype, self.lanes)
-        return self.function.pure(f"shufflevector {self}, {kind} poison, {mask}", self.dtype, len(order))
+        second = other or f"{type_name(self.dtype, self.lanes)} poison"
+        return self.function.pure(f"shufflevector {self}, {second}, {mask}", self.dtype, len(order))
 
     def lane(self, i: int) -> "Value":
         return self if self.lanes == 1 else self.function.pure(f"extractelement {self}, i32 {i}", self.dtype)

@@ -13,6 +13,12 @@ _BUSY_SUMS = 8  # independent sums that keep the multipliers busy
 _UNROLL = 4
 
 
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Of four vectors of four lanes."""
+    evens, odds = ([a.shuffle((i, i + 4, i + 2, i + 6), b) for a, b in (rows[:2], rows[2:])] for i in range(2))
+    return [a.shuffle((i, i + 1, i + 4, i + 5), b) for i in (0, 2) for a, b in (evens, odds)]
+
+
 @linker.routine
 def pack(dtype: np.dtype, width: int) -> Function:
     """Copy a matrix into panels of `width` columns, each with its rows one after another and padded with zeros."""
@@ -21,10 +27,17 @@ def pack(dtype: np.dtype, width: int) -> Function:
     with f.loop(0, rows, _PACK_ROWS) as first, f.loop(0, columns, width) as left:
         panel = dest.at(left // width * panel_stride, dtype)
         corner, end = source.at(left * column_stride, dtype), f.least(first + _PACK_ROWS, rows)
-        whole = column_stride.equals(1) & (left + width <= columns)
-        with f.when(whole), f.loop(first, end) as k:
+        full = left + width <= columns
+        rowwise = full & column_stride.equals(1)
+        crosswise = full & ~rowwise & row_stride.equals(1) & (first + _PACK_ROWS <= rows) & (width >= 4)
+        with f.when(rowwise), f.loop(first, end) as k:
             panel.at(k * width, dtype).store(corner.at(k * row_stride, dtype).load(dtype, width))
-        with f.when(~whole):
+        with f.when(crosswise), f.loop(0, width, 4) as step, f.loop(first, end, 4) as k:
+            j = f.least(step, width - 4)
+            block = _transposed([corner.at(k + (j + i) * column_stride, dtype).load(dtype, 4) for i in range(4)])
+            for i, row in enumerate(block):
+                panel.at((k + i) * width + j, dtype).store(row)
+        with f.when(~(rowwise | crosswise)):
             with f.loop(first, end) as k:
                 panel.at(k * width, dtype).store(f.constant(0, dtype).splat(width))
             with f.loop(0, f.least(columns - left, width)) as j, f.loop(first, end) as k:

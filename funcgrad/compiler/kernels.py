@@ -5,15 +5,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from funcgrad.compiler.arrays import TINY, Apply, Buffer, Constant, Lazy, View, c_strides, size_of
+from funcgrad.compiler.arrays import TINY, Apply, Buffer, Constant, Lazy, View, size_of
 from funcgrad.compiler.builder import F32, F64, I32, Function, Value, Variable
 from funcgrad.compiler.host import Target
 from funcgrad.compiler.maths import Maths
-from funcgrad.compiler.plan import COMBINE, Kernel, Native, Store, identity_of
+from funcgrad.compiler.plan import COMBINE, Kernel, Native, identity_of
 
-_GRAIN = 4096  # instructions that are worth a thread
 _LONG_SUM = 4096  # entries, from which a float32 sum is kept in float64
-_CACHE_LINE = 16  # entries, at least
 
 
 class Axis(NamedTuple):
@@ -35,7 +33,7 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
 class Nest:
     """The last axis fills the vectors. Its last vector overlaps the one before, so there is no loop for a tail."""
 
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, kernel: Kernel, target: Target, grain: int) -> None:
         self.kernel, self.values, self.stores = kernel, kernel.values(), list(kernel.stores)
         self.views = kernel.views()
         self.cost = len(self.views) + sum(x.own_cost for x in self.values if type(x) is Apply and x not in kernel.loads)
@@ -58,16 +56,17 @@ class Nest:
             best = min(range(len(self.axes))[::-1], key=lambda i: self._cost_per_entry(self.axes[i]))
             self.axes.append(self.axes.pop(best))
         inner = self.axes[-1]
+        self.cost_per_entry = self._cost_per_entry(inner)
         self.lanes = 1 if any(inner.strides[view] for view in self.scatters) else min(inner.size, self.most_lanes)
         # A short axis is one long vector: a tail that overlaps would stall on the sums that were just stored.
         if self.lanes > 1 and inner.size < (4 if any(store.combine for store in self.stores) else 2) * self.lanes:
             self.lanes = inner.size
         self.counts = [*(axis.size for axis in self.axes[:-1]), -(-inner.size // self.lanes)]  # of each loop's steps
-        self.tasks = 1 if self.scatters else target.tasks(self.work / self.lanes, _GRAIN)
+        self.tasks = 1 if self.scatters else target.tasks(self.work / self.lanes, grain)
         # Two vectors each at least, so that the overlap at the end stays within one task.
         shares = [count // 2 if i == len(self.axes) - 1 else count for i, count in enumerate(self.counts)]
         even = (i for i, n in enumerate(shares) if n >= 4 * self.tasks or (n and n % self.tasks == 0))
-        self.split = next(even, shares.index(max(shares)))
+        self.split = min(even, key=self._needs_large_copies, default=shares.index(max(shares)))
         self.tasks = max(1, min(self.tasks, shares[self.split]))
         self.private: dict[Buffer, int] = {}  # of which each task has a copy, this many entries apart
 
@@ -80,6 +79,11 @@ class Nest:
         )
         across = sum(8 for dest in dests if not axis.strides[dest])
         return ((self.cost + apart) * -(-axis.size // lanes) + across + 2) / axis.size
+
+    def _needs_large_copies(self, split: int) -> bool:
+        contested = (dest for dest, *_ in self.stores if not self.axes[split].strides[dest])
+        entries = sum(math.prod(axis.size for axis in self.axes if axis.strides[dest]) for dest in contested)
+        return 64 * entries > size_of(self.kernel)
 
     def redirect(self, store: int, copies: View) -> None:
         """Make each task write a store into its own entry of `copies`, whose other axes are the nest's."""
@@ -208,25 +212,3 @@ class _Writer:
         pointers = self._lane_pointers(view, known, index, value.lanes)
         for i, pointer in enumerate(pointers):
             pointer.store(value.lane(i) if len(pointers) > 1 else value)
-
-
-def realise(kernel: Kernel, target: Target, depth: int) -> list[Native]:
-    """A kernel's code. If threads would reduce into the same entries, each gets its own, combined afterwards."""
-    nest, alone = Nest(kernel, target), target._replace(threads=1)
-    contested = [i for i, store in enumerate(nest.stores) if not nest.axes[nest.split].strides[store.dest]]
-    if nest.tasks == 1 or not contested:
-        return [nest.native()]
-    shapes = {i: tuple(axis.size if axis.strides[nest.stores[i].dest] else 1 for axis in nest.axes) for i in contested}
-    if 4 * nest.tasks * sum(map(math.prod, shapes.values())) > nest.work:
-        return [Nest(kernel, alone).native()]
-    before, after = [], []
-    for i, shape in shapes.items():
-        dest, _, combine, _ = nest.stores[i]
-        all_tasks, gap = (nest.tasks, *shape), math.prod(shape) + _CACHE_LINE
-        copies = View(Buffer(dest.dtype, nest.tasks * gap, depth), all_tasks, (gap, *c_strides(shape)))
-        total = View(dest.buffer, all_tasks, (0, *(axis.strides[dest] for axis in nest.axes)), dest.offset)
-        start = Constant.of(identity_of(combine, dest.dtype), dest.dtype, all_tasks)
-        before.append(Nest(Kernel(all_tasks, 0, [Store(copies, start)]), alone).native())
-        after.append(Nest(Kernel(all_tasks, 0, [Store(total, copies, combine)]), alone).native())
-        nest.redirect(i, copies)
-    return [*before, nest.native(), *after]

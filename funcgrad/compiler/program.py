@@ -13,11 +13,11 @@ from funcgrad.compiler.driver import Driver, call_back
 from funcgrad.compiler.emitter import Emitter
 from funcgrad.compiler.host import Target
 from funcgrad.compiler.inlining import NotNative
-from funcgrad.compiler.kernels import realise
 from funcgrad.compiler.loops import AnyLength
 from funcgrad.compiler.memory import ALIGNMENT, Arena
 from funcgrad.compiler.parts import in_parts
-from funcgrad.compiler.plan import Kernel, Native, Statement, body_of, walk
+from funcgrad.compiler.plan import Native, walk
+from funcgrad.compiler.realising import realise
 from funcgrad.compiler.sharing import share
 from funcgrad.control.backend import Program
 from funcgrad.control.scan import scan_p
@@ -25,12 +25,6 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import ArrayType, type_of
 
 _BYTE = np.dtype(np.uint8)
-
-
-def _realise(statements: list[Statement], target: Target, depth: int = 0) -> None:
-    for statement in statements:
-        _realise(body_of(statement), target, depth + 1)
-    statements[:] = [new for s in statements for new in (realise(s, target, depth) if isinstance(s, Kernel) else [s])]
 
 
 def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayType], target: Target) -> Program:
@@ -49,7 +43,7 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
 
     statements = e.blocks[0].statements
     share(statements)
-    _realise(statements, target)
+    realise(statements, target)
     statements = in_parts(statements)
     arena = Arena(statements)
     driver = Driver(statements, len(e.arguments), arena)

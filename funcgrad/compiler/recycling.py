@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import operator
 import sys
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,8 +16,11 @@ _MAX_IDLE_BYTES, _MAX_IDLE_BLOCKS = 256 << 20, 64
 _PAGE = 4096
 _starts = itertools.count(0, STAGGER)
 
-# A lease may end in any thread at any time, so only single operations on this dict are relied on.
-_idle: dict[int, np.ndarray] = {}
+_Block: TypeAlias = tuple[int, int, np.ndarray]  # its bytes, its address and the array that owns it
+_bytes_of = operator.itemgetter(0)
+
+# By address. A lease may end in any thread at any time, so only single operations on this dict are relied on.
+_idle: dict[int, _Block] = {}
 
 
 class _Lease:
@@ -23,16 +28,16 @@ class _Lease:
 
     __slots__ = ("__array_interface__", "block")
 
-    def __init__(self, block: np.ndarray, shape: Shape, dtype: np.dtype) -> None:
+    def __init__(self, block: _Block, shape: Shape, dtype: np.dtype) -> None:
         self.block = block
-        start = block.ctypes.data + (next(_starts) - block.ctypes.data) % _PAGE
+        start = block[1] + (next(_starts) - block[1]) % _PAGE
         self.__array_interface__ = {"version": 3, "data": (start, False), "shape": shape, "typestr": dtype.str}
 
-    def __del__(self, idle: dict[int, np.ndarray] = _idle) -> None:
-        idle[id(self.block)] = self.block
-        blocks = list(idle.copy().values())
-        while len(blocks) > _MAX_IDLE_BLOCKS or sum(block.size for block in blocks) > _MAX_IDLE_BYTES:
-            idle.pop(id(blocks.pop(0)), None)
+    def __del__(self, idle: dict[int, _Block] = _idle) -> None:
+        idle[self.block[1]] = self.block
+        blocks = [*idle.copy().values()]
+        while len(blocks) > _MAX_IDLE_BLOCKS or sum(map(_bytes_of, blocks)) > _MAX_IDLE_BYTES:
+            idle.pop(blocks.pop(0)[1], None)
 
 
 def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
@@ -43,7 +48,8 @@ def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
         return np.empty(shape, dtype)
     step = 1 << size.bit_length() - 4  # sizes that are close share a block
     size = -(-size // step) * step + _PAGE
-    for key, block in reversed(_idle.copy().items()):
-        if block.size == size and _idle.pop(key, None) is block:
+    for block in reversed(_idle.copy().values()):
+        if block[0] == size and _idle.pop(block[1], None) is block:
             return np.asarray(_Lease(block, shape, dtype))
-    return np.asarray(_Lease(np.empty(size, np.uint8), shape, dtype))
+    memory = np.empty(size, np.uint8)
+    return np.asarray(_Lease((size, memory.ctypes.data, memory), shape, dtype))

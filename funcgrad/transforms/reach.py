@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from funcgrad.core.errors import TracingError, is_library
+from funcgrad.core.pickling import LocalFunction
 from funcgrad.core.tracer import TRACER_TYPES
 
 _INERT = {int, float, complex, bool, str, bytes, type(None), np.float64, np.float32, np.int64, np.ufunc}
@@ -50,7 +51,10 @@ def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
 
 def _used_by(f: types.FunctionType) -> list[Any]:
     cells = f.__closure__ or ()
-    if is_library(f.__globals__.get("__name__")):
+    module = f.__globals__.get("__name__")
+    if str(module).startswith("funcgrad."):  # ours never rebind a cell, so only what it holds can change
+        return gc.get_referents(*cells)
+    if is_library(module):
         return [f.__defaults__, f.__kwdefaults__, *cells]
     global_names, names = _names(f.__code__)
     lookup = Lookup(f.__globals__, tuple(names if "globals" in global_names else global_names))
@@ -65,7 +69,7 @@ def is_holder(item: Any) -> bool:
     if kind is types.FunctionType:
         return not is_library(item.__globals__.get("__name__"))
     if issubclass(kind, _HOLDERS):
-        return True
+        return kind is not LocalFunction
     if kind.__name__ == "BlockValuesRefs":  # pandas lists a column's views here, so merely reading changes it
         return False
     return not issubclass(kind, type | types.ModuleType) and (
@@ -77,6 +81,8 @@ def _held_by(item: Any) -> Iterable[Any]:
     kind = type(item)
     if kind is types.FunctionType:
         return _used_by(item)
+    if kind is LocalFunction:
+        return (item.func,)
     if kind is Lookup:
         return map(item.namespace.get, item.names)
     if kind is np.ndarray:
