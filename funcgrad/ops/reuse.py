@@ -6,8 +6,9 @@ Reference counts say when nothing does.
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ SMALL = 512  # entries, below which a copy is quicker than the bookkeeping
 # back to the system, and faulting their pages in again takes longer than the arithmetic on them.
 np.empty(31 << 20, np.uint8)
 
-_given_up: ContextVar[frozenset[int]] = ContextVar("given_up", default=frozenset())
+# It holds the arrays too, or a new one could take the id of one that the write has dropped.
+_given_up: ContextVar[Mapping[int, Array]] = ContextVar("given_up", default=MappingProxyType({}))
 
 
 class Box:
@@ -56,14 +58,14 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 }
 
 
-def sole_arrays(holder: Any) -> frozenset[int]:
-    """The ids of the plain arrays, at every level of a handle or a box, that only it can reach."""
-    found, pending = [], [holder]
+def sole_arrays(holder: Any) -> dict[int, Array]:
+    """The plain arrays by id, at every level of a handle or a box, that only it can reach."""
+    found, pending = {}, [holder]
     for item in pending:
         if (item.flags.writeable if type(item) is np.ndarray else type(item) in device_types) and item.base is None:
-            found.append(id(item))
+            found[id(item)] = item
         pending += [getattr(item, field) for field in _FIELDS.get(type(item), ()) if not other_references(item, field)]
-    return frozenset(found)
+    return found
 
 
 def giving_up(holder: Any, shape: Shape, write: Callable[..., Any], *args: Any, **params: Any) -> Any:

@@ -100,3 +100,14 @@ def test_the_callers_arrays_and_a_pullback_survive():
     np.testing.assert_array_equal(fg.jvp(f, (x,), (g,))[1][:6], [1, 4, 12, 32, 80, 1])
     np.testing.assert_array_equal(fg.vmap(f)(x[None])[0], out)
     assert (x == 2).all() and (g == 1).all()
+
+
+def test_an_array_that_takes_the_address_of_a_dropped_one_is_not_overwritten():
+    box = reuse.Box(np.zeros(SIZE))
+
+    def write():
+        box.value = None
+        other = np.zeros(SIZE)
+        return reuse.writable(other) is other
+
+    assert not reuse.giving_up(box, (SIZE,), write)
