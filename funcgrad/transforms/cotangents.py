@@ -43,7 +43,14 @@ def fit(d: Derivative, shape: Shape, dtype: np.dtype) -> Derivative:
     return d if d.dtype == dtype else cast_derivative(d, dtype)
 
 
-def uniformly(rule: Rule, g: np.ndarray, saved: Sequence[Array], params: Params) -> Derivative:
+def applier(g: Derivative) -> Rule | None:
+    """What applies an elementwise rule to `g`, unless the rule is best called as it is."""
+    if type(g) is np.ndarray:
+        return _uniformly if g.size > SMALL and not any(g.strides) else None
+    return masks.pointwise if type(g) is Masked else None
+
+
+def _uniformly(rule: Rule, g: np.ndarray, saved: Sequence[Array], params: Params) -> Derivative:
     """Apply an elementwise rule to the one number that `g` repeats, as the cotangent of a sum's argument does."""
     return masks.spread(rule(g.flat[0], *saved, **params), g.shape)
 

@@ -12,7 +12,6 @@ from funcgrad.core.nans import current_source, in_rule, watching_nans
 from funcgrad.core.primitive import OUT, Primitive, Rule
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, snapshot, tracer_on
 from funcgrad.core.types import Array, Params
-from funcgrad.ops import masks
 from funcgrad.ops.indexing import Scattered, Unwrite
 from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.ops.reuse import Box, giving_up
@@ -130,17 +129,12 @@ class Tape(Trace):
     def _pull_entry(self, sums: dict, number: Any, edges: Any, params: Any, pointwise: bool | None) -> None:
         if pointwise is None:
             return self._pull_joint(sums, number, edges, params)
-        g = sums.pop(number, None)
-        if g is None:
-            return None
-        apply: Rule | None = None
-        if type(g) is Total:
+        g, apply = sums.pop(number, None), None
+        if type(g) is not np.ndarray or g.size > cotangents.SMALL:
+            if g is None:
+                return None
             g = settled(g)
-        if pointwise:
-            if type(g) is Masked:
-                apply = masks.pointwise
-            elif type(g) is np.ndarray and g.size > cotangents.SMALL and not any(g.strides):
-                apply = cotangents.uniformly
+            apply = pointwise and cotangents.applier(g)
         for rule, saved, (parent, shape, dtype) in edges:
             d = apply(rule, g, saved, params) if apply else rule(g, *saved, **params)
             if d is not None:
