@@ -144,6 +144,14 @@ def _checked(shape: Shape, arrays: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(arrays)
 
 
+def _rows(shape: Shape, at: Sequence[Any]) -> Any:
+    """The indices of several axes as one. Through NumPy's protocol, CuPy's `ufunc.at` refuses a tuple."""
+    rows = at[0]
+    for positions, size in zip(at[1:], shape[1:], strict=False):
+        rows = rows * size + positions % size  # a negative result counts from the end, as it should
+    return rows
+
+
 def _writable(x: Any) -> Any:
     return x if reuse.is_given_up(x) else x.copy()
 
@@ -153,9 +161,9 @@ def _setitem(x: Any, part: Any, *arrays: Any, index: Index) -> Any:
     turns = indexing.part_shape(x.shape[: len(at)], at, ())
     if math.prod(turns) > 1:  # where an index repeats CuPy keeps any of the values, so make them all the last
         turn = np.arange(math.prod(turns), like=x).reshape(turns)
-        last = np.zeros(x.shape[: len(at)], turn.dtype, like=x)
-        np.maximum.at(last, at, turn)
-        part = part.reshape(turn.size, *part.shape[len(turns) :])[last[at]]
+        rows, last = _rows(x.shape, at), np.zeros(math.prod(x.shape[: len(at)]), turn.dtype, like=x)
+        np.maximum.at(last, rows, turn)
+        part = part.reshape(turn.size, *part.shape[len(turns) :])[last[rows]]
     out[at or index] = part
     return out
 
@@ -171,7 +179,10 @@ def _add_at(x: Any, part: Any, *arrays: Any, index: Index) -> Any:
         return (real + 1j * imag).astype(x.dtype, copy=False)
     # CuPy's `add.at` takes no dtype but those that CUDA adds atomically.
     out = _writable(x) if x.dtype.kind == "f" else x.astype(np.int64)
-    np.add.at(out, at, part.astype(out.dtype, copy=False))
+    table = out if len(at) == 1 else out.reshape(math.prod(x.shape[: len(at)]), *x.shape[len(at) :])
+    np.add.at(table, _rows(x.shape, at), part.astype(out.dtype, copy=False))
+    if table is not out and table.base is not out:  # the reshape had to copy
+        out = table.reshape(x.shape)
     return out.astype(x.dtype, copy=False)
 
 

@@ -127,14 +127,14 @@ class StrictArray:
         self._data.flat[np.ravel(places)[::-1]] = np.ravel(np.broadcast_to(value, places.shape))[::-1]
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
+        known = (type(x) is StrictArray or isinstance(x, np.ndarray) or issubclass(type(x), _SCALARS) for x in inputs)
+        if ufunc in _ABSENT or not all(known):  # which refuses `at` a tuple of indices too
+            return NotImplemented
         if method == "at":
             out, key, value = inputs
             if out.dtype.char not in _ATOMIC.get(ufunc, ""):
                 raise TypeError(f"{ufunc.__name__}.at does not support {out.dtype}")
             return ufunc.at(out._data, _wrapped_around(out.shape, key), _data(value))
-        known = (type(x) is StrictArray or isinstance(x, np.ndarray) or issubclass(type(x), _SCALARS) for x in inputs)
-        if ufunc in _ABSENT or not all(known):
-            return NotImplemented
         if method != "__call__" or kwargs:
             raise NotImplementedError(f"{ufunc.__name__}.{method} with {kwargs} is not supported")
         with np.errstate(all="ignore"):
@@ -168,7 +168,8 @@ class StrictArray:
 
 _OPERATORS = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power},
-    **{"matmul": np.matmul, "and": np.bitwise_and, "or": np.bitwise_or, "lt": np.less, "le": np.less_equal},
+    **{"matmul": np.matmul, "mod": np.remainder, "floordiv": np.floor_divide, "xor": np.bitwise_xor},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "lt": np.less, "le": np.less_equal},
     **{"gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal},
 }
 for _name, _ufunc in _OPERATORS.items():

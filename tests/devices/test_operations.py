@@ -87,6 +87,20 @@ def test_program(device, draw, program):
         device.assert_same_as_host(lambda x: fg.jvp(gradient, (x,), (x,)), x)
 
 
+@pytest.mark.parametrize("columns", [3, 400])
+def test_indices_on_several_axes_may_repeat_and_be_negative(device, columns):
+    rows, places, values = np.array([[-2], [1], [-1]]), np.array([0, -1, columns - 1]), np.arange(9.0).reshape(3, 3)
+
+    def f(x, values):
+        x, y = x.T + 1, x.T + 1
+        np.add.at(x, (rows, places), values)
+        y[rows, places] = values
+        return x, y
+
+    args = np.zeros((columns, 2)), values
+    device.assert_matches(fg.vjp(f, *device.put(args))[0], f(*args))
+
+
 @pytest.mark.parametrize("position", [3, -4])
 @pytest.mark.parametrize("transform", [fg.grad, fg.jit])
 def test_an_index_out_of_range_raises(device, transform, position):
