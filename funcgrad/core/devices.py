@@ -9,6 +9,8 @@ import numpy as np
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.scopes import Setting
 
+DEVICE_LEVEL = -2  # of the trace that holds device arrays, which is under every other
+
 device_types: set[type] = set()  # empty in most programs, which then skip everything to do with devices
 _host_types: set[type] = set()
 
@@ -43,8 +45,8 @@ def sending_constants() -> Setting:
 
 
 def refuse_host_data(x: np.ndarray, what: str) -> None:
-    """Indices, masks and repeated numbers may be sent to the device. Other arrays would be copied at every use."""
-    if x.dtype.kind in "fc" and x.size > 1 and any(x.strides) and not _engine_running.get():
+    """Indices, masks and one repeated number, as from `np.zeros`, may be sent. Data would be copied at every use."""
+    if x.dtype.kind in "fc" and x.size > 1 and any(x.strides) and not _engine_running.get() and (x != x.flat[0]).any():
         raise mixing_error(f"{what}, of shape {x.shape},", "the values it meets are")
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from funcgrad.core.devices import device_copies
+from funcgrad.core.devices import DEVICE_LEVEL, device_copies, device_types
 from funcgrad.core.errors import EscapedTracerError, Source, TracingError, blame, failing_source
 from funcgrad.core.nans import check_result, watching_nans
 from funcgrad.core.scopes import Scope, Setting
@@ -111,7 +111,16 @@ class ArrayTracer(Tracer):
     __slots__ = ()
     # `isinstance` answers as it would for the value, or the user's code would take another branch.
     # CuPy yields to a tracer only if that is neither kind of array.
-    __class__ = property(lambda self: np.ndarray if device_copies.get() is None else type(self))
+    __class__ = property(lambda self: type(self) if device_types and _meets_device(self) else np.ndarray)
+
+
+def _meets_device(x: Array) -> bool:
+    """The value says so too, for a pullback or a thread that the call's context does not reach."""
+    while type(x) in TRACER_TYPES:
+        if x.owner.level == DEVICE_LEVEL:
+            return True
+        x = x.value
+    return device_copies.get() is not None
 
 
 class ScalarTracer(Tracer):

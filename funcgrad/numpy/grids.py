@@ -10,6 +10,7 @@ from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.operands import array, operand, stretched
 from funcgrad.numpy.views import as_array
 from funcgrad.ops.casts import cast
+from funcgrad.ops.device import beside
 from funcgrad.ops.families import common_dtype, types_of
 
 
@@ -31,7 +32,7 @@ def linspace(
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     (start, stop), intervals = _ends(start, stop), num - bool(endpoint)
     step = (stop - start) / max(intervals, 1)
-    points = np.arange(num, dtype=step.dtype).reshape(num, *(1,) * step.ndim) * step + start
+    points = cast(beside(np.arange(num), step), step.dtype).reshape(num, *(1,) * step.ndim) * step + start
     if endpoint and num > 1:
         points = np.concatenate([points[:-1], stop[None]])
     points = _finished(np.floor(points) if np.dtype(dtype).kind in "iu" else points, dtype, axis)

@@ -103,7 +103,7 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
 def matrix_power(a: Any, n: int) -> Array:
     a, n = require_square(array(a)), operator.index(n)
     if n <= 0:
-        return matrix_power(inv(a), -n) if n else np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
+        return matrix_power(inv(a), -n) if n else np.zeros_like(a) + np.eye(a.shape[-1], dtype=bool)
     if n == 1:
         return a
     half = matrix_power(a, n // 2)

@@ -12,7 +12,7 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, WeakTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy import dispatch, indexing, products, rearranging, ufuncs
-from funcgrad.numpy.operands import READY, concrete, operand
+from funcgrad.numpy.operands import READY, concrete, operand, plain
 from funcgrad.numpy.outputs import store
 from funcgrad.ops import arithmetic, floats, logic
 from funcgrad.ops.casts import weaken
@@ -79,13 +79,13 @@ class _Common:
     __deepcopy__ = __copy__
 
     def __format__(self, spec: str) -> str:
-        return repr(self) if is_traced(innermost(self)) else format(innermost(self), spec)
+        return repr(self) if is_traced(value := plain(self)) else format(value, spec)
 
     def __str__(self) -> str:
         return format(self, "")
 
     def __repr__(self: Any) -> str:
-        value = self if self.owner.finished else innermost(self)
+        value = self if self.owner.finished else plain(self)
         return f"Traced<{type_of(self)} under {self.owner.name}>" + ("" if is_traced(value) else f"({value})")
 
     def __getitem__(self, key: Any) -> Array:

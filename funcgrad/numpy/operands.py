@@ -82,12 +82,16 @@ def stretched(x: Array, shape: Shape) -> Array:
     return shapes.broadcast(x, shape=shape)
 
 
+def plain(x: Any) -> Any:
+    """As `innermost`, but a device array comes as itself, or as a NumPy scalar if it is 0-d."""
+    if is_held(value := innermost(x)):
+        return value.value if value.shape else value.dtype.type(value.value.item())
+    return value
+
+
 def concrete(x: Any, use: str, repair: str) -> Any:
     """The plain value of `x`, for a use that has no derivative."""
-    value = innermost(x)
-    if is_held(value):
-        return value.value if value.shape else value.dtype.type(value.value.item())
-    if is_traced(value):
+    if is_traced(value := plain(x)):
         refuse_abstract(value, use, repair)
     return value
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.constants import COPY_LIMIT, compact
-from funcgrad.core.devices import device_copies, device_types, refuse_host_data, sending_constants
+from funcgrad.core.devices import DEVICE_LEVEL, device_copies, device_types, refuse_host_data, sending_constants
 from funcgrad.core.errors import TracingError
 from funcgrad.core.nans import check_result, watching_nans
 from funcgrad.core.primitive import Primitive, Rule
@@ -24,6 +24,7 @@ from funcgrad.ops import (
     extremes,
     floats,
     indexing,
+    logic,
     ordering,
     reuse,
     running_products,
@@ -39,7 +40,7 @@ class _Device(Trace):
 
     def __init__(self) -> None:
         super().__init__("a transform of device arrays")
-        self.level = -2
+        self.level = DEVICE_LEVEL
 
     def example(self, tracer: Tracer) -> Array:
         return tracer
@@ -48,7 +49,8 @@ class _Device(Trace):
         like = next(x.value for x in args if is_traced(x))
         for i, x in enumerate(args):
             if type(x) is np.ndarray:
-                refuse_host_data(x, f"operand {i} of {primitive.label(params)}")
+                what = "a constant" if primitive is casts.attach else f"operand {i} of {primitive.label(params)}"
+                refuse_host_data(x, what)
         if primitive.nests:
             with sending_constants():
                 return _moved(primitive.forward(*_moved(args, like), **params), like)
@@ -200,10 +202,27 @@ def _cumsum(x: Any, *, axis: int, reverse: bool) -> Any:
     return x[order].cumsum(axis=axis)[order].astype(x.dtype, copy=False)
 
 
+def _remainder(x: Any, y: Any) -> Any:
+    """CuPy floors the rounded quotient, which makes `1.0 % 0.1` zero and `1.0 % inf` NaN."""
+    if x.dtype.kind != "f":
+        return np.remainder(x, y)
+    rest = np.fmod(x, y)
+    return np.copysign(np.where(np.sign(rest) == -np.sign(y), rest + y, rest), y)
+
+
+def _floor_divide(x: Any, y: Any) -> Any:
+    if x.dtype.kind != "f":
+        return np.floor_divide(x, y)
+    rest = np.fmod(x, y)
+    return np.where(y == 0, x / y, np.rint((x - rest) / y) - (np.sign(rest) == -np.sign(y)))
+
+
 _FORWARD: dict[Primitive, Rule] = {
     **{p: p.forward for p in (matmul, shapes.concatenate, shapes.split, checks.require)},
     **dict.fromkeys((casts.attach, casts.weaken, casts.stop_gradient, casts.astype), lambda x, *_, **__: x),
     arithmetic.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    arithmetic.remainder: _remainder,
+    logic.floor_divide: _floor_divide,
     floats.imag: lambda x: x.imag,
     shapes.reshape: lambda x, shape: x.reshape(shape),
     shapes.transpose: lambda x, axes: x.transpose(axes),

@@ -10,6 +10,7 @@ from funcgrad.core.graph import Atom, Graph, Literal, Node
 from funcgrad.core.types import Array
 from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
+from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules
 from funcgrad.transforms.staging import stage
 
@@ -112,6 +113,7 @@ def make_graph(f: Callable[..., Any]) -> Callable[..., StagedProgram]:
     """`make_graph(f)(*args)` stages `f` on its arguments' shapes and dtypes, and returns the program."""
 
     @boundary.wraps(f, "make_graph")
+    @public
     def staged(*args: Any, **kwargs: Any) -> StagedProgram:
         leaves, treedef = boundary.flatten_arrays((*args, kwargs), "make_graph: the arguments")
 

@@ -5,7 +5,9 @@ import functools
 import inspect
 import itertools
 import os
+import sys
 from collections.abc import Callable, Iterator
+from traceback import walk_stack
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
@@ -24,6 +26,8 @@ def public(f: F) -> F:
 
     @functools.wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if devices.device_types:
+            _forget_copies()  # those of a function that is not marked
         try:
             try:
                 out = f(*args, **kwargs)
@@ -47,8 +51,11 @@ def _delivered(out: Any, f: Callable[..., Any], args: tuple[Any, ...], kwargs: d
 
 
 def _forget_copies() -> None:
-    if not running.get():
-        devices.device_copies.set(None)
+    """Unless another call surrounds this one. No trace is running while a pullback calls a user's rule."""
+    if devices.device_copies.get() is not None and not running.get():
+        call = sys._getframe(1)
+        if sum(frame.f_code is call.f_code for frame, _ in walk_stack(call)) == 1:
+            devices.device_copies.set(None)
 
 
 def _refuse_mixing(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -85,17 +92,18 @@ def _module(step: TracebackType) -> str:
     return str(step.tb_frame.f_globals.get("__name__"))
 
 
-def _shorten(error: BaseException) -> None:
+def _shorten(error: BaseException, seen: tuple[int, ...] = ()) -> None:
     """Drop funcgrad's frames, with those of the libraries between them and the user's."""
-    if os.environ.get("FUNCGRAD_FULL_TRACEBACKS"):
+    if os.environ.get("FUNCGRAD_FULL_TRACEBACKS") or id(error) in seen:  # an error may be its own cause
         return
     kept = []
     for _, run in itertools.groupby(_steps(error.__traceback__), lambda step: is_library(_module(step))):
         steps = list(run)
         if not any(_module(step).startswith("funcgrad.") for step in steps):
             kept += steps
-    error.__traceback__ = None
+    short = None
     for step in reversed(kept):
-        error.__traceback__ = TracebackType(error.__traceback__, step.tb_frame, step.tb_lasti, step.tb_lineno)
+        short = TracebackType(short, step.tb_frame, step.tb_lasti, step.tb_lineno)
+    error.with_traceback(short)  # a frozen dataclass refuses an assignment
     if error.__cause__ is not None:
-        _shorten(error.__cause__)
+        _shorten(error.__cause__, (*seen, id(error)))

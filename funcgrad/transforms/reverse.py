@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core import tree
-from funcgrad.core.devices import device_types
+from funcgrad.core.devices import device_types, is_device_array
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.tree import map as map_tree
 from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.numpy.operands import READY
 from funcgrad.ops import casts, masks
-from funcgrad.ops.device import beside
+from funcgrad.ops.device import beside, held_copy
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms import boundary
 from funcgrad.transforms.boundary import Selection
@@ -78,7 +78,7 @@ def _gradient(
             if has_aux:
                 loss, aux = boundary.split_aux(loss, "grad")
                 aux = boundary.release(tape, aux)
-            value, slot = tape.unwrap(loss)
+            value, slot = tape.unwrap(held_copy(loss) if device_types and is_device_array(loss) else loss)
             one = beside(_loss_dtype(value, f, holomorphic).type(1), value)
         result = tree.unflatten(selection.treedef, finished(tape.pull([slot], [one], once=True), selection.leaves))
         if not with_value:

@@ -1,8 +1,8 @@
 """A stand-in for CuPy's array, which offers no more than CuPy does and differs from NumPy wherever CuPy does.
 
 It never turns into a NumPy array or mixes with one. Reductions give 0-d arrays, an index out of range wraps
-around, a repeated index keeps its first value, and few ufuncs have `reduce` or `at`. `traffic` lists the
-arrays that have crossed between host and device.
+around, a repeated index keeps its first value, `//` and `%` floor the rounded quotient, and few ufuncs have
+`reduce` or `at`. `traffic` lists the arrays that have crossed between host and device.
 """
 
 import operator
@@ -17,7 +17,7 @@ _REDUCTIONS = "sum", "prod", "max", "min", "any", "all"
 _SCALARS = int, float, complex, np.generic
 _FUNCTIONS = {
     *(np.broadcast_to, np.concatenate, np.where, np.all, np.any, np.sum, np.mean, np.iscomplexobj, np.nonzero),
-    *(np.atleast_1d, np.zeros_like, np.ones_like, np.shape, np.ndim, np.stack),
+    *(np.atleast_1d, np.zeros_like, np.ones_like, np.shape, np.ndim, np.stack, np.ravel, np.split, np.real),
 }
 
 
@@ -36,7 +36,7 @@ def _wrap(x):
 def _data(x):
     if isinstance(x, tuple | list):
         return type(x)(map(_data, x))
-    if isinstance(x, np.ndarray):
+    if isinstance(x, np.ndarray) or (hasattr(x, "__array_function__") and type(x) is not StrictArray):
         raise TypeError(f"Unsupported type {type(x)}")
     return x._data if type(x) is StrictArray else x
 
@@ -114,6 +114,9 @@ class StrictArray:
     def __repr__(self):
         return repr(self.get())
 
+    def __format__(self, spec):
+        return format(self.get(), spec)
+
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
@@ -138,7 +141,11 @@ class StrictArray:
         if method != "__call__" or kwargs:
             raise NotImplementedError(f"{ufunc.__name__}.{method} with {kwargs} is not supported")
         with np.errstate(all="ignore"):
-            return _wrap(ufunc(*_data(inputs)))
+            inputs = _data(inputs)
+            if ufunc in (np.floor_divide, np.remainder) and np.result_type(*inputs).kind == "f":
+                x, y = inputs
+                return _wrap(np.floor(x / y) if ufunc is np.floor_divide else x - np.floor(x / y) * y)
+            return _wrap(ufunc(*inputs))
 
     def __array_function__(self, function, types, args, kwargs):
         if function is np.asarray:

@@ -72,6 +72,9 @@ PROGRAMS = {
     "a branch": lambda x: np.sin(x) if x.sum() > 0 else np.cos(x),
     "complex": lambda x: np.abs((x * (1 + 2j))[[0, 0, 1]] + 1j),
     "sorting": lambda x: np.cumsum(np.sort(x), 1),
+    "built-in tables": lambda x: (
+        np.diag(x[0]) + np.linspace(x[1], x[2], 4) + np.cumulative_sum(x, axis=0, include_initial=True)
+    ),
     "filling": filled_in_a_loop,
     "repeated writes": repeated_writes,
 }
@@ -111,6 +114,14 @@ def test_an_index_out_of_range_raises(device, transform, position):
     for f in (lambda x, i: x[i].sum(), write):
         with pytest.raises(IndexError, match=f"index {position} is out of bounds for axis 0 with size 3"):
             transform(f)(*device.put((np.ones(3), np.array([0, position]))))
+
+
+def test_floored_division_is_numpys(device, draw):
+    numbers = np.array([1, -1, 0.1, -0.1, 0.3, 6, 0, np.inf, -np.inf, np.nan], draw().dtype)
+    with np.errstate(all="ignore"):
+        device.assert_matches(
+            fg.jit(np.divmod)(*device.put((numbers[:, None], numbers))), np.divmod(numbers[:, None], numbers)
+        )
 
 
 def test_a_reduction_acts_as_a_scalar(device):

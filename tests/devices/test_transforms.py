@@ -1,10 +1,14 @@
 """Transforms, layers and optimisers on device arrays: the host's results, with nothing copied to the host."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
 import funcgrad as fg
 from funcgrad import nn, optim
+from funcgrad.testing import check_grads
 from tests.devices import strict
 
 
@@ -132,6 +136,58 @@ def test_closed_over_arrays_work_on_either_side_of_an_operator(device, draw):
     device.assert_same_as_host(lambda x: fg.grad(lambda s: np.sum(x * s))(0.5), draw(4))
 
 
+def test_closed_over_arrays_work_in_a_thread_and_in_a_later_pullback(device):
+    values = np.array([2.0, 3.0])
+    data = device.put(values)
+    scaled = fg.custom_vjp(lambda x: data * x)
+    scaled.defvjp(lambda x: (data * x, None), lambda _, g: (data * g,))
+    device.assert_matches(fg.vjp(lambda x: scaled(x).sum(), data)[1](1.0), (values,))
+    with ThreadPoolExecutor(1) as pool:
+        device.assert_matches(fg.grad(lambda x: pool.submit(lambda: (data * x).sum()).result())(data), values)
+
+
+def test_a_rule_may_call_public_functions_in_turn(device):
+    data = device.put(np.array([2.0, 3.0]))
+    doubled = fg.custom_vjp(lambda x: x)
+    doubled.defvjp(lambda x: (x, None), lambda _, g: (fg.jit(lambda g: data * g)(nn.relu(g) + g),))
+    device.assert_matches(fg.grad(lambda x: doubled(x).sum())(data), np.array([4.0, 6.0]))
+
+
+def filled(x, zeros):
+    out = zeros(3)
+    out[1:] = x**2
+    return np.sum(out * np.ones(3))
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, fg.jit], ids=["eager", "jit"])
+def test_a_new_array_of_one_number_follows_the_data(device, compile):
+    for f in (lambda x: filled(x, fg.numpy.zeros), fg.adapt(lambda x: filled(x, lambda n: np.zeros(n)))):
+        device.assert_matches(compile(fg.grad(f))(device.put(np.array([1.0, 2.0]))), np.array([2.0, 4.0]))
+
+
+def test_the_loss_of_a_frozen_model(device):
+    layer, x = device.put((nn.Linear(np.eye(2)), np.array([1.0, 2.0])))
+    value, gradient = fg.value_and_grad(lambda layer, x: layer(x).sum())(nn.freeze(layer), x)
+    device.assert_matches((value, nn.unfreeze(gradient).w), (3.0, np.zeros((2, 2))))
+
+
+def test_ravel(device):
+    vector, unravel = fg.tree.ravel(device.put([np.eye(2), np.array(3.0)]))
+    device.assert_matches((vector, unravel(2 * vector)), (np.array([1.0, 0, 0, 1, 3]), [2 * np.eye(2), 6.0]))
+
+
+def test_traced_values_print(device, capsys):
+    fg.grad(lambda x: print(x, f"{x.sum():.2f}") or x.sum())(device.put(np.array([1.0, 2.0])))
+    assert capsys.readouterr().out == "[1. 2.] 3.00\n"
+
+
+def test_what_needs_a_host_array_says_so(device, tmp_path):
+    x = device.put(np.array([1.0, 2.0]))
+    with pytest.raises(fg.errors.ConversionError, match=r"a device array cannot .*cupy\.asnumpy"):
+        fg.save(tmp_path / "x.json", x)
+    device.assert_matches(fg.grad(lambda y: x[fg.stop_gradient(y > 1)].sum() * y[0])(x), np.array([2.0, 0.0]))
+
+
 @pytest.mark.parametrize("size", [3, 20_000])
 def test_overwriting_a_constant_after_its_use_changes_nothing(device, size):
     data = device.put(np.ones(size))
@@ -209,12 +265,14 @@ def test_mixing_host_and_device_arguments_names_them(device, f):
 
 @pytest.mark.parametrize("transform", [fg.grad, fg.jit, fg.vmap])
 def test_closing_over_host_data_names_the_line(device, transform):
-    host = np.ones(2)
+    host = np.arange(2.0)
     with pytest.raises(fg.errors.ArgumentError, match=r"(?s)of shape \(2,\), is a NumPy array on the host.*x \* host"):
         transform(lambda x: np.sum(x * host))(device.put(np.ones((2, 2))))
 
 
-def test_host_calls_are_unchanged_by_an_earlier_device_call(device):
-    fg.grad(np.sum)(device.put(np.ones(2)))
+@pytest.mark.parametrize("earlier", [fg.grad(np.sum), fg.make_graph(np.sum), lambda x: check_grads(np.sum, (x,))])
+def test_host_calls_are_unchanged_by_an_earlier_device_call(device, earlier):
+    with suppress(fg.errors.ConversionError):
+        earlier(device.put(np.ones(2)))
     gradient = fg.jit(fg.grad(lambda x: np.sum(x * np.arange(2.0)) if isinstance(x, np.ndarray) else 0.0))(np.ones(2))
     np.testing.assert_array_equal(gradient, [0.0, 1.0], strict=True)

@@ -1,6 +1,9 @@
 """An error that leaves funcgrad shows the user's frames, and ends at the line that is at fault."""
 
+import dataclasses
+import gc
 import traceback
+import weakref
 
 import numpy as np
 import pytest
@@ -44,3 +47,43 @@ def test_another_librarys_own_failure_keeps_its_frames():
 def test_full_tracebacks_can_be_asked_for(monkeypatch):
     monkeypatch.setenv("FUNCGRAD_FULL_TRACEBACKS", "1")
     assert frames(fg.grad(mismatched), np.ones(3))[-1] == "matmul"
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    code: int
+
+
+def its_own_cause():
+    error = ValueError()
+    error.__cause__ = error
+    return error
+
+
+@pytest.mark.parametrize("make", [lambda: FrozenError(1), its_own_cause, lambda: ExceptionGroup("", [KeyError()])])
+def test_an_unusual_error_comes_out_as_itself(make):
+    def failing(x):
+        raise error
+
+    error = make()
+    with pytest.raises(type(error)) as raised:
+        fg.grad(failing)(np.ones(2))
+    assert raised.value is error
+    assert traceback.extract_tb(raised.tb)[-1].name == "failing"
+
+
+def test_a_failed_calls_locals_last_as_long_as_its_error():
+    def failing(x):
+        local = np.ones(2)
+        references.append(weakref.ref(local))
+        raise KeyError
+
+    references = []
+    gc.disable()
+    try:
+        fg.grad(failing)(1.0)
+    except KeyError as error:
+        assert error.__traceback__.tb_next.tb_frame.f_locals["local"] is references[0]()
+    finally:
+        gc.enable()
+    assert references[0]() is None
