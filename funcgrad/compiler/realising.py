@@ -1,10 +1,12 @@
 """Turning kernels into code, with the copies that make them quicker: each thread's own sums, and small operands."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import attrs
+import numpy as np
 
 from funcgrad.compiler.arrays import Apply, Buffer, Constant, Lazy, View, c_strides, size_of
 from funcgrad.compiler.host import Target
@@ -66,11 +68,24 @@ def _best_nest(kernel: Kernel, target: Target, depth: int, grain: int) -> tuple[
     return min(choices, key=lambda choice: choice[0].cost_per_entry * (1.25 if choice[1] else 1))
 
 
+def _totals_overlap(stores: Sequence[Store]) -> bool:
+    """Whether an entry lies at different places in two totals, as when blocks of unequal widths are summed."""
+
+    def entries(view: View) -> np.ndarray:
+        steps = (stride * np.arange(size) for size, stride in zip(view.shape, view.strides, strict=True) if stride)
+        return np.ravel(sum(np.ix_(*steps), view.offset))
+
+    totals = itertools.combinations({store.dest for store in stores if store.combine}, 2)
+    return any(a.buffer is b.buffer and np.isin(entries(a), entries(b)).any() for a, b in totals)
+
+
 def _own_sums(nest: Nest, depth: int) -> list[_Copy]:
     """If threads would reduce into the same entries, each gets its own. A loop's total is combined after the loop."""
     contested = [i for i, store in enumerate(nest.stores) if not nest.axes[nest.split].strides[store.dest]]
     shapes = {i: tuple(axis.size if axis.strides[nest.stores[i].dest] else 1 for axis in nest.axes) for i in contested}
     if 4 * nest.tasks * sum(map(math.prod, shapes.values())) > nest.work:
+        nest.tasks = 1
+    if nest.tasks > 1 and _totals_overlap([store for i, store in enumerate(nest.stores) if i not in contested]):
         nest.tasks = 1
     copies = []
     for i, shape in shapes.items() if nest.tasks > 1 else ():

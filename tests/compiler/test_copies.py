@@ -40,3 +40,15 @@ def test_totals_of_nested_loops_start_afresh(steps):
     with host.targeting(threads=3):
         for _ in range(2):
             np.testing.assert_allclose(compiled(bias, xs), expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_blocks_of_one_shape_that_are_summed_into_overlapping_entries(threads):
+    def f(a, b, c, d):
+        return np.concatenate([np.concatenate([a, b], 1), np.concatenate([c, d], 1)]).sum(0)
+
+    blocks = [RNG.integers(9, size=(40, width)).astype(float) for width in (2000, 1000, 1000, 2000)]
+    compiled, expected = fg.jit(f), f(*blocks)
+    with host.targeting(threads=threads):
+        for _ in range(500):  # threads that shared an entry would lose a term only now and then
+            np.testing.assert_array_equal(compiled(*blocks), expected)
