@@ -1,6 +1,7 @@
 """`distributed.value_and_grad` on a real cluster of two processes on the loopback address."""
 
 import gc
+import importlib
 import linecache
 import logging
 import os
@@ -11,6 +12,8 @@ import sys
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -36,8 +39,13 @@ SCALE = 1.0
 def cluster():
     options = {"host": "127.0.0.1", "silence_logs": logging.CRITICAL}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with mock.patch.dict(os.environ), distributed.LocalCluster(2, threads_per_worker=1, **options) as cluster:
-        yield cluster  # Dask leaves its workers' settings in our environment
+    with (
+        mock.patch.dict(os.environ),  # Dask leaves its workers' settings in it
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),  # or a slow restart loses the worker
+        dask.config.set({"distributed.admin.low-level-log-length": 1}),
+        distributed.LocalCluster(2, threads_per_worker=1, **options) as cluster,
+    ):
+        yield cluster
 
 
 @pytest.fixture
@@ -109,6 +117,11 @@ def test_futures_and_delayed_values_as_shards_and_as_leaves(client):
         assert_least_squares(value_and_grad(squares, given * copies, client)(W), shards * copies)
 
 
+def test_a_shards_number_is_not_taken_for_a_key(client):
+    shards = data(3)
+    assert_least_squares(value_and_grad(squares, client.scatter(dict(enumerate(shards))).values())(W), shards)
+
+
 def test_layers_dtypes_and_further_arguments(client):
     def f(layers, x, factor, *, mode):
         return factor * getattr(np, mode)(layers["free"](x) + layers["frozen"](x))
@@ -138,6 +151,18 @@ def test_the_bits_are_those_of_one_tree_however_the_work_is_split(client, monkey
         assert_array_equal(g(np.ones(50))[1], pairwise(xs))
 
 
+def test_the_bits_do_not_depend_on_whether_a_shard_has_travelled(client):
+    def strided():
+        return np.random.default_rng(0).normal(size=(300, 400))[:, ::2].T
+
+    here, there = client.nthreads()
+    stayed = client.submit(strided, workers=here)
+    travelled = client.submit(lambda x: x, stayed, workers=there)
+    gradients = [value_and_grad(lambda w, x: w @ x.sum(0), [x])(np.ones(300))[1] for x in (travelled, stayed)]
+    assert_array_equal(*gradients)
+    assert_allclose(gradients[0], strided().sum(0))
+
+
 def test_writes_on_either_side_change_nothing(client):
     def overwriting(w, shard):
         for x in (*shard, w):
@@ -164,7 +189,7 @@ def test_shards_are_loaded_once_and_only_parameters_travel(client, tmp_path):
 
     loads = [dask.delayed(record)(tmp_path / "loads", np.full(200_000, float(i))) for i in range(8)]
     g, w = value_and_grad(f, loads), np.ones(100_000)
-    client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
+    client.run(lambda dask_worker: setattr(dask_worker, "transfer_incoming_log", []))
     for _ in range(3):
         assert g(w)[0] == 28 * 200_000
     pids = (tmp_path / "loads").read_text().split()
@@ -238,7 +263,10 @@ def test_a_notebook_function_compiles_once_a_worker_and_never_goes_stale(client,
 
 
 class Settings:
-    scale = 1.0
+    scale = _private = 1.0
+
+    def factor(self):
+        return self.scale * self._private
 
 
 LOCK = threading.Lock()
@@ -246,7 +274,7 @@ LOCK = threading.Lock()
 
 def scaled(w, shard):
     with LOCK:
-        return SCALE * Settings.scale * squares(w, shard)
+        return SCALE * Settings().factor() * squares(w, shard)
 
 
 def test_the_variables_of_an_imported_module_are_the_clients(client, monkeypatch):
@@ -258,22 +286,72 @@ def test_the_variables_of_an_imported_module_are_the_clients(client, monkeypatch
         assert_least_squares(g(W), shards, scale=of_module * of_class)
 
 
+@pytest.mark.parametrize(
+    ("holder", "name", "source", "scale"),
+    [
+        (Settings, "_private", "3.0", 3),
+        (Settings, "factor", "lambda self: 5.0", 5),
+        (sys.modules[__name__], "squares", "lambda w, shard: 7 * np.sum((shard[0] @ w - shard[1]) ** 2)", 7),
+    ],
+)
+def test_a_patch_reaches_the_workers_and_so_does_its_removal(client, monkeypatch, holder, name, source, scale):
+    g = value_and_grad(scaled, shards := data(4))
+    with monkeypatch.context() as patch:
+        patch.setattr(holder, name, cell(patch, f"value = {source}")["value"])
+        assert_least_squares(g(W), shards, scale)
+    assert_least_squares(g(W), shards)
+    assert_least_squares(value_and_grad(squares, shards)(W), shards)
+
+
+def test_a_module_that_is_edited_and_uploaded_again(client, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    for factor in (2, 30):
+        (tmp_path / "edited.py").write_text(f"def f(w, x):\n    return {factor} * w * x")
+        importlib.invalidate_caches()
+        module = importlib.reload(importlib.import_module("edited"))
+        client.upload_file(module.__file__)
+        assert value_and_grad(module.f, [1.0, 2.0])(1.0) == (3 * factor, 3 * factor)
+
+
+@contextmanager
+def threaded_worker(client, cluster):
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--nthreads", "3"]
+    options = ["--no-nanny", "--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    with subprocess.Popen([*command, *options], env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}) as third:
+        try:
+            client.wait_for_workers(3, timeout=120)
+            yield third
+        finally:
+            third.kill()
+    until(lambda: len(client.nthreads()) == 2)
+
+
 def test_the_threads_of_one_worker_compile_once(client, cluster, tmp_path):
     @fg.jit
     def f(w, shard):
         record(tmp_path / "traces")
         return squares(w, shard)
 
-    command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--nthreads", "3"]
-    options = ["--no-nanny", "--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
-    with subprocess.Popen([*command, *options], env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}) as third:
-        try:
-            client.wait_for_workers(3, timeout=120)
-            assert_least_squares(value_and_grad(f, data(10))(W), data(10))
-        finally:
-            third.kill()
-    until(lambda: len(client.nthreads()) == 2)
+    with threaded_worker(client, cluster) as third:
+        assert_least_squares(value_and_grad(f, data(10))(W), data(10))
     assert (tmp_path / "traces").read_text().split().count(str(third.pid)) == 1
+
+
+def slowly_scaled(w, shard):
+    record(shard[0])
+    time.sleep(0.5)
+    return SCALE * w
+
+
+def test_a_later_call_does_not_change_the_variables_of_a_running_one(client, cluster, monkeypatch, tmp_path):
+    others, path = set(client.nthreads()), tmp_path / "started"
+    with threaded_worker(client, cluster), ThreadPoolExecutor() as pool:
+        heavy = client.scatter([(path, np.ones(1 << 20))], workers=[*client.nthreads().keys() - others])
+        g = value_and_grad(slowly_scaled, heavy, client)
+        first = pool.submit(g, 1.0)
+        until(path.exists)
+        monkeypatch.setitem(globals(), "SCALE", 2.0)
+        assert (g(1.0), first.result()) == ((2, 2), (1, 1))
 
 
 def test_each_task_uses_one_core(client):
@@ -371,7 +449,6 @@ def test_a_worker_that_is_killed_between_calls(client):
     g = value_and_grad(squares, [*shards[:10], *map(dask.delayed(tuple), shards[10:])])
     scattered = value_and_grad(squares, [shards[0], *client.scatter(shards[1:2], workers=victim)])
     before = g(W)
-    assert_least_squares(scattered(W), shards[:2])
     client.amm.run_once()
     kill(client, victim)
     assert_least_squares(before, shards)
@@ -382,31 +459,37 @@ def test_a_worker_that_is_killed_between_calls(client):
     assert_array_equal(np.hstack(g(W)), np.hstack(before))
 
 
-def die_once(path):
+def kill_once(path, pid=None):
     try:
         Path(path).unlink()
     except FileNotFoundError:
         return
-    psutil.Process().kill()
+    psutil.Process(pid).kill()
 
 
-@pytest.mark.parametrize("scattered", [False, True])
-def test_a_worker_that_is_killed_during_a_call(client, tmp_path, scattered):
+def test_a_worker_that_is_killed_during_a_call(client, tmp_path):
     def f(w, shard):
         if shard[1][0] == shards[2][1][0]:
-            die_once(tmp_path / "fuse")
+            kill_once(tmp_path / "fuse")
         return squares(w, shard)
 
     shards = data(12)
-    g, workers = value_and_grad(f, client.scatter(shards) if scattered else shards), client.nthreads()
+    g, workers = value_and_grad(f, shards), client.nthreads()
     before = g(W)
     (tmp_path / "fuse").touch()
-    if scattered:
-        with pytest.raises(fg.errors.FuncgradError, match=r"shard \d+ is lost"):
-            g(W)
-    else:
-        assert_array_equal(np.hstack(g(W)), np.hstack(before))
+    assert_array_equal(np.hstack(g(W)), np.hstack(before))
     assert client.nthreads() != workers
+
+
+def test_scattered_shards_that_are_lost_during_a_call(client, tmp_path):
+    def f(w, shard):
+        kill_once(tmp_path / "fuse", pid)  # at the first shard, before Dask can have copied the rest elsewhere
+        return squares(w, shard)
+
+    victim, pid = client.run(os.getpid).popitem()
+    (tmp_path / "fuse").touch()
+    with pytest.raises(fg.errors.FuncgradError, match=r"shard \d+ is lost"):
+        value_and_grad(f, client.scatter(data(12), workers=victim))(W)
 
 
 def python(*arguments):

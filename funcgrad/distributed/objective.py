@@ -1,5 +1,6 @@
 """`value_and_grad` on a cluster: the graph of one call, and what can go wrong with it."""
 
+import functools
 import logging
 import uuid
 from collections.abc import Callable, Iterable, Mapping
@@ -7,6 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 from distributed import Client, Future, get_client, wait
 
@@ -31,7 +33,8 @@ def _current_client() -> Client:
         "funcgrad: there is no Dask client, so a local cluster of %d workers is starting.", CPU_COUNT
     )
     quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # None would still take port 8787
-    return Client(n_workers=CPU_COUNT, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=quiet)
+    with dask.config.set({"distributed.admin.low-level-log-length": 10}):  # those logs hold past calls' parameters
+        return Client(n_workers=CPU_COUNT, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=quiet)
 
 
 def _check_open(client: Client) -> None:
@@ -102,11 +105,12 @@ class _Objective:
 
         runs = blocks(len(self._shards), self._client.nthreads())
         # As a task's result, the parameters go to each worker once. Scattered, they would be lost with a worker.
-        arguments, level = task(runs[0][1], Parcel(leaves).unlogged().open), []
+        arguments, level = task(runs[0][1], Parcel(leaves).open), []
         for run, home in runs:
             stays = len(run) == 1 and self._placed_by_user[run.start]
             shards = self._shards[run.start : run.stop]
-            level.append(task([] if stays else home, tasks.sum_over_shards, code, arguments, run.start, *shards))
+            work = functools.partial(tasks.sum_over_shards, first=run.start)  # a bare number could be a future's key
+            level.append(task([] if stays else home, work, code, arguments, *shards))
         while len(level) > 1:
             groups = (level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN))
             level = [task([], tasks.sum_of, *group) if len(group) > 1 else group[0] for group in groups]

@@ -1,12 +1,14 @@
 """Snapshots of data and of functions, as they travel to the workers."""
 
 import importlib
+import os
 import pickle
 import sys
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from types import FunctionType
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import cloudpickle
 
@@ -16,7 +18,9 @@ from funcgrad.transforms.foreign import ForeignPrimitive
 from funcgrad.transforms.reach import Lookup, reachable
 from funcgrad.transforms.sources import Sources
 
-_NEGLIGIBLE, _LOGGED = 8_000, 1_000_000  # bytes
+_INTERPRETER = uuid.uuid4()  # with the process's id, since a fork inherits it
+_ABSENT = object()
+_patches: list[tuple[Any, str, Any, Any]] = []  # a holder, a name, and its old and new values
 
 # A module's name or a class, one of its variables, and the pickled value.
 Setting: TypeAlias = tuple[str | type, str, bytes]
@@ -29,13 +33,6 @@ class Parcel:
         buffers: list[pickle.PickleBuffer] = []
         self._head = cloudpickle.dumps(value, buffer_callback=buffers.append)
         self._buffers = [bytes(buffer.raw()) for buffer in buffers]
-
-    def unlogged(self) -> Self:
-        """Pad one of middling size. Dask keeps its last thousand messages, apart from those of a megabyte or more."""
-        size = len(self._head) + sum(map(len, self._buffers))
-        if _NEGLIGIBLE < size < _LOGGED:
-            self._head += bytes(_LOGGED - size)  # pickle ignores what follows its end
-        return self
 
     def open(self) -> Any:
         """The value. Its arrays are views of the parcel, which the worker keeps anyway."""
@@ -59,6 +56,10 @@ def _is_users_import(name: str) -> bool:
     return spec is not None and name != "__main__" and not is_library(name) and not installed
 
 
+def _is_plain(attribute: Any) -> bool:
+    return type(attribute) is FunctionType or not hasattr(attribute, "__get__")
+
+
 def _settings(reached: Iterable[Any]) -> Iterator[Setting]:
     """The variables that are read from imported modules and classes. A pickle holds only the names of those."""
     variables: dict[tuple[str | type, str], Any] = {}
@@ -66,10 +67,10 @@ def _settings(reached: Iterable[Any]) -> Iterator[Setting]:
         if type(x) is Lookup and _is_users_import(module := x.namespace.get("__name__", "")):
             variables |= {(module, name): x.namespace[name] for name in x.names if name in x.namespace}
         elif isinstance(x, type) and goes_by_name(x) and _is_users_import(x.__module__):
-            public = {name: value for name, value in vars(x).items() if not name.startswith("_")}
-            variables |= {(x, name): value for name, value in public.items() if not hasattr(value, "__get__")}
+            variables |= {(x, name): value for name, value in vars(x).items() if _is_plain(value)}
     for (owner, name), value in variables.items():
-        if not name.startswith("__") and (pickled := _pickled(value)):
+        reserved = name.startswith("_") and name.endswith("_") and name != "__call__"
+        if not reserved and (pickled := _pickled(value)):
             yield owner, name, pickled
 
 
@@ -83,12 +84,34 @@ def apply_settings(settings: Iterable[Setting]) -> None:
     """Give imported modules and classes the client's values. Equal ones stay, and so keep their identity."""
     for owner, name, pickled in settings:
         holder = importlib.import_module(owner) if isinstance(owner, str) else owner
-        if name not in vars(holder) or _pickled(vars(holder)[name]) != pickled:
-            setattr(holder, name, pickle.loads(pickled))
+        old = vars(holder).get(name, _ABSENT)
+        if old is _ABSENT or _pickled(old) != pickled:
+            setattr(holder, name, new := pickle.loads(pickled))
+            if callable(old) or (old is _ABSENT and isinstance(holder, type)):
+                _patches.append((holder, name, old, new))
+
+
+def undo_patches() -> None:
+    """Take back the settings that no later one could: those that hide what is found by name or is inherited."""
+    while _patches:
+        holder, name, old, new = _patches.pop()
+        if vars(holder).get(name) is not new:  # its module has been loaded again
+            continue
+        if old is _ABSENT:
+            delattr(holder, name)
+        else:
+            setattr(holder, name, old)
+
+
+def _process() -> tuple[uuid.UUID, int]:
+    return _INTERPRETER, os.getpid()
 
 
 def pack_code(*roots: Any) -> bytes:
-    """Functions and classes, with their source and the variables that they read."""
+    """Functions and classes, with their source and the variables that they read.
+
+    No two results are equal, because the names in a pickle may mean something else once a module is loaded again.
+    """
     everything = with_forward_rules(*roots)
     reached = list(reachable(*everything))
     names = {x.__module__ for x in reached if isinstance(x, FunctionType | type)}
@@ -97,10 +120,11 @@ def pack_code(*roots: Any) -> bytes:
             if name in sys.modules and getattr(sys.modules[name], "__spec__", True) is None:  # as under `runpy`
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-        return cloudpickle.dumps((roots, Sources(*everything), list(_settings(reached))))
+        return cloudpickle.dumps((roots, Sources(*everything), list(_settings(reached)), _process(), uuid.uuid4()))
 
 
-def unpack_code(code: bytes) -> tuple[tuple[Any, ...], list[Setting]]:
-    roots, sources, settings = pickle.loads(code)
+def unpack_code(code: bytes) -> tuple[tuple[Any, ...], list[Setting], bool]:
+    """The roots, the settings, and whether another process packed them."""
+    roots, sources, settings, sender, _ = pickle.loads(code)
     sources.restore(*with_forward_rules(*roots))
-    return roots, settings
+    return roots, settings, sender != _process()

@@ -4,22 +4,22 @@ import copy
 import functools
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
-from distributed import get_worker
 from threadpoolctl import threadpool_limits
 
 from funcgrad.compiler import host
 from funcgrad.core import tree
 from funcgrad.core.errors import TracingError
 from funcgrad.core.types import Array, Tree
-from funcgrad.distributed.parcels import apply_settings, unpack_code
+from funcgrad.distributed.parcels import apply_settings, undo_patches, unpack_code
 from funcgrad.transforms.reach import generator_states, reachable
 from funcgrad.transforms.reverse import value_and_grad
 
-_loading = threading.Lock()
+_turn = threading.Condition()
+_running: list[bytes] = []  # the code of each task that is under way
 
 
 def total(terms: Iterable[list[Array]]) -> list[Array]:
@@ -43,7 +43,7 @@ class _Function:
     """The user's function as one worker process has it, with all that it has compiled."""
 
     def __init__(self, code: bytes) -> None:
-        (self.f, structure), self.settings = unpack_code(code)
+        (self.f, structure), self.settings, self.is_remote = unpack_code(code)
         self.treedef = tree.flatten(structure)[1]
         self.first_call, self.has_run = threading.Lock(), False
 
@@ -61,7 +61,9 @@ class _Function:
     def _term(self, leaves: Sequence[Any], shard: Tree) -> list[Array]:
         params, args, kwargs = tree.unflatten(self.treedef, leaves)
         # `f` may write into any of its arguments, and `value_and_grad` copies the first.
-        shard, args, kwargs = copy.deepcopy((shard, args, kwargs))
+        # Between workers Dask keeps only C or Fortran order, and the order of a sum follows the layout.
+        copies = {id(x): x.copy("A") for x in tree.leaves(shard) if type(x) is np.ndarray and not x.dtype.hasobject}
+        shard, args, kwargs = copy.deepcopy((shard, args, kwargs), copies)
         value, gradient = value_and_grad(lambda params: self.f(params, shard, *args, **kwargs))(params)
         return [value, *tree.leaves(gradient)]
 
@@ -73,21 +75,39 @@ def _unpacked(code: bytes) -> _Function:
 
 @functools.lru_cache(maxsize=1)
 def _activated(code: bytes) -> _Function:
+    undo_patches()
     function = _unpacked(code)
-    apply_settings(function.settings)
-    if not get_worker().address.startswith("inproc"):  # in the client's own process, the setting is the user's
+    if function.is_remote:  # in the client's own process, both are the user's to set
+        apply_settings(function.settings)
         threadpool_limits(1)
     return function
 
 
-def sum_over_shards(code: bytes, leaves: Sequence[Any], first: int, *shards: Tree) -> list[Array]:
+@contextmanager
+def _using(code: bytes) -> Iterator[_Function]:
+    """A process has one set of modules, so its threads run one function at a time."""
+    with _turn:
+        _turn.wait_for(lambda: not _running or code in _running)
+        try:
+            function = _activated(code)
+        except BaseException:
+            _activated.cache_clear()  # the last function's settings are no longer in place
+            raise
+        _running.append(code)
+    try:
+        yield function
+    finally:
+        with _turn:
+            _running.remove(code)
+            _turn.notify_all()
+
+
+def sum_over_shards(code: bytes, leaves: Sequence[Any], *shards: Tree, first: int) -> list[Array]:
     """The value and then the gradient's leaves, summed over the shards from number `first`."""
-    with _loading:
-        function = _activated(code)
-    readers = generator_states(reachable(function.f))
-    states = [read() for read in readers]
     # Dask runs a task on each of a worker's cores. A fixed count also keeps the order of a kernel's sums.
-    with host.targeting(threads=1):
+    with _using(code) as function, host.targeting(threads=1):
+        readers = generator_states(reachable(function.f))
+        states = [read() for read in readers]
         result = total(function.terms(leaves, first, shards))
     if states != [read() for read in readers]:
         raise TracingError(
