@@ -70,15 +70,16 @@ def run_tasks() -> Function:
     _word(f, _FUNCTION).store(function)
     _word(f, _ARGUMENTS).store(arguments)
     _write(_word(f, _DONE), 0)
-    _write(_word(f, _OPEN), count)
+    _write(_word(f, _OPEN), count + (1 << 32))  # the first task is the caller's, with no claim to wait for
     with f.loop(0, f.least(count, host.MAX_THREADS) - 1) as worker:
         lock, asleep = (_word(f, 2 * worker + _WORKERS + i) for i in range(2))
         with f.when(_read(asleep).equals(1)):
             _write(asleep, 0)
             f.call("PyThread_release_lock", lock.load(POINTER))
+    f.call(function, arguments, 0)
     _claim_all(f, from_front=True)
     with f.forever() as stop_unless:
-        stop_unless(_read(_word(f, _DONE)) < count)
+        stop_unless(_read(_word(f, _DONE)) < count - 1)
         _pause(f)
     _write(_word(f, _BUSY), 0)
     return f
