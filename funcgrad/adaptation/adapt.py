@@ -6,11 +6,11 @@ from typing import Any
 
 from funcgrad.adaptation import hooks, rewriting
 from funcgrad.core.errors import ConversionError, is_library
-from funcgrad.transforms import boundary
 from funcgrad.transforms.sources import Sources
+from funcgrad.transforms.wrappers import Wrapper
 
 
-class Adapted(boundary.Wrapper):
+class Adapted(Wrapper):
     """What `adapt` returns. The function is looked at on each call, so later changes to it count."""
 
     _sources: Sources | None = None  # that came with a pickle

@@ -25,6 +25,7 @@ from funcgrad.transforms import boundary
 from funcgrad.transforms.public import public
 from funcgrad.transforms.reach import reachable
 from funcgrad.transforms.staging import Stage
+from funcgrad.transforms.wrappers import Wrapper, wraps
 
 _MAX_TRACES = 64  # that one function keeps
 _ONLY_ARRAYS = {np.ndarray}
@@ -70,7 +71,7 @@ class _Trace:
         return self.runner(args)
 
 
-class Jitted(boundary.Wrapper):
+class Jitted(Wrapper):
     """What `jit` returns."""
 
     def __init__(self, f: Callable[..., Any], static_argnums: Any, static_argnames: Any) -> None:
@@ -119,7 +120,7 @@ class Jitted(boundary.Wrapper):
         f = self._function
         structure = tree.unflatten(in_def, [0] * len(leaves))
 
-        @boundary.wraps(f, "jit")
+        @wraps(f, "jit")
         def call(*traced: Any) -> Any:
             pairs = zip(leaves, tree.leaves(traced), strict=True)  # staging takes a 0-d array for a scalar
             *args, kwargs = tree.unflatten(in_def, [as_array(t) if isinstance(x, np.ndarray) else t for x, t in pairs])

@@ -18,12 +18,13 @@ from funcgrad.ops.casts import cast
 from funcgrad.ops.families import common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.batching import vmap_flat
-from funcgrad.transforms.boundary import flatten_arrays, require_function
+from funcgrad.transforms.boundary import flatten_arrays
 from funcgrad.transforms.flat import chosen, spread
 from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.staging import derive, stage
 from funcgrad.transforms.tape import vjp_flat
+from funcgrad.transforms.wrappers import require_function
 
 T = TypeVar("T")
 Flags: TypeAlias = tuple[bool, ...]

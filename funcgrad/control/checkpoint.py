@@ -13,6 +13,7 @@ from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
 from funcgrad.transforms.public import public
 from funcgrad.transforms.tape import vjp_flat
+from funcgrad.transforms.wrappers import wraps
 
 
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, body: Graph) -> Any:
@@ -32,12 +33,12 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     `f` is staged, so Python's `if` cannot test its arguments, other than Python ints; it may close over traced values.
     """
 
-    @boundary.wraps(f, "checkpoint")
+    @wraps(f, "checkpoint")
     @public
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         leaves, in_def = boundary.flatten_arrays((args, kwargs), "checkpoint: the arguments")
 
-        @boundary.wraps(f, "checkpoint")
+        @wraps(f, "checkpoint")
         def call(*traced: Any) -> Any:
             # A Python int stays as it is, to serve as an axis or a count.
             mixed = (x if type(x) is int else t for x, t in zip(leaves, tree.leaves(traced), strict=True))

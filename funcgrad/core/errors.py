@@ -2,7 +2,7 @@
 
 import linecache
 import sys
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import NamedTuple
 
 _LIBRARIES = sys.stdlib_module_names | {
@@ -49,17 +49,6 @@ def blame(error: BaseException, source: Source | None) -> None:
     """Add the user's line to an error that is not ours, such as NumPy's."""
     if source and not isinstance(error, FuncgradError) and not hasattr(error, "__notes__"):
         error.add_note(f"  at {source}")
-
-
-def failing_source(traceback: TracebackType | None) -> Source | None:
-    """The user's line whose operation failed within funcgrad or NumPy, or None if the error began elsewhere."""
-    source, module = None, None
-    while traceback is not None:
-        module = traceback.tb_frame.f_globals.get("__name__")
-        if not is_library(module):
-            source = Source(traceback.tb_frame.f_code.co_filename, traceback.tb_lineno)
-        traceback = traceback.tb_next
-    return source if str(module).startswith(("funcgrad.", "numpy.")) else None
 
 
 class ArgumentError(FuncgradError, TypeError):

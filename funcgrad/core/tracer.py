@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from funcgrad.core.devices import DEVICE_LEVEL, device_copies, device_types
-from funcgrad.core.errors import EscapedTracerError, Source, TracingError, blame, failing_source
+from funcgrad.core.errors import EscapedTracerError, Source, TracingError, blame
 from funcgrad.core.nans import check_result, watching_nans
 from funcgrad.core.scopes import Scope, Setting
+from funcgrad.core.tracebacks import failing_source
 from funcgrad.core.types import Array, ArrayType, Params, Shape, type_of
 
 if TYPE_CHECKING:

@@ -21,6 +21,7 @@ from funcgrad.distributed import tasks
 from funcgrad.distributed.parcels import Parcel, pack_code, with_forward_rules
 from funcgrad.distributed.shards import blocks, holds_future, load, placing
 from funcgrad.transforms import boundary
+from funcgrad.transforms.wrappers import require_function
 
 _NAME = "distributed.value_and_grad"
 _FAN_IN = 4  # a power of two, so that each task sums a subtree
@@ -144,7 +145,7 @@ def value_and_grad(
         shards: trees of arrays, Dask futures and delayed values. They are loaded now, and stay on the workers.
         client: by default the current one. If there is none, a local cluster is started.
     """
-    boundary.require_function(f, _NAME)
+    require_function(f, _NAME)
     if isinstance(shards, Mapping | str) or not isinstance(shards, Iterable):
         raise ArgumentError(f"{_NAME}: shards is a {type(shards).__name__}. Pass a list with one item per shard.")
     if not (shards := list(shards)):

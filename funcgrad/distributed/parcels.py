@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import cloudpickle
 
 from funcgrad.core.errors import is_library
-from funcgrad.core.pickling import goes_by_name
 from funcgrad.transforms.foreign import ForeignPrimitive
+from funcgrad.transforms.pickling import goes_by_name
 from funcgrad.transforms.reach import Lookup, reachable
 from funcgrad.transforms.sources import Sources
 

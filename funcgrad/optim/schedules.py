@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.pickling import portable
 from funcgrad.core.types import Array
 from funcgrad.optim.updates import Rate, check_setting, rate_at
+from funcgrad.transforms.pickling import portable
 
 
 def cosine_decay(init_value: Any, decay_steps: Any, alpha: Any = 0.0) -> Callable[[Array], Array]:

@@ -18,6 +18,7 @@ from funcgrad.ops.families import with_batch
 from funcgrad.transforms import boundary
 from funcgrad.transforms.public import public
 from funcgrad.transforms.reach import refusing_effects
+from funcgrad.transforms.wrappers import wraps
 
 
 class IntegerOverflowError(FuncgradError, OverflowError):
@@ -110,7 +111,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     those. Keyword arguments are mapped along axis 0.
     """
 
-    @boundary.wraps(f, "vmap")
+    @wraps(f, "vmap")
     @public
     def mapped(*args: Any, **kwargs: Any) -> Any:
         prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes

@@ -13,7 +13,6 @@ from typing import Any
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, RuleError, TracingError
-from funcgrad.core.pickling import Portable
 from funcgrad.core.tracer import innermost, is_traced
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree, shape_of
@@ -26,6 +25,7 @@ from funcgrad.transforms.boundary import flatten_arrays, own_copy, private
 from funcgrad.transforms.closures import Closure, unwrapped
 from funcgrad.transforms.flat import unmasked
 from funcgrad.transforms.forward import jvp_flat
+from funcgrad.transforms.pickling import Portable
 from funcgrad.transforms.public import public
 from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp

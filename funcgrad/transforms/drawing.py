@@ -13,6 +13,7 @@ from funcgrad.transforms import boundary
 from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules
 from funcgrad.transforms.staging import stage
+from funcgrad.transforms.wrappers import wraps
 
 _MAX_DRAWN = 3000  # boxes and arrows. Graphviz takes minutes over many more, so the listing is shown instead
 _UNSHOWN = "error", "message", "source"  # parameters that say how a check fails
@@ -112,7 +113,7 @@ class StagedProgram:
 def make_graph(f: Callable[..., Any]) -> Callable[..., StagedProgram]:
     """`make_graph(f)(*args)` stages `f` on its arguments' shapes and dtypes, and returns the program."""
 
-    @boundary.wraps(f, "make_graph")
+    @wraps(f, "make_graph")
     @public
     def staged(*args: Any, **kwargs: Any) -> StagedProgram:
         leaves, treedef = boundary.flatten_arrays((*args, kwargs), "make_graph: the arguments")

@@ -9,7 +9,6 @@ import numpy as np
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, EscapedTracerError, RuleError
 from funcgrad.core.graph import hashable
-from funcgrad.core.pickling import Portable
 from funcgrad.core.primitive import Rule, registry
 from funcgrad.core.tracer import example_of, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
@@ -20,6 +19,7 @@ from funcgrad.ops.families import types_of
 from funcgrad.transforms.boundary import own_copy, private
 from funcgrad.transforms.custom import checked_derivative, checked_derivatives, writable
 from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
+from funcgrad.transforms.pickling import Portable
 from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
 

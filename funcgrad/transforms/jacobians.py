@@ -24,6 +24,7 @@ from funcgrad.transforms.forward import Pushforward, jvp, require_tuples
 from funcgrad.transforms.public import public
 from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.reverse import Recording, finished, grad, require_complex
+from funcgrad.transforms.wrappers import wraps
 
 
 def _check_chunk_size(chunk_size: Any) -> None:
@@ -105,7 +106,7 @@ def jacfwd(
     _check_chunk_size(chunk_size)
     argnums = boundary.checked_argnums(argnums, "jacfwd")
 
-    @boundary.wraps(f, "jacfwd")
+    @wraps(f, "jacfwd")
     @public
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         selection = Selection("jacfwd", argnums, args, kwargs)
@@ -146,7 +147,7 @@ def jacrev(
     _check_chunk_size(chunk_size)
     argnums = boundary.checked_argnums(argnums, "jacrev")
 
-    @boundary.wraps(f, "jacrev")
+    @wraps(f, "jacrev")
     @public
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         selection = Selection("jacrev", argnums, args, kwargs, allow_int)
@@ -195,7 +196,7 @@ def hvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]
     require_tuples("hvp", primals, tangents)
 
     # The gradient of a directional derivative costs less than the reverse order, which finds f's gradient too.
-    @boundary.wraps(f, "hvp")
+    @wraps(f, "hvp")
     def slope(*args: Tree) -> Tree:
         return jvp(f, args, tangents)[1]
 

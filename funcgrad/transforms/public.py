@@ -3,18 +3,15 @@
 import contextlib
 import functools
 import inspect
-import itertools
-import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from traceback import walk_stack
-from types import TracebackType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from funcgrad.core import devices, tree
-from funcgrad.core.errors import is_library
+from funcgrad.core.tracebacks import shorten
 from funcgrad.core.tracer import running
 from funcgrad.ops.device import is_held, released
 
@@ -36,7 +33,7 @@ def public(f: F) -> F:
                 raise
             return _delivered(out, f, args, kwargs) if devices.device_types else out
         except Exception as error:
-            _shorten(error)
+            shorten(error)
             raise  # unlike `raise error`, this adds no frame
         finally:
             if devices.device_types:
@@ -80,30 +77,3 @@ def _argument(f: Callable[..., Any], key: int | str) -> str:
             names = []
         key = names[key] if key < len(names) else key - names.count("self")
     return "the layer" if key == "self" else f"argument {key}"
-
-
-def _steps(traceback: TracebackType | None) -> Iterator[TracebackType]:
-    while traceback is not None:
-        yield traceback
-        traceback = traceback.tb_next
-
-
-def _module(step: TracebackType) -> str:
-    return str(step.tb_frame.f_globals.get("__name__"))
-
-
-def _shorten(error: BaseException, seen: tuple[int, ...] = ()) -> None:
-    """Drop funcgrad's frames, with those of the libraries between them and the user's."""
-    if os.environ.get("FUNCGRAD_FULL_TRACEBACKS") or id(error) in seen:  # an error may be its own cause
-        return
-    kept = []
-    for _, run in itertools.groupby(_steps(error.__traceback__), lambda step: is_library(_module(step))):
-        steps = list(run)
-        if not any(_module(step).startswith("funcgrad.") for step in steps):
-            kept += steps
-    short = None
-    for step in reversed(kept):
-        short = TracebackType(short, step.tb_frame, step.tb_lasti, step.tb_lineno)
-    error.with_traceback(short)  # a frozen dataclass refuses an assignment
-    if error.__cause__ is not None:
-        _shorten(error.__cause__, (*seen, id(error)))

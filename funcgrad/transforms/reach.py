@@ -17,8 +17,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from funcgrad.core.errors import TracingError, is_library
-from funcgrad.core.pickling import LocalFunction
 from funcgrad.core.tracer import TRACER_TYPES
+from funcgrad.transforms.pickling import LocalFunction
 
 _INERT = {int, float, complex, bool, str, bytes, type(None), np.float64, np.float32, np.int64, np.ufunc}
 _HOLDERS = (

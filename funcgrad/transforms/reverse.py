@@ -19,6 +19,7 @@ from funcgrad.transforms import boundary
 from funcgrad.transforms.boundary import Selection
 from funcgrad.transforms.public import public
 from funcgrad.transforms.tape import Tape
+from funcgrad.transforms.wrappers import wraps
 
 
 def finished(derivatives: Sequence[Derivative], primals: Sequence[Array], taken: Sequence[Any] = ()) -> list[Array]:
@@ -67,7 +68,7 @@ def value_and_grad(
 def _gradient(
     f: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, allow_int: bool, with_value: bool
 ) -> Callable[..., Any]:
-    @boundary.wraps(f, "grad")
+    @wraps(f, "grad")
     @public
     def gradient(*args: Any, **kwargs: Any) -> Any:
         selection = Selection("grad", argnums, args, kwargs, allow_int)

@@ -7,7 +7,7 @@ from importlib.util import MAGIC_NUMBER
 from types import FunctionType
 from typing import Any
 
-from funcgrad.core.pickling import goes_by_name
+from funcgrad.transforms.pickling import goes_by_name
 from funcgrad.transforms.reach import is_holder, reachable
 
 

@@ -1,0 +1,44 @@
+"""Tracebacks that end at the user's line."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from types import TracebackType
+
+from funcgrad.core.errors import Source, is_library
+
+
+def _steps(traceback: TracebackType | None) -> Iterator[TracebackType]:
+    while traceback is not None:
+        yield traceback
+        traceback = traceback.tb_next
+
+
+def _module(step: TracebackType) -> str:
+    return str(step.tb_frame.f_globals.get("__name__"))
+
+
+def shorten(error: BaseException, seen: tuple[int, ...] = ()) -> None:
+    """Drop funcgrad's frames, with those of the libraries between them and the user's."""
+    if os.environ.get("FUNCGRAD_FULL_TRACEBACKS") or id(error) in seen:  # an error may be its own cause
+        return
+    kept = []
+    for _, run in itertools.groupby(_steps(error.__traceback__), lambda step: is_library(_module(step))):
+        steps = list(run)
+        if not any(_module(step).startswith("funcgrad.") for step in steps):
+            kept += steps
+    short = None
+    for step in reversed(kept):
+        short = TracebackType(short, step.tb_frame, step.tb_lasti, step.tb_lineno)
+    error.with_traceback(short)  # a frozen dataclass refuses an assignment
+    if error.__cause__ is not None:
+        shorten(error.__cause__, (*seen, id(error)))
+
+
+def failing_source(traceback: TracebackType | None) -> Source | None:
+    """The user's line whose operation failed within funcgrad or NumPy, or None if the error began elsewhere."""
+    steps = list(_steps(traceback))
+    users = [step for step in steps if not is_library(_module(step))]
+    if users and _module(steps[-1]).startswith(("funcgrad.", "numpy.")):
+        return Source(users[-1].tb_frame.f_code.co_filename, users[-1].tb_lineno)
+    return None
