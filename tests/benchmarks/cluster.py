@@ -8,7 +8,7 @@ from distributed import Client
 
 import funcgrad as fg
 
-SHARDS, SHARD_SECONDS = 8, 0.2
+SHARDS, SHARD_SECONDS, ROUNDS = 8, 0.2, 7
 
 
 def cluster(workers):
@@ -37,16 +37,20 @@ def trivial(w, x):
 def main():
     rng = np.random.default_rng(0)
     w, xs = rng.normal(size=(128, 128)) / 8, rng.normal(size=(SHARDS, 64, 128))
-    with cluster(1):
-        g, steps = fg.distributed.value_and_grad(recurrence, xs), 100
-        while (one := seconds(g, w, steps, calls=3)) < 1.05 * SHARDS * SHARD_SECONDS:
-            steps = int(steps * 1.15 * SHARDS * SHARD_SECONDS / one)
-        expected = g(w, steps)
+    with cluster(1) as single, cluster(2) as pair:
+        g, h = (fg.distributed.value_and_grad(recurrence, xs, client) for client in (single, pair))
+        steps = 100
+        while (one := seconds(g, w, steps, calls=3)) < 1.2 * SHARDS * SHARD_SECONDS:
+            steps = int(steps * 1.3 * SHARDS * SHARD_SECONDS / one)
+        np.testing.assert_equal(h(w, steps), g(w, steps))
+        # Taking turns gives both the same share of a machine whose speed drifts.
+        turns = np.array([[seconds(f, w, steps, calls=1) for f in (g, h)] for _ in range(ROUNDS)])
+        (one, two), ratios = np.median(turns, axis=0), turns[:, 0] / turns[:, 1]
+        print(
+            f"{SHARDS} shards of {one / SHARDS:.2f} s: one worker {one:.2f} s, two {two:.2f} s, {one / two:.2f}x "
+            f"({ratios.min():.2f} to {ratios.max():.2f} in {ROUNDS} rounds)"
+        )
     with cluster(2):
-        g = fg.distributed.value_and_grad(recurrence, xs)
-        two = seconds(g, w, steps, calls=3)
-        np.testing.assert_equal(g(w, steps), expected)
-        print(f"{SHARDS} shards of {one / SHARDS:.2f} s: one worker {one:.2f} s, two {two:.2f} s, {one / two:.2f}x")
         for count in (10, 1000):
             start = time.perf_counter()
             g = fg.distributed.value_and_grad(trivial, np.ones((count, 3)))
