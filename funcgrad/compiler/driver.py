@@ -18,7 +18,7 @@ from funcgrad.compiler.builder import BOOL, I64, POINTER, Function, Value, Varia
 from funcgrad.compiler.maths import Maths
 from funcgrad.compiler.memory import ALIGNMENT, Arena
 from funcgrad.compiler.parts import is_inlined
-from funcgrad.compiler.plan import Callback, Loop, Native, Part, Statement, StopUnless, When, body_of, walk
+from funcgrad.compiler.plan import Bands, Callback, Loop, Native, Part, Statement, StopUnless, When, body_of, walk
 
 _BYTE = np.dtype(np.uint8)
 _POLL = 1 << 26  # instructions between looks at Ctrl-C
@@ -47,7 +47,8 @@ def _call_python() -> Function:
 def _work(statements: Sequence[Statement]) -> int:
     """Of one pass through a block. A loop inside it counts its own."""
     return sum(
-        s.work if isinstance(s, Native) else 1 if isinstance(s, Loop) else 1 + _work(body_of(s)) for s in statements
+        s.work if isinstance(s, Native | Bands) else 1 if isinstance(s, Loop) else 1 + _work(body_of(s))
+        for s in statements
     )
 
 
@@ -58,9 +59,10 @@ class Driver:
         self._names: dict[str, str] = {}
         self._arena, self._count = arena, arguments
         self._longest = max((len(s.views()) for s in walk(statements)), default=0)
-        self._in_loop = self._in_part = False
+        self._in_loop = self._in_part = self._in_band = False
 
-        f = self._begin("run")
+        f = Function(POINTER, POINTER, returns=BOOL)
+        self._begin("run", f, f.parameters[0], f.parameters[1], f.constant(0))
         brief = _work(statements) < _BRIEF and not any(isinstance(s, Loop) for s in walk(statements))
         self._state = f.constant(0) if brief else f.call("PyEval_SaveThread", returns=I64)
         self._block(statements, None)
@@ -68,31 +70,43 @@ class Driver:
             f.call("PyEval_RestoreThread", self._state)
         f.leave(f.constant(True, BOOL))
 
-    def _begin(self, name: str, *more: np.dtype) -> Function:
-        """Start a function of the Python callable and the pointers to the arguments."""
-        self.f = f = self.functions[name] = Function(POINTER, POINTER, *more, returns=BOOL)
+    def _begin(self, name: str, f: Function, python: Value, pointers: Value, band: Value) -> None:
+        self.f = self.functions[name] = f
+        self._python, self._pointers, self._band = python, pointers, band
         self._maths, self._table = Maths(f), f.allocate(I64, self._longest + 2)
         self._stack: dict[Buffer, Value] = {}
-        self._read_first = functools.cache(functools.partial(f.load_first, f.parameters[1]))
+        self._read_first = functools.cache(functools.partial(f.load_first, pointers))
         scratch, self._owners = self._read_first(self._count), self._read_first(self._count + 1)
         self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
         self._fuel = Variable(f.constant(_POLL))
-        return f
 
     def _part(self, part: Part) -> None:
         """The fuel goes with the call, so that short loops in a part count towards the next look at Ctrl-C."""
         inner, name = copy.copy(self), f"part{len(self.functions)}"
-        g = inner._begin(name, I64, POINTER)
-        inner._in_loop, inner._in_part, inner._state = part.in_loop, part.in_loop, g.parameters[2]
-        inner._fuel.set(g.parameters[3].load(I64))
+        g = Function(POINTER, POINTER, I64, I64, POINTER, returns=BOOL)
+        python, pointers, band, inner._state, fuel = g.parameters
+        inner._begin(name, g, python, pointers, band)
+        inner._in_loop = inner._in_part = part.in_loop
+        inner._fuel.set(fuel.load(I64))
         inner._block(part.body, None)
-        g.parameters[3].store(inner._fuel.get())
+        fuel.store(inner._fuel.get())
         g.leave(g.constant(True, BOOL))
-        self._leave_unless(self.f.call(name, *self.f.parameters[:2], self._state, self._fuel.pointer, returns=BOOL))
+        given = self._python, self._pointers, self._band, self._state, self._fuel.pointer
+        self._leave_unless(self.f.call(name, *given, returns=BOOL))
+
+    def _bands(self, bands: Bands) -> None:
+        """A band may run on a worker, which has no way into Python, so Ctrl-C waits until all have ended."""
+        inner, name, g = copy.copy(self), f"bands{len(self.functions)}", Function(POINTER, I64)
+        inner._begin(name, g, g.address(0), *g.parameters)
+        inner._in_band, inner._in_loop, inner._in_part, inner._state = True, False, False, g.constant(0)
+        inner._pointer(bands.index).store(inner._band)
+        inner._block(bands.body, None)
+        self.f.call(threads.run_tasks(), linker.pointer_to(self.f, name), self._pointers, bands.tasks)
 
     def _leave_unless(self, ok: Value) -> None:
-        with self.f.when(~ok, rare=True):
-            self.f.leave(self.f.constant(False, BOOL))
+        if not self._in_band:
+            with self.f.when(~ok, rare=True):
+                self.f.leave(self.f.constant(False, BOOL))
 
     def _block(self, statements: Sequence[Statement], stop_unless: Callable[[Value], None] | None) -> None:
         for statement in statements:
@@ -109,6 +123,8 @@ class Driver:
                         self._block(statement.body, stop_unless)
                 case Loop():
                     self._loop(statement)
+                case Bands():
+                    self._bands(statement)
                 case Part():
                     self._part(statement)
                 case StopUnless() if stop_unless:
@@ -130,12 +146,14 @@ class Driver:
                 self._call_back(0)
 
     def _call_back(self, number: int) -> None:
+        if self._in_band:
+            return
         f = self.f
         for i, value in enumerate(
             [f.constant(number), self._owners, *map(self._pointer, self.callbacks[number].operands)]
         ):
             self._table.at(i, I64).store(value)
-        self._leave_unless(f.call(_call_python(), f.parameters[0], self._table, self._state, returns=BOOL))
+        self._leave_unless(f.call(_call_python(), self._python, self._table, self._state, returns=BOOL))
 
     def _native(self, native: Native, inline: bool) -> None:
         f = self.f
@@ -162,7 +180,9 @@ class Driver:
         if buffer.argument is not None and self._in_loop:
             return self._read_first(buffer.argument)
         if buffer.argument is not None:  # read where it is needed, since there may be thousands
-            return self.f.parameters[1].at(buffer.argument, POINTER).load(POINTER)
+            return self._pointers.at(buffer.argument, POINTER).load(POINTER)
+        if stride := self._arena.strides.get(buffer):
+            return self._scratch.at(self._band * stride, _BYTE).at(self._arena.offsets[buffer], _BYTE)
         if buffer in self._arena.on_stack and buffer not in self._stack:
             self._stack[buffer] = self.f.allocate(buffer.dtype, buffer.size)
         return self._stack.get(buffer) or self._scratch.at(self._arena.offsets[buffer], _BYTE)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.compiler import inlining, products
+from funcgrad.compiler import inlining, products, scans
 from funcgrad.compiler.algebra import MAX_REGIONS, basic_index
 from funcgrad.compiler.arrays import TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
 from funcgrad.compiler.builder import BOOL, F64, I64
 from funcgrad.compiler.host import Target
-from funcgrad.compiler.loops import OpenLoop
-from funcgrad.compiler.plan import COMBINE, Callback, Loop, When
+from funcgrad.compiler.loops import AnyLength, OpenLoop
+from funcgrad.compiler.plan import COMBINE, Bands, Callback, Loop, When, walk
 from funcgrad.compiler.schedule import Schedule
 from funcgrad.core.errors import Source, blame
 from funcgrad.core.graph import Graph
@@ -44,16 +44,32 @@ def _negation(m: Any, x: Any) -> Any:
     return ~x
 
 
+class BandsCallPython(Exception):
+    """The threads that run bands cannot, so the program must be lowered again without them."""
+
+
 class Emitter(Schedule):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, banding: bool) -> None:
         super().__init__()
-        self.target = target
+        self._target, self.banding = target, banding
+        self._bands_depth: int | None = None
         self.arguments: list[Buffer] = []
         self.literals: list[np.ndarray] = []  # the arguments that follow the inputs
         self.steps = self.argument(ArrayType((), I64))  # what an `AnyLength` stands for
         self.loops: dict[int, OpenLoop] = {}  # those being lowered, by the depth of their body
         self.source: Source | None = None  # of the node that is being lowered
         self.expiring: Lazy | None = None  # its first operand, if that may be overwritten
+
+    @property
+    def target(self) -> Target:
+        """A band has one thread, but what is hoisted out of it has them all."""
+        in_band = self._bands_depth is not None and self.depth >= self._bands_depth
+        return self._target._replace(threads=1) if in_band else self._target
+
+    def count_of(self, length: int | Lazy) -> Lazy:
+        if isinstance(length, AnyLength):
+            return self.steps
+        return Constant.of(length, I64) if isinstance(length, int) else length
 
     def argument(self, of: ArrayType) -> View:
         self.arguments.append(Buffer(of.dtype, size_of(of), 0, argument=len(self.arguments)))
@@ -198,6 +214,17 @@ class Emitter(Schedule):
             del self.loops[self.depth]
         loop.leave()
 
+    @contextmanager
+    def bands(self, tasks: int, work: int) -> Iterator[View]:
+        """A block that runs once for each task, perhaps all at once. It gives the task's number."""
+        with self.nested(lambda body: Bands(index, tasks, work, body)):
+            index, self._bands_depth = self.empty(ArrayType((), I64)), self.depth
+            yield index
+            self._bands_depth = None
+            if any(isinstance(statement, Callback) for statement in walk(self.blocks[-1].statements)):
+                raise BandsCallPython
+
+    scan = scans.scan
     inline = inlining.inline
     expand = inlining.expand
     matmul = products.matmul

@@ -24,7 +24,7 @@ class AnyLength(int):
 class OpenLoop:
     """A tiny carry lives in registers. A larger one is overwritten, or else has two buffers that take turns."""
 
-    def __init__(self, e: "Emitter", body: Graph, fixed: list[Lazy], init: Sequence[Lazy], length: int | None) -> None:
+    def __init__(self, e: "Emitter", body: Graph, fixed: list[Lazy], init: Sequence[Lazy], length: Any) -> None:
         self.e, self.body, self.fixed, self.length = e, body, fixed, length
         self.steps = e.empty(ArrayType((), I64))
         self.overwritten = overwritable(body, len(fixed), len(init))
@@ -37,7 +37,7 @@ class OpenLoop:
     def enter(self) -> None:
         self.index = self.e.window(self.steps)
         if self.length is not None:
-            self.count = self.e.steps if isinstance(self.length, AnyLength) else Constant.of(self.length, I64)
+            self.count = self.e.count_of(self.length)
             self.stop_unless(self.e.map(lambda m, i, n: i < n, BOOL, self.index, self.count))
         self.carry = self._states_at(self.index)
 

@@ -1,12 +1,15 @@
 """Placing a program's own buffers in one arena, where those that are never live together overlap."""
 
 import bisect
+import copy
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from funcgrad.compiler.arrays import TINY, Buffer, View, in_order
-from funcgrad.compiler.plan import Part, Statement, body_of, walk
+from funcgrad.compiler.plan import Bands, Part, Statement, body_of, walk
 
 ALIGNMENT = 64
 STAGGER = 5 * ALIGNMENT  # arrays that start a power of two apart would evict each other from the cache
@@ -38,8 +41,8 @@ def _on_stack(statements: Sequence[Statement]) -> set[Buffer]:
         blocks = [(body, first_depth)]
         for block, depth in blocks:
             for statement in block:
-                if isinstance(statement, Part):
-                    functions.append((statement.body, depth))
+                if isinstance(statement, Part | Bands):
+                    functions.append((statement.body, depth + isinstance(statement, Bands)))
                 elif body_of(statement):
                     blocks.append((body_of(statement), depth + 1))
                 for buffer in (buffer for view in statement.views() for buffer in _roots(view)):
@@ -53,6 +56,7 @@ def _on_stack(statements: Sequence[Statement]) -> set[Buffer]:
 class Arena:
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.offsets: dict[Buffer, int] = {}
+        self.strides: dict[Buffer, int] = {}  # from one band's copy of a buffer to the next's
         self.size = 0
         self.on_stack = _on_stack(statements)
         self._placed = set(self.on_stack)
@@ -69,10 +73,24 @@ class Arena:
             for buffer in buffers:
                 if buffer not in spans:
                     spans[buffer] = self._take(buffer)
-            self._place(body_of(statement), depth + 1)
+            if isinstance(statement, Bands):
+                self._place_bands(statement, depth + 1)
+            else:
+                self._place(body_of(statement), depth + 1)
             for buffer in buffers:
                 if last_use[buffer] == i:
                     self._release(*spans[buffer])
+
+    def _place_bands(self, bands: Bands, depth: int) -> None:
+        own = copy.copy(self)
+        own.offsets, own.size, own._gaps = {}, 0, [(0, sys.maxsize)]
+        own._take(bands.index.buffer)
+        own._place(bands.body, depth)
+        stride = own.size + STAGGER
+        start, end = self._take(Buffer(np.dtype(np.uint8), bands.tasks * stride, depth))
+        self._release(start, end)
+        for buffer, offset in own.offsets.items():
+            self.offsets[buffer], self.strides[buffer] = start + offset, stride
 
     def _take(self, buffer: Buffer) -> tuple[int, int]:
         length = -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT

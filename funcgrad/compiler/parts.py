@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from funcgrad.compiler.plan import Loop, Native, Part, Statement, StopUnless, When
+from funcgrad.compiler.plan import Bands, Loop, Native, Part, Statement, StopUnless, When
 
 # In instructions.
 _STATEMENT = 16
@@ -23,11 +23,14 @@ def _length(statement: Statement, in_loop: bool) -> int:
     return _STATEMENT + (statement.work if isinstance(statement, Native) and statement.tiny and in_loop else 0)
 
 
+def _with_parts(s: Statement, in_loop: bool) -> Statement:
+    if isinstance(s, Bands):  # a function of its own
+        return attrs.evolve(s, body=in_parts(s.body))
+    return attrs.evolve(s, body=in_parts(s.body, in_loop or isinstance(s, Loop))) if isinstance(s, When | Loop) else s
+
+
 def in_parts(statements: Sequence[Statement], in_loop: bool = False) -> list[Statement]:
-    block = [
-        attrs.evolve(s, body=in_parts(s.body, in_loop or isinstance(s, Loop))) if isinstance(s, When | Loop) else s
-        for s in statements
-    ]
+    block = [_with_parts(statement, in_loop) for statement in statements]
     lengths = [_length(statement, in_loop) for statement in block]
     if sum(lengths) <= (_LOOP_BODY if in_loop else _PART) or len(block) == 1:
         return block

@@ -108,6 +108,19 @@ class StopUnless:
 
 
 @attrs.frozen(eq=False)
+class Bands:
+    """`body` as tasks for the threads, each with its number in `index` and its own copy of the block's buffers."""
+
+    index: View
+    tasks: int
+    work: int
+    body: list["Statement"]
+
+    def views(self) -> list[View]:
+        return [self.index]
+
+
+@attrs.frozen(eq=False)
 class Part:
     """A run of a long block's statements, as a function of its own."""
 
@@ -118,11 +131,11 @@ class Part:
         return []
 
 
-Statement: TypeAlias = Kernel | Native | Callback | When | Loop | StopUnless | Part
+Statement: TypeAlias = Kernel | Native | Callback | When | Loop | StopUnless | Bands | Part
 
 
 def body_of(statement: Statement) -> list[Statement]:
-    return statement.body if isinstance(statement, When | Loop | Part) else []
+    return statement.body if isinstance(statement, When | Loop | Bands | Part) else []
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:

@@ -1,5 +1,6 @@
 """Choosing how to do a matrix product: as plain arithmetic, as a reduction, or with packed panels."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +11,7 @@ from funcgrad.compiler import gemm, linker
 from funcgrad.compiler.arrays import Constant, Lazy, View, along, reshape_view, size_of
 from funcgrad.compiler.builder import BOOL, I64, Function, Value
 from funcgrad.compiler.host import Target
-from funcgrad.compiler.loops import AnyLength, OpenLoop
+from funcgrad.compiler.loops import OpenLoop
 from funcgrad.compiler.plan import Native
 from funcgrad.core.types import ArrayType, Shape
 
@@ -62,7 +63,7 @@ def add_matmul(e: "Emitter", out: View, x: Lazy, y: Lazy) -> None:
     loop, steps = e.loops.get(e.depth), _POSTPONED_DEPTH // (4 if len(out.shape) > 2 else 1) // x.shape[-1]
     blocked = x.dtype.kind == "f" and min(out.shape[-2:]) > 1 and not _is_small(x, y)
     if blocked and steps > 1 and loop and loop.length is not None and out.depth < e.depth:
-        steps = steps if isinstance(loop.length, AnyLength) else max(min(steps, loop.length), 1)
+        steps = max(min(steps, loop.length), 1) if type(loop.length) is int else steps
         loop.postponed.append(
             (steps, out, x.shape[-1], _gathered(e, loop, _swap(e, x), steps), _gathered(e, loop, y, steps))
         )
@@ -180,17 +181,18 @@ def _panels(e: "Emitter", y: View, width: int, depth: View | None) -> View:
     """`y` packed, once for a whole loop if it does not change."""
     rows, columns = y.shape
 
-    def write(f: Function, task: Value, pointers: Sequence[Value], scalars: Sequence[Value]) -> None:
+    def write(tasks: int, f: Function, task: Value, pointers: Sequence[Value], scalars: Sequence[Value]) -> None:
         left, count = _share(f, task, tasks, columns, width)
         dest, source = pointers[0].at(left * rows, y.dtype), pointers[1].at(left * y.strides[1], y.dtype)
         f.call(gemm.pack(y.dtype, width), dest, rows * width, source, *y.strides, scalars[0] if depth else rows, count)
 
     def make() -> View:
         packed = e.empty(ArrayType((_ceil(columns, width), rows, width), y.dtype))
-        e.append(Native(write, [packed, y], [depth] if depth else [], tasks, size_of(y)), packed)
+        tasks = min(e.target.tasks(size_of(y), _PACK_GRAIN * (8 if depth else 1)), _ceil(columns, width))
+        scalars = [depth] if depth else []
+        e.append(Native(functools.partial(write, tasks), [packed, y], scalars, tasks, size_of(y)), packed)
         return packed
 
-    tasks = min(e.target.tasks(size_of(y), _PACK_GRAIN * (8 if depth else 1)), _ceil(columns, width))
     return e.once(("panels", y, width, depth), y.depth, make)
 
 

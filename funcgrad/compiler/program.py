@@ -10,13 +10,13 @@ from funcgrad.compiler import entry, linker, threads
 from funcgrad.compiler.arrays import Lazy, View
 from funcgrad.compiler.builder import is_native
 from funcgrad.compiler.driver import Driver, call_back
-from funcgrad.compiler.emitter import Emitter
+from funcgrad.compiler.emitter import BandsCallPython, Emitter
 from funcgrad.compiler.host import Target
 from funcgrad.compiler.inlining import NotNative
 from funcgrad.compiler.loops import AnyLength
 from funcgrad.compiler.memory import ALIGNMENT, Arena
 from funcgrad.compiler.parts import in_parts
-from funcgrad.compiler.plan import Native, walk
+from funcgrad.compiler.plan import Bands, Native, walk
 from funcgrad.compiler.realising import realise
 from funcgrad.compiler.sharing import share
 from funcgrad.control.backend import Program
@@ -31,8 +31,12 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
     """Native code for `lower(emitter, *inputs) -> results`. The leading axis of a type may be an `AnyLength`."""
     if not all(is_native(of.dtype) for of in types):
         raise NotNative
-    e = Emitter(target)
-    results = lower(e, *map(e.argument, types))
+    try:
+        e = Emitter(target, banding=True)
+        results = lower(e, *map(e.argument, types))
+    except BandsCallPython:
+        e = Emitter(target, banding=False)
+        results = lower(e, *map(e.argument, types))
     literals = e.literals
     made = [ArrayType(result.shape, result.dtype) for result in results]
     for result, out in zip(results, map(e.argument, made), strict=True):
@@ -47,7 +51,7 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
     statements = in_parts(statements)
     arena = Arena(statements)
     driver = Driver(statements, len(e.arguments), arena)
-    threads.start(max((s.tasks for s in walk(statements) if isinstance(s, Native)), default=1))
+    threads.start(max((s.tasks for s in walk(statements) if isinstance(s, Native | Bands)), default=1))
     program = entry.builtin(
         linker.link(driver.functions, "run"),
         functools.partial(call_back, driver.callbacks),

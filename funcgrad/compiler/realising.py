@@ -11,7 +11,7 @@ import numpy as np
 from funcgrad.compiler.arrays import Apply, Buffer, Constant, Lazy, View, c_strides, size_of
 from funcgrad.compiler.host import Target
 from funcgrad.compiler.kernels import Nest
-from funcgrad.compiler.plan import Kernel, Native, Statement, Store, body_of, identity_of
+from funcgrad.compiler.plan import Bands, Kernel, Native, Statement, Store, body_of, identity_of
 
 _GRAIN = 4096  # instructions that are worth a thread
 _BUSY_GRAIN = 1024  # the same in a loop whose threads are at work anyway, and have its data in their caches
@@ -113,7 +113,8 @@ def realise(statements: list[Statement], target: Target, depth: int = 0) -> list
             nest, copies = _best_nest(statement, target, depth, _BUSY_GRAIN if busy else _GRAIN)
             copies, statement = copies + _own_sums(nest, depth), nest.native()
         else:
-            copies = realise(body_of(statement), target, depth + 1)
+            threads = 1 if isinstance(statement, Bands) else target.threads
+            copies = realise(body_of(statement), target._replace(threads=threads), depth + 1)
         here = [copy for copy in copies if copy.depth == depth]
         outer += [copy for copy in copies if copy.depth < depth]
         block += [*_alone([c.before for c in here], target), statement, *_alone([c.after for c in here[::-1]], target)]

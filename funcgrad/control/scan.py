@@ -107,17 +107,8 @@ def _batch(
 def _lower(
     e: Any, *operands: Any, body: Graph, consts: int, carries: int, sums: int, length: Any, reverse: bool
 ) -> list:
-    fixed, init, xs = cut(operands, consts, carries)
-    _, totals, ys = cut(_shape(body=body, carries=carries, sums=sums, length=length), carries, sums)
-    totals, ys = [e.start_reduction(of, "add") for of in totals], [*map(e.empty, ys)]
-    xs = e.settled(xs)
-    with e.loop(body, fixed, init, length) as loop:
-        t = loop.countdown() if reverse else loop.index
-        carry, _, rows = cut(loop.step([e.row(x, t) for x in xs], dict(enumerate(totals, carries))), carries, sums)
-        for y, row in zip(ys, rows, strict=True):
-            e.deliver(e.row(y, t), row)
-        loop.advance(carry)
-    return [*loop.last, *totals, *ys]
+    ys = [e.empty(of.stacked(length)) for of in body.out_types[carries + sums :]]
+    return [*e.scan(body, [*cut(operands, consts, carries), ys], length, reverse), *ys]
 
 
 scan_p: Primitive = Primitive(

@@ -47,6 +47,22 @@ def test_ctrl_c_stops_a_loop():
 
 
 @posix
+def test_ctrl_c_stops_a_scan_that_runs_in_bands():
+    code = """
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        w = np.eye(32)
+        for step in (lambda h, _: (np.tanh(h @ w), None)), (lambda h, _: (np.arctan(h), None)):
+            before = fg.scan(step, np.ones((64, 32)), length=2)[0]
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            try:
+                fg.scan(step, np.ones((64, 32)), length=2**62)
+            except KeyboardInterrupt:
+                print(np.array_equal(fg.scan(step, np.ones((64, 32)), length=2)[0], before))
+    """
+    assert run(code) == ["True"] * 2
+
+
+@posix
 def test_workers_in_a_forked_child_and_at_exit():
     code = """
         f, x = fg.jit(lambda x: np.sum(x * x)), np.ones(1 << 20)
