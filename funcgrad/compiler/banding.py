@@ -9,7 +9,7 @@ from funcgrad.compiler.host import Target
 from funcgrad.compiler.independence import Independence, independent_axes
 from funcgrad.compiler.loops import AnyLength
 from funcgrad.compiler.overwriting import overwritable
-from funcgrad.core.graph import Graph, Node, dependents
+from funcgrad.core.graph import Atom, Graph, Node, dependents
 from funcgrad.ops.matmul import matmul
 
 # In instructions.
@@ -30,22 +30,25 @@ class Banding(NamedTuple):
     work: int  # of a stretch
 
 
-def _work(nodes: Sequence[Node], target: Target, per_entry: int = 4) -> int:
-    terms = (
-        size_of(node.outputs[0].type) * node.inputs[0].type.shape[-1]
-        if node.primitive is matmul
-        else per_entry * max(size_of(atom.type) for atom in (*node.inputs, *node.outputs))
-        for node in nodes
-    )
-    return sum(terms) // target.lanes(F32)
+def _work(nodes: Sequence[Node], copied: Sequence[Atom], target: Target, at_worst: bool = False) -> int:
+    """At worst, each entry is a call of the C library, and the operands of products come from main memory."""
+    lanes = target.lanes(F32)
+    work = sum(size_of(x.type) for x in copied) * (2 * lanes if at_worst else 1)
+    for node in nodes:
+        entries = max(size_of(atom.type) for atom in (*node.inputs, *node.outputs))
+        if node.primitive is matmul:
+            terms = size_of(out := node.outputs[0].type) * node.inputs[0].type.shape[-1]
+            work += terms * (1 if out.inexact else lanes) + (2 * lanes * entries if at_worst else 0)
+        else:
+            work += entries * (256 if at_worst else 4)
+    return work // lanes
 
 
 def banding_of(body: Graph, consts: int, carries: int, sums: int, length: int, target: Target) -> Banding | None:
     varying = dependents(body.nodes, body.inputs[consts:])
     nodes = [node for node in body.nodes if node.outputs[0] in varying]
     steps, most_steps = (_LIKELY_LENGTH, _STRETCH) if isinstance(length, AnyLength) else (length, length)
-    work = _work(nodes, target)
-    longest = 1 + _work(nodes, target, per_entry=256)  # as when every entry is a call of the C library
+    work, longest = _work(nodes, body.outputs, target), 1 + _work(nodes, body.outputs, target, at_worst=True)
     if target.threads == 1 or work * steps <= _WORTH_BANDS or longest * _MIN_STRETCH > _STRETCH:
         return None
     atoms = [*body.inputs, *body.outputs, *(atom for node in body.nodes for atom in (*node.inputs, *node.outputs))]
@@ -64,8 +67,8 @@ def banding_of(body: Graph, consts: int, carries: int, sums: int, length: int, t
         if (
             bands >= max(2, target.tasks(work, _KERNEL_GRAIN))
             and sum(size_of(of) * of.dtype.itemsize for of in whole) <= _WHOLE_BYTES * (width := -(-size // bands))
-            and _work(repeated, target) * bands * 4 <= work
+            and _work(repeated, [x for x in body.outputs[:carries] if x not in found.axes], target) * bands * 4 <= work
         ):
-            widths, stretch = [min(width, size - start) for start in range(0, size, width)], _STRETCH // longest
-            return Banding(found, widths, stretch, longest * min(stretch, most_steps))
+            widths = [min(width, size - start) for start in range(0, size, width)]
+            return Banding(found, widths, stretch := min(_STRETCH // longest, most_steps), longest * stretch)
     return None

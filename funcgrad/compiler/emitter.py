@@ -66,10 +66,8 @@ class Emitter(Schedule):
         in_band = self._bands_depth is not None and self.depth >= self._bands_depth
         return self._target._replace(threads=1) if in_band else self._target
 
-    def count_of(self, length: int | Lazy) -> Lazy:
-        if isinstance(length, AnyLength):
-            return self.steps
-        return Constant.of(length, I64) if isinstance(length, int) else length
+    def count_of(self, length: int) -> Lazy:
+        return self.steps if isinstance(length, AnyLength) else Constant.of(length, I64)
 
     def argument(self, of: ArrayType) -> View:
         self.arguments.append(Buffer(of.dtype, size_of(of), 0, argument=len(self.arguments)))
@@ -205,11 +203,13 @@ class Emitter(Schedule):
             yield self.apart(given)
 
     @contextmanager
-    def loop(self, body: Graph, fixed: Sequence[Lazy], init: Sequence[Lazy], length: Any = None) -> Iterator[OpenLoop]:
+    def loop(
+        self, body: Graph, fixed: Sequence[Lazy], init: Sequence[Lazy], length: Any = None, count: Lazy | None = None
+    ) -> Iterator[OpenLoop]:
         loop = OpenLoop(self, body, self.settled(fixed), init, length)
         with self.nested(lambda statements: Loop(loop.steps, statements)):
             self.loops[self.depth] = loop
-            loop.enter()
+            loop.enter(count)
             yield loop
             del self.loops[self.depth]
         loop.leave()

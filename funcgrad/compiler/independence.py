@@ -1,5 +1,6 @@
 """Finding an axis along which a scan's entries never meet, such as a batch's, so that each band of it can run alone."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -14,6 +15,7 @@ from funcgrad.ops.matmul import matmul
 
 Axis: TypeAlias = tuple[Atom, int]
 
+_MAX_TRIES = 4  # axes, since each takes a walk of the whole body
 # The sum of their results on several sets of operands is their result on the sums.
 _ADDITIVE = {
     *(arithmetic.add, arithmetic.subtract, arithmetic.negative, indexing.getitem, indexing.add_at),
@@ -97,7 +99,8 @@ def _partial_sums(body: Graph, summed: set[Atom]) -> set[Atom] | None:
         if node.primitive is shapes.broadcast and isinstance(x := node.inputs[0], Literal) and not x.type.shape:
             zeros.update(node.outputs if x.value == 0 else ())
         if not partial.isdisjoint(node.inputs):
-            if node.primitive not in _ADDITIVE or not all(x in partial or x in zeros for x in node.inputs):
+            dtypes = {x.type.dtype for x in (*node.inputs, *node.outputs)}  # booleans and small integers add otherwise
+            if node.primitive not in _ADDITIVE or len(dtypes) > 1 or not {*node.inputs} - zeros <= partial:
                 return None
             partial.update(node.outputs)
         partial.update(summed.intersection(node.outputs))
@@ -128,11 +131,11 @@ def _is_uneven_literal(axis: Axis) -> bool:
 
 
 def independent_axes(body: Graph, consts: int, carries: int, sums: int) -> Iterator[Independence]:
-    """Each axis of the carries that the scan can be cut along."""
+    """The axes of the largest carries that the scan can be cut along."""
     carried = zip(body.inputs[consts : consts + carries], body.outputs, strict=False)
     groups: list[list[Axis]] = [[(old, i), (new, i)] for old, new in carried for i in range(len(old.type.shape))]
-    starts, whole = [group[0] for group in groups], set[Axis]()
-    summed_into = defaultdict[Axis, set[Atom]](set)
+    starts = sorted((group[0] for group in groups), key=lambda axis: -math.prod(axis[0].type.shape))
+    whole, summed_into = set[Axis](), defaultdict[Axis, set[Atom]](set)
     for node in body.nodes:
         ties = _ties(node)
         whole.update(ties.pop(None, ()))
@@ -140,7 +143,7 @@ def independent_axes(body: Graph, consts: int, carries: int, sums: int) -> Itera
         for tie in ties.values():
             if tie[-1][0] not in node.outputs:
                 summed_into[tie[0]].update(node.outputs)
-    for members in _connected(groups, starts):
+    for members in itertools.islice(_connected(groups, starts), _MAX_TRIES):
         axes = dict(members)
         if len(axes) < len(members) or not whole.isdisjoint(members) or any(map(_is_uneven_literal, members)):
             continue

@@ -24,7 +24,7 @@ class AnyLength(int):
 class OpenLoop:
     """A tiny carry lives in registers. A larger one is overwritten, or else has two buffers that take turns."""
 
-    def __init__(self, e: "Emitter", body: Graph, fixed: list[Lazy], init: Sequence[Lazy], length: Any) -> None:
+    def __init__(self, e: "Emitter", body: Graph, fixed: list[Lazy], init: Sequence[Lazy], length: int | None) -> None:
         self.e, self.body, self.fixed, self.length = e, body, fixed, length
         self.steps = e.empty(ArrayType((), I64))
         self.overwritten = overwritable(body, len(fixed), len(init))
@@ -34,10 +34,11 @@ class OpenLoop:
             e.store(e.index(state, (0,)), x)
         self.postponed: list[Any] = []  # matrix products that are summed over several steps at once
 
-    def enter(self) -> None:
+    def enter(self, count: Lazy | None) -> None:
+        """With a `count` of steps, `length` is only a bound on it."""
         self.index = self.e.window(self.steps)
         if self.length is not None:
-            self.count = self.e.count_of(self.length)
+            self.count = self.e.count_of(self.length) if count is None else count
             self.stop_unless(self.e.map(lambda m, i, n: i < n, BOOL, self.index, self.count))
         self.carry = self._states_at(self.index)
 

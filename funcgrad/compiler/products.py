@@ -11,7 +11,7 @@ from funcgrad.compiler import gemm, linker
 from funcgrad.compiler.arrays import Constant, Lazy, View, along, reshape_view, size_of
 from funcgrad.compiler.builder import BOOL, I64, Function, Value
 from funcgrad.compiler.host import Target
-from funcgrad.compiler.loops import OpenLoop
+from funcgrad.compiler.loops import AnyLength, OpenLoop
 from funcgrad.compiler.plan import Native
 from funcgrad.core.types import ArrayType, Shape
 
@@ -63,7 +63,7 @@ def add_matmul(e: "Emitter", out: View, x: Lazy, y: Lazy) -> None:
     loop, steps = e.loops.get(e.depth), _POSTPONED_DEPTH // (4 if len(out.shape) > 2 else 1) // x.shape[-1]
     blocked = x.dtype.kind == "f" and min(out.shape[-2:]) > 1 and not _is_small(x, y)
     if blocked and steps > 1 and loop and loop.length is not None and out.depth < e.depth:
-        steps = max(min(steps, loop.length), 1) if type(loop.length) is int else steps
+        steps = steps if isinstance(loop.length, AnyLength) else max(min(steps, loop.length), 1)
         loop.postponed.append(
             (steps, out, x.shape[-1], _gathered(e, loop, _swap(e, x), steps), _gathered(e, loop, y, steps))
         )

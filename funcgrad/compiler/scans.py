@@ -34,11 +34,11 @@ def scan(e: "Emitter", body: Graph, groups: Sequence[Sequence[Lazy]], length: in
 
 
 def _steps(
-    e: "Emitter", body: Graph, given: _Operands, totals: list[View], count: Any, reverse: bool, first: Any = None
+    e: "Emitter", body: Graph, given: _Operands, totals: list[View], length: int, reverse: bool, span: Any = None
 ) -> list[Lazy]:
-    """`count` steps, on the rows from `first` on."""
-    carries = len(given.init)
-    with e.loop(body, given.fixed, given.init, count) as loop:
+    """With a `span`, only the steps that it gives as a first row and a count."""
+    carries, (first, count) = len(given.init), span or (None, None)
+    with e.loop(body, given.fixed, given.init, length, count) as loop:
         t = loop.countdown() if reverse else loop.index
         t = t if first is None else e.map(_plus, I64, t, first)
         results = loop.step([e.row(x, t) for x in given.xs], dict(enumerate(totals, carries)))
@@ -73,7 +73,7 @@ def _in_bands(e: "Emitter", body: Graph, given: _Operands, length: int, reverse:
         xs, ys = ([own(*pair, 1) for pair in zip(*z, strict=True)] for z in ((given.xs, x_vars), (given.ys, rows)))
         operands = _Operands([*map(own, given.fixed, const_vars)], places[:carries], xs, ys)
         totals = [e.copy(x) if size_of(x) <= _SMALL_TOTAL else x for x in places[carries:]]
-        last = _steps(e, banding.axis.narrowed(body, width), operands, totals, count, reverse, first)
+        last = _steps(e, banding.axis.narrowed(body, width), operands, totals, banding.stretch, reverse, (first, count))
         for place, x in zip(places, [*last, *totals], strict=True):
             if x is not place:
                 e.store(place, x)

@@ -3,6 +3,8 @@
 For a long run, set FUNCGRAD_TEST_PROGRAMS. FUNCGRAD_SEED picks other programs.
 """
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from native import assert_same, fenced, natively
@@ -128,6 +130,25 @@ def test_cells_of_an_ordinary_size(kind, cuts):
         with host.targeting(threads=2):
             assert_same(fg.tree.leaves(gradient(cell, xs)), fg.tree.leaves(want))
     assert cuts == [2, 2]
+
+
+def test_a_sum_of_booleans_is_finished_before_it_becomes_a_number(always):
+    shift = fg.custom_vjp(lambda b, h: h + b)
+    shift.defvjp(lambda b, h: (h + b, None), lambda _, g: (g.sum(0) + np.any(g > 0, axis=0), g))
+    check(scanning(lambda b, h, x: (np.tanh(shift(b, h) + x), None)), *arrays((5,), (9, 5), (4, 9, 5)))
+
+
+def test_a_short_scan_gathers_no_more_rows_than_it_has(cuts):
+    f = fg.vmap(fg.grad(scanning(lambda w, h, x: (np.tanh(h @ w + x), None)), has_aux=True))
+    args = arrays((2048, 16, 16), (2048, 16), (2048, 3, 16))
+    with host.targeting(threads=2):
+        f = fg.jit(f)
+        tracemalloc.start()
+        f(*args)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert cuts
+    assert peak < 5 * args[0].nbytes
 
 
 def test_inside_a_loop_and_with_a_long_body(always, cuts, monkeypatch):
