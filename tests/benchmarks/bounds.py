@@ -1,8 +1,8 @@
 """How far each compiled benchmark row is from what the machine's arithmetic and memory allow.
 
 A row's bound is the longer of two times: its arithmetic at the rate of NumPy's large matrix product, and its
-arguments and results at the rate of a large copy on every core. A product counts two operations a term, and any
-other operation one an entry, so the bound is far too hopeful for transcendental functions and for serial loops.
+arguments and results at the rate of a copy of their size on every core. A product counts two operations a term, and
+any other operation one an entry, so the bound is far too hopeful for transcendental functions and for serial loops.
 """
 
 import math
@@ -19,6 +19,7 @@ from workloads import WORKLOADS
 import funcgrad as fg
 
 ROUNDS = 4
+SMALLEST_COPY, MAIN_MEMORY = 1 << 20, 256 << 20  # bytes
 
 
 def seconds(call):
@@ -37,12 +38,17 @@ def gemm_rate(dtype, n=1536):
     return 2 * n**3 / seconds(lambda: np.matmul(a, a, out=out))
 
 
-def bandwidth(size=128 << 20):
-    """In bytes read and written."""
-    cores = os.cpu_count()
-    source, target = np.ones((2, cores, size // cores), np.uint8)
+def bandwidth(size):
+    """In bytes read and written, of a copy that touches `size` of them, and so stays in the same level of cache."""
+    cores, size = os.cpu_count(), max(size, SMALLEST_COPY)
+    pairs, repeats = np.ones((cores, 2, size // cores // 2), np.uint8), MAIN_MEMORY // size + 1
+
+    def copy(pair):
+        for _ in range(repeats):
+            np.copyto(*pair)
+
     with ThreadPoolExecutor(cores) as pool:
-        return 2 * size / seconds(lambda: [*pool.map(np.copyto, target, source)])
+        return max(repeats * size / seconds(lambda: [*pool.map(copy, pairs)]) for _ in range(2))
 
 
 def operations(graph):
@@ -73,8 +79,7 @@ def rows():
 
 
 def main(names):
-    memory = max(bandwidth() for _ in range(ROUNDS))
-    print(f"memory {memory / 1e9:.0f} GB/s")
+    print(f"main memory {bandwidth(MAIN_MEMORY) / 1e9:.0f} GB/s")
     for name, function, arguments in rows():
         if names and name not in names:
             continue
@@ -83,7 +88,8 @@ def main(names):
         turns = [(gemm_rate(arrays[0].dtype), seconds(lambda: function(*arguments))) for _ in range(ROUNDS)]  # noqa: B023
         rate, taken = max(rate for rate, _ in turns), min(taken for _, taken in turns)
         arithmetic = operations(fg.make_graph(function)(*arguments)._graph) / rate
-        bound, by = max((arithmetic, "arithmetic"), (sum(x.nbytes for x in arrays) / memory, "memory"))
+        size = sum(x.nbytes for x in arrays)
+        bound, by = max((arithmetic, "arithmetic"), (size / bandwidth(size), "memory"))
         print(
             f"{name:20} {taken * 1e3:8.3f} ms, bound {bound * 1e3:8.3f} ms by {by:10} {bound / taken:4.0%}"
             f"  ({arrays[0].dtype} products at {rate / 1e9:.0f} GFLOP/s)"
