@@ -180,7 +180,7 @@ def test_random_bodies(seed, always):
         rng, values = np.random.default_rng(seed), [w, x, h]
         for _ in range(rng.integers(1, 6)):
             values.append(operate(rng, values[-1 - (rng.random() < 0.3)], values[rng.integers(len(values))]))
-        mixed = values[-1] if values[-1].shape == h.shape else np.sum(values[-1])
+        mixed = values[-1] if values[-1].shape == h.shape else np.sum(values[-1]) / (1 + values[-1].size)
         return np.tanh(h * w + x + mixed), values[-2] if seed % 2 else None
 
     def full(axis):
