@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _GRAIN = 1 << 17  # multiplications that are worth a thread
 _PACK_GRAIN = 1 << 12  # entries
-_PANEL_BYTES = 32 << 10  # of a panel at a time, to stay near the first-level cache
+_SLAB = 512  # terms at a time: few enough for a panel to stay in cache, and enough to pay for a pass over the result
 _POSTPONED_DEPTH = 256  # rows that a loop gathers before it adds their outer products
 
 
@@ -164,7 +164,7 @@ class Tile(NamedTuple):
         if rows <= self.rows and type(columns) is int and columns <= self.width:
             b, _, c, c_row_stride, adding = rest
             return f.call(tiles[0], depth, a, *strides[1:], b, c, c_row_stride, columns, adding)
-        slab = _PANEL_BYTES // (self.width * self.dtype.itemsize) if rows > self.rows else 1 << 40
+        slab = _SLAB if rows > self.rows else 1 << 40
         sizes = self.rows, self.width, slab, rows, columns, depth
         return f.call(
             gemm.multiply(self.dtype), *(linker.pointer_to(f, name) for name in tiles), *sizes, a, *strides, *rest
