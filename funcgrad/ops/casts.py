@@ -7,7 +7,7 @@ import numpy as np
 
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import WeakTracer
-from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, type_of
+from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, Params, type_of
 from funcgrad.ops.families import elementwise
 from funcgrad.ops.masks import Derivative, Masked
 
@@ -51,6 +51,25 @@ def cast(x: Array, dtype: np.dtype) -> Array:
 def strong(x: Array) -> Array:
     """A Python scalar, traced or not, as a NumPy one."""
     return astype(x, dtype=type_of(x).dtype) if type(x) in _PYTHON_SCALARS else x
+
+
+def is_long(x: Array) -> bool:
+    """Whether `x` is a Python int that an int64 cannot hold."""
+    return type(x) is int and not -(2**63) <= x < 2**63
+
+
+def without_long_ints(primitive: Primitive, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    """The operands, where each long int has become a scalar that gives the same result, or has raised as in NumPy."""
+    if not primitive.operand_dtypes or not any(map(is_long, args)):
+        return args
+    dtypes = primitive.operand_dtypes(*map(type_of, args), **params)
+
+    def scalar(x: int, dtype: np.dtype) -> Array:
+        if dtypes[-1].kind == "b" and dtype.kind in "iu":  # integers are compared by value
+            return np.uint64(x) if 0 < x < 2**64 else np.inf if x > 0 else -np.inf
+        return dtype.type(x)
+
+    return [scalar(x, dtype) if is_long(x) else x for x, dtype in zip(args, dtypes, strict=False)]
 
 
 def cast_derivative(d: Derivative, dtype: np.dtype) -> Derivative:

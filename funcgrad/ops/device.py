@@ -123,7 +123,7 @@ def _sent(x: Array, like: Any) -> Any:
 
 def _pointwise(primitive: Primitive, args: Sequence[Array], params: Params, like: Any) -> Any:
     """NumPy chooses the dtypes, since a device knows nothing of Python's weak scalars and may promote otherwise."""
-    forward = _FORWARD.get(primitive, primitive.forward)
+    forward, args = _FORWARD.get(primitive, primitive.forward), casts.without_long_ints(primitive, args, params)
     *dtypes, result = primitive.operand_dtypes(*types_of(args), **params)  # type: ignore[misc]
     values = []
     for x, dtype in zip(args, dtypes, strict=True):

@@ -50,9 +50,11 @@ def ufunc_dtypes(ufunc: np.ufunc) -> Callable[..., Sequence[np.dtype]]:
         if all(of.weak for of in types):
             types = tuple(ArrayType((), of.dtype) for of in types)
         dtypes = ufunc.resolve_dtypes((*map(promotable, types), None))
-        compares_integers = dtypes[-1].kind == "b" and dtypes[0].kind in "iu" and dtypes[0].itemsize < 8
+        if dtypes[-1].kind != "b" or dtypes[0].kind not in "iu":
+            return dtypes
         # NumPy compares a Python int by value, even one that the array's dtype cannot hold.
-        return (*(np.dtype(np.int64) for _ in types), dtypes[-1]) if compares_integers else dtypes
+        unsigned = (dtype == np.uint64 and not of.weak for of, dtype in zip(types, dtypes, strict=False))
+        return (*(np.dtype(np.uint64 if flag else np.int64) for flag in unsigned), dtypes[-1])
 
     return resolve
 

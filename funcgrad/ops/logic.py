@@ -1,15 +1,31 @@
 """Elementwise operations whose results have no derivative."""
 
+import operator
+from typing import Any
+
 import numpy as np
 
+from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.ops.families import elementwise
 
-equal = elementwise(np.equal, lower=lambda m, x, y: x.equals(y))
-not_equal = elementwise(np.not_equal, lower=lambda m, x, y: ~x.equals(y))
-less = elementwise(np.less, lower=lambda m, x, y: x < y)
-less_equal = elementwise(np.less_equal, lower=lambda m, x, y: x <= y)
-greater = elementwise(np.greater, lower=lambda m, x, y: x > y)
-greater_equal = elementwise(np.greater_equal, lower=lambda m, x, y: x >= y)
+
+def _comparison(ufunc: np.ufunc, compare: Rule) -> Primitive:
+    def lower(m: Any, x: Any, y: Any) -> Any:
+        if x.dtype == y.dtype:
+            return compare(x, y)
+        # An int64 beside a uint64. Rounding to floats keeps their order when one is negative.
+        as_floats, as_unsigned = (compare(x.cast(dtype), y.cast(dtype)) for dtype in (np.float64, np.uint64))
+        return m.where((x < 0) | (y < 0), as_floats, as_unsigned)
+
+    return elementwise(ufunc, lower=lower)
+
+
+equal = _comparison(np.equal, lambda x, y: x.equals(y))
+not_equal = _comparison(np.not_equal, lambda x, y: ~x.equals(y))
+less = _comparison(np.less, operator.lt)
+less_equal = _comparison(np.less_equal, operator.le)
+greater = _comparison(np.greater, operator.gt)
+greater_equal = _comparison(np.greater_equal, operator.ge)
 
 logical_and = elementwise(np.logical_and, lower=lambda m, x, y: x.cast(bool) & y.cast(bool))
 logical_or = elementwise(np.logical_or, lower=lambda m, x, y: x.cast(bool) | y.cast(bool))

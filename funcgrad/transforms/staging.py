@@ -58,6 +58,7 @@ class Stage(Trace):
         return self._record(casts.weaken, [var], {})[0]
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        args = casts.without_long_ints(primitive, args, params)
         results = [*map(self._tracer, self._record(primitive, [*map(self.atom, args)], params))]
         return results if primitive.multiple else results[0]
 
@@ -77,7 +78,7 @@ class Stage(Trace):
             return self._record(shapes.broadcast, [inner], {"shape": x.shape})[0]
         if type(x) is np.ndarray and self.lifting and device_copies.get() is not None:
             refuse_host_data(x, f"an array that the function uses under {self.name}")
-        kept = float(x) if type(x) is int and x.bit_length() > 63 else self.keeper.keep(x)
+        kept = float(x) if casts.is_long(x) else self.keeper.keep(x)
         if self.lifting and not _is_formula_constant(x):
             return self._lifted((id(x), id(kept)), kept, x)
         if type(kept) is np.ndarray:

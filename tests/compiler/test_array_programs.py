@@ -184,7 +184,7 @@ def test_every_dtype_with_strides_and_special_values(seed):
         return values[3:]
 
     def argument():
-        dtype = np.dtype(rng.choice(["?", "i1", "u1", "i2", "i4", "u4", "i8", "f4", "f8", "f8"]))
+        dtype = np.dtype(rng.choice(["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8", "f8"]))
         if dtype.kind == "f":
             special = [np.nan, np.inf, -np.inf, -0.0, np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max]
         else:

@@ -146,6 +146,38 @@ def test_python_int_that_does_not_fit_is_still_compared():
     assert_same(fg.jit(lambda x, n: [x == n, x < n, x > -n, x / n])(x, 300), [x == 300, x < 300, x > -300, x / 300])
 
 
+def comparisons(x, y):
+    return [x == y, x != y, x < y, x <= y, x > y, x >= y, np.less(y, x), np.equal(y, x)]
+
+
+@pytest.mark.parametrize("signed", [np.int8, np.int64])
+def test_uint64_is_compared_with_a_signed_integer_by_value(signed):
+    x = np.array([0, 127, 2**63 - 2, 2**63 - 1, 2**63, 2**64 - 1], np.uint64)[:, None]
+    y = np.array([np.iinfo(signed).min, -1, 0, np.iinfo(signed).max], signed)
+    assert_same(fg.jit(comparisons)(x, y), comparisons(x, y))
+    assert_same(fg.jit(comparisons)(x, -1), comparisons(x, -1))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.uint64])
+@pytest.mark.parametrize("n", [-(2**70), -(2**63), -1, 2**63, 2**64 - 1, 2**64])
+def test_a_literal_of_any_size_is_compared_by_value(dtype, n):
+    x = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max // 2, np.iinfo(dtype).max], dtype)
+    assert_same(fg.jit(lambda x: comparisons(x, n))(x), comparisons(x, n))
+
+
+def test_a_literal_past_63_bits_takes_the_arrays_dtype():
+    def mixed(h, x):
+        h = (h * 0x9E3779B97F4A7C15 + 2**63) & (2**64 - 2)
+        h[0] = 2**64 - 1
+        return [h, np.where(x > 1, h, 2**64 - 3), np.minimum(h, 2**63 + 1), x * 10**30, h / 2**64]
+
+    h, x = np.arange(3, dtype=np.uint64), np.arange(3, dtype=np.float32)
+    assert_same(fg.jit(mixed)(h, x), mixed(h, x))
+    assert_same([ys[0] for ys in fg.scan(lambda _, a: (None, mixed(*a)), None, (h[None], x[None]))[1]], mixed(h, x))
+    with pytest.raises(OverflowError):
+        fg.jit(lambda i: i + 2**63)(np.arange(3))
+
+
 @pytest.mark.parametrize(
     ("f", "fits", "too_large"),
     [
