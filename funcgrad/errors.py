@@ -2,11 +2,13 @@
 
 from funcgrad.core.errors import (
     ArgumentError,
+    CompileWarning,
     ConvergenceError,
     ConversionError,
     EscapedTracerError,
     FileError,
     FuncgradError,
+    FuncgradWarning,
     NaNError,
     OverwriteError,
     RuleError,
@@ -16,11 +18,13 @@ from funcgrad.core.errors import (
 
 __all__ = [
     "ArgumentError",
+    "CompileWarning",
     "ConvergenceError",
     "ConversionError",
     "EscapedTracerError",
     "FileError",
     "FuncgradError",
+    "FuncgradWarning",
     "NaNError",
     "OverwriteError",
     "RuleError",

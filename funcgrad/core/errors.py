@@ -93,3 +93,11 @@ class NaNError(FuncgradError, FloatingPointError):
 
 class FileError(FuncgradError, ValueError):
     """A file is damaged, or is not in a format that this release reads."""
+
+
+class FuncgradWarning(RuntimeWarning):
+    """The base of funcgrad's warnings."""
+
+
+class CompileWarning(FuncgradWarning):
+    """Native code could not be made, so the program runs in NumPy, which is slower."""
