@@ -13,6 +13,7 @@ from funcgrad.core.errors import (
     OverwriteError,
     RuleError,
     ShapeError,
+    StateWarning,
     TracingError,
 )
 
@@ -29,5 +30,6 @@ __all__ = [
     "OverwriteError",
     "RuleError",
     "ShapeError",
+    "StateWarning",
     "TracingError",
 ]

@@ -1,7 +1,7 @@
 """What funcgrad relies on although other libraries do not promise it. A failure names the module to mend."""
 
 import ctypes
-import gc
+import functools
 import importlib
 import inspect
 import re
@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import funcgrad as fg
+from funcgrad.watching import objects
 
 
 @pytest.mark.parametrize(("name", "place"), [("FromAny", 69), ("Return", 76), ("Empty", 184)])
@@ -70,15 +71,17 @@ def test_tree_can_pass_a_static_field_off_as_one_of_attrs():
     assert (record().size, fg.tree.leaves(record())) == (4, [1.0])
 
 
-def test_reach_sees_an_attribute_through_the_garbage_collector():
-    holder = type("Holder", (), {})()
-    holder.table = table = np.zeros(2)
-    referents = gc.get_referents(holder)
-    assert any(x is table for x in referents + gc.get_referents(*referents))
+def test_watching_sees_the_entries_of_a_cache_through_the_garbage_collector():
+    for maxsize in (None, 2):
+        cached = functools.lru_cache(maxsize)(lambda key: [key])
+        entry = cached(1)
+        assert any(x is entry for x in objects.cache_entries(cached))
 
 
-def test_reach_knows_what_pandas_changes_when_a_column_is_read():
-    frame, traces = pd.DataFrame({"a": [1.0, 2.0]}), iter(range(9))
-    f = fg.jit(lambda x: x * frame["a"].to_numpy() + next(traces))
-    first, _column = f(1.0), frame["a"]
-    np.testing.assert_array_equal(f(1.0), first)
+def test_watching_knows_what_pandas_changes_when_a_column_is_read():
+    frame, traces = pd.DataFrame({"a": [1.0, 2.0]}), []
+    f = fg.jit(lambda x: (traces.append(None), x * frame["a"].to_numpy())[1])
+    f(1.0)
+    count, _column = len(traces), frame["a"]
+    f(1.0)
+    assert len(traces) == count

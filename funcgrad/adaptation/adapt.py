@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from funcgrad.adaptation import hooks, rewriting
-from funcgrad.core.errors import ConversionError, is_library
+from funcgrad.core.errors import ConversionError
+from funcgrad.core.origins import is_library
 from funcgrad.transforms.sources import Sources
 from funcgrad.transforms.wrappers import Wrapper
 
@@ -33,7 +34,7 @@ class Adapted(Wrapper):
 
 def _why_not_followed(error: Exception) -> str:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    codes = [frame.f_code for frame in frames if not is_library(frame.f_globals.get("__name__"))]
+    codes = [frame.f_code for frame in frames if not is_library(frame.f_globals)]
     if not codes or rewriting.is_rewritten(codes[-1], hooks.HOOKS):
         return (
             "fg.adapt is in use here, but has no traceable form of this call, or the line writes into a plain array "

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from funcgrad.adaptation import rewriting, scalars
-from funcgrad.core.errors import is_library
+from funcgrad.core.origins import is_library, origin_of_name
 from funcgrad.core.tracer import is_traced
 from funcgrad.numpy import replacements, untraced
 from funcgrad.numpy.untraced_methods import call_method
@@ -45,8 +45,7 @@ def _is_users(f: Any) -> TypeGuard[FunctionType]:
     """Whether `f` is Python code to recompile. `np.polynomial` is ordinary NumPy code that dispatches nothing."""
     if type(f) is not FunctionType:
         return False
-    module = f.__globals__.get("__name__", "")
-    return not is_library(module) or module.startswith("numpy.polynomial.")
+    return not is_library(f.__globals__) or f.__globals__["__name__"].startswith("numpy.polynomial.")
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,7 +140,7 @@ def _resolve_library(callee: Any) -> Any:
         return functools.partial(_from_scipy, callee)
     if package == "numpy" and type(callee) in replacements.FUNCTION_TYPES and not module.startswith("numpy.random"):
         return functools.partial(_resolving_arguments, replacements.replacement_for(callee))
-    return functools.partial(_on_plain_arrays, callee) if is_library(module) else callee
+    return functools.partial(_on_plain_arrays, callee) if origin_of_name(module).well_known else callee
 
 
 class _Table:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from funcgrad.compiler.retracing import Retracing
-from funcgrad.compiler.staleness import Watch
 from funcgrad.control import backend, bodies
 from funcgrad.control.calls import call_primitive, interpret
 from funcgrad.control.reversal import reversal
@@ -22,10 +21,11 @@ from funcgrad.numpy.views import as_array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
+from funcgrad.transforms.effects import Run
 from funcgrad.transforms.public import public
-from funcgrad.transforms.reach import reachable
 from funcgrad.transforms.staging import Stage
 from funcgrad.transforms.wrappers import Wrapper, wraps
+from funcgrad.watching.observer import listening, observers
 
 _MAX_TRACES = 64  # that one function keeps
 _ONLY_ARRAYS = {np.ndarray}
@@ -52,17 +52,32 @@ jit_p: Primitive = call_primitive(
 )
 
 
-class _Trace:
-    """One staging of the function, and what it closed over at the time."""
+def _repeats(body: bodies.Body) -> bool:
+    """A trace that closes over a traced value serves one call."""
+    return not any(map(is_traced, body.consts))
 
-    def __init__(self, body: bodies.Body, leaves: Sequence[Array], statics: Sequence[Any]) -> None:
+
+class _Trace:
+    """One staging of the function, with the states of what it read in which it holds. Nothing in it ever changes."""
+
+    def __init__(self, run: Run[bodies.Body], leaves: Sequence[Array]) -> None:
+        body = run.result
         self.graph, self.out_def = body.graph, body.out_def
-        self.consts = [x if is_traced(x) else np.asarray(x, order="C") for x in body.consts]
-        self.watch = Watch(*statics) if statics else None
+        copy = True if run.second else None  # a later trace may overwrite a workspace that this one has filled
+        self.consts = [x if is_traced(x) else np.asarray(x, order="C", copy=copy) for x in body.consts]
+        self.watches = run.watches() if _repeats(body) else []
         self.runner = _runner(body.graph)
         self.run = self._on_tracers if any(map(is_traced, [*self.consts, *leaves])) else self.runner
         if any(of.weak for of in types_of(leaves)) and self.run is self.runner:
             self.run = lambda args: self.runner([*map(strong, args)])
+
+    def holds(self) -> bool:
+        for watch in self.watches:
+            if not watch.changed():
+                for observer in listening() if observers else ():  # the function around this one depends on it too
+                    observer.reads.adopt(watch)
+                return True
+        return False
 
     def _on_tracers(self, args: Sequence[Array]) -> list[Array]:
         args = [*map(strong, args)]
@@ -78,21 +93,18 @@ class Jitted(Wrapper):
         super().__init__(f, "jit")
         self._static = _static_arguments(f, static_argnums, static_argnames)
         self._traces: dict[Hashable, _Trace] = {}
-        self._watch: Watch | None = None
         self._retracing = Retracing()
 
     def __getstate__(self) -> dict[str, Any]:
         """No trace is ever pickled or copied."""
-        return {**super().__getstate__(), "_traces": {}, "_watch": None, "_retracing": Retracing()}
+        return {**super().__getstate__(), "_traces": {}, "_retracing": Retracing()}
 
     @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._watch is not None and self._watch.changed():
-            self._traces = {}
         key: Any = None
         if not kwargs and not self._static and _ONLY_ARRAYS.issuperset(map(type, args)):
             key = tuple(map(shape_and_dtype, args))  # arrays alone need no flattening
-            if trace := self._traces.get(key):
+            if (trace := self._traces.get(key)) and trace.holds():
                 return tree.unflatten(trace.out_def, trace.run([*trace.consts, *args]))
         statics = self._take_statics(args, kwargs) if self._static else {}
         if statics:
@@ -105,7 +117,7 @@ class Jitted(Wrapper):
             trace = self._traces.get(key)
         except TypeError as error:
             raise ArgumentError(f"jit: static arguments and fields must be hashable ({error}). Use a tuple.") from None
-        if trace is None or (trace.watch and trace.watch.changed()):
+        if trace is None or not trace.holds():
             trace = self._trace(key, leaves, in_def, statics)
         return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
 
@@ -117,22 +129,19 @@ class Jitted(Wrapper):
         return statics
 
     def _trace(self, key: Hashable, leaves: Sequence[Array], in_def: tree.TreeDef, statics: dict[Any, Any]) -> _Trace:
-        f = self._function
-        structure = tree.unflatten(in_def, [0] * len(leaves))
+        f, are_arrays = self._function, [isinstance(x, np.ndarray) for x in leaves]
 
         @wraps(f, "jit")
         def call(*traced: Any) -> Any:
-            pairs = zip(leaves, tree.leaves(traced), strict=True)  # staging takes a 0-d array for a scalar
-            *args, kwargs = tree.unflatten(in_def, [as_array(t) if isinstance(x, np.ndarray) else t for x, t in pairs])
+            tracers, structure = tree.flatten(traced)
+            pairs = zip(are_arrays, tracers, strict=True)  # staging takes a 0-d array for a scalar
+            *args, kwargs = tree.unflatten(structure, [as_array(t) if is_array else t for is_array, t in pairs])
             named = {name: x for name, x in statics.items() if type(name) is str}
             return f(*(statics.get(i, x) for i, x in enumerate(args)), **(kwargs or {}), **named)
 
-        body = bodies.stage_body("jit", call, in_def, types_of(leaves), lambda: leaves, capture=True)
-        classes_and_statics = [x for x in reachable(structure) if type(x) not in (tuple, list, dict)]
-        trace = _Trace(body, leaves, [*statics.values(), *classes_and_statics])
-        # What the function changes itself while it is traced does not make its earlier traces stale.
-        self._watch = Watch(f)
-        if not any(map(is_traced, body.consts)):
+        options: Params = {"capture": True, "repeats": _repeats, "watched": True, "precise": key in self._traces}
+        trace = _Trace(bodies.stage_body("jit", call, in_def, types_of(leaves), lambda: leaves, **options), leaves)
+        if trace.watches:
             self._traces = dict([*self._traces.items(), (key, trace)][-_MAX_TRACES:])
             self._retracing.note(f, (in_def, hashable(statics)), types_of(leaves))
         return trace

@@ -2,26 +2,29 @@
 
 import itertools
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from funcgrad.core import tree
-from funcgrad.core.errors import ShapeError, Source, TracingError, is_library
+from funcgrad.core.errors import ShapeError, Source, TracingError
 from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation
+from funcgrad.core.origins import is_library
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
+from funcgrad.transforms import effects
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.boundary import flatten_arrays
+from funcgrad.transforms.effects import Run
 from funcgrad.transforms.flat import chosen, spread
 from funcgrad.transforms.forward import jvp_flat
-from funcgrad.transforms.reach import refusing_effects
+from funcgrad.transforms.numbering import Numbering
 from funcgrad.transforms.staging import derive, stage
 from funcgrad.transforms.tape import vjp_flat
 from funcgrad.transforms.wrappers import require_function
@@ -44,6 +47,11 @@ class Body(NamedTuple):
     out_types: list[ArrayType]
 
 
+def _summary(numbering: Numbering, body: Body) -> Hashable:
+    words = [static for static in body.out_def.statics if not callable(static[1])]
+    return numbering.graph(body.graph, body.consts), body.out_def.num_leaves, *words
+
+
 def stage_body(
     name: str,
     f: Callable[..., Tree],
@@ -51,17 +59,28 @@ def stage_body(
     types: Sequence[ArrayType],
     examples: Callable[[], Sequence[Array]],
     capture: bool = False,
-) -> Body:
+    **checks: Any,
+) -> Run[Body]:
+    """`checks` are the options of `effects.run_once`."""
     require_function(f, name)
-    found: list[Any] = []
 
-    def flat(*leaves: Array) -> list[Array]:
-        outs, out_def = flatten_arrays(f(*tree.unflatten(in_def, leaves)), f"{name}: the function's result")
-        found.extend((out_def, types_of(outs)))
-        return outs
+    def call() -> Body:
+        found: list[Any] = []
 
-    with refusing_effects(name, f, in_def.statics), _explaining_traced_sizes(name):
-        return Body(*stage(flat, types, name, f, examples, capture), *found)
+        def flat(*leaves: Array) -> list[Array]:
+            outs, out_def = flatten_arrays(f(*tree.unflatten(in_def, leaves)), f"{name}: the function's result")
+            found.extend((out_def, types_of(outs)))
+            return outs
+
+        with _explaining_traced_sizes(name):
+            return Body(*stage(flat, types, name, f, examples, capture), *found)
+
+    return effects.run_once(name, call, [f, *tree.structural(in_def)], _summary, **checks)
+
+
+def single_use(body: Body) -> bool:
+    """The value of `repeats` for a function whose graph is run only once."""
+    return False
 
 
 @contextmanager
@@ -73,9 +92,7 @@ def _explaining_traced_sizes(name: str) -> Iterator[None]:
         if not str(error).startswith("expected a sequence of integers") or "Traced<" not in str(error):
             raise
         frames = traceback.walk_tb(error.__traceback__)
-        lines = [
-            Source(f.f_code.co_filename, line) for f, line in frames if not is_library(f.f_globals.get("__name__"))
-        ]
+        lines = [Source(f.f_code.co_filename, line) for f, line in frames if not is_library(f.f_globals)]
         raise TracingError(
             f"a shape depends on a value that {name} traces. Make the size a static argument of jit, or use the "
             "largest size with np.where.",
@@ -99,7 +116,9 @@ def stage_loop(
     init, carry_def = flatten_arrays(args[0], f"{name}: the first carry")
     types, in_def = types_of(init), tree.flatten(args)[1]
     while True:
-        body = stage_body(name, step, in_def, [*types, *other_types], lambda: [*init, *examples()])  # noqa: B023
+        run = stage_body(name, step, in_def, [*types, *other_types], lambda: [*init, *examples()])  # noqa: B023
+        effects.warn_of_lost_counts(run)
+        body = run.result
         _check_structure(name, body.out_def, carry_def, pair)
         settled = [
             _carried(old, new, name, carry_def, i)

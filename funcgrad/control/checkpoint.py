@@ -45,7 +45,9 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
             inner, named = tree.unflatten(in_def, mixed)
             return f(*inner, **named)
 
-        body = bodies.stage_body("checkpoint", call, in_def, types_of(leaves), lambda: leaves, capture=True)
+        body = bodies.stage_body(
+            "checkpoint", call, in_def, types_of(leaves), lambda: leaves, capture=True, repeats=bodies.single_use
+        ).result
         return tree.unflatten(body.out_def, checkpoint_p(*body.consts, *map(strong, leaves), body=body.graph))
 
     return checkpointed

@@ -20,7 +20,9 @@ from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, stop_gradient, strong
 from funcgrad.ops.families import batch_size, common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
+from funcgrad.transforms import effects
 from funcgrad.transforms.boundary import flatten_arrays, fresh
+from funcgrad.transforms.effects import Run
 from funcgrad.transforms.flat import spread
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
@@ -145,16 +147,27 @@ def cond(p: Array, if_true: Callable[..., Tree], if_false: Callable[..., Tree], 
     leaves, in_def = flatten_arrays(operands, "cond: the operands")
     args = [*map(strong, leaves)]
 
-    def staged(branch: Callable[..., Tree], certain: bool = False) -> Body:
+    def staged(branch: Callable[..., Tree], certain: bool = False) -> Run[Body]:
         # Work on plain closed-over values is done while staging, and must not warn for a branch that may not run.
         with nullcontext() if certain else np.errstate(all="ignore"):
-            return bodies.stage_body("cond", branch, in_def, types_of(leaves), lambda: leaves, capture=True)
+            return bodies.stage_body(
+                "cond", branch, in_def, types_of(leaves), lambda: leaves, capture=True, repeats=bodies.single_use
+            )
 
     if is_traced(p):
-        true, false = _matched(staged(if_true), staged(if_false))
+        first, second = staged(if_true), staged(if_false)
+        effects.refuse_conditional_writes(first, second)
+        effects.refuse_conditional_writes(second, first)
+        true, false = _matched(first.result, second.result)
         true_graph, false_graph, consts = bodies.sharing_consts(true, false)
         return tree.unflatten(true.out_def, cond_p(p, *consts, *args, if_true=true_graph, if_false=false_graph))
-    taken = staged(if_true if p else if_false, certain=True)
-    with suppress(*_OUT_OF_DOMAIN):
-        taken = _matched(taken, staged(if_false))[0] if p else _matched(staged(if_true), taken)[1]
+    chosen, other = (if_true, if_false) if p else (if_false, if_true)
+    run = staged(chosen, certain=True)
+    taken = run.result
+    # The other branch is staged only to check its types and to give a Python scalar its dtype.
+    if any(of.weak for of in taken.out_types) or ((reads := effects.glance(other)).is_exact() and not reads.writes):
+        with suppress(*_OUT_OF_DOMAIN):
+            untaken = staged(other)
+            effects.refuse_conditional_writes(untaken, run, untaken=True)
+            taken = _matched(taken, untaken.result)[0] if p else _matched(untaken.result, taken)[1]
     return tree.unflatten(taken.out_def, fresh(taken.graph(*taken.consts, *args), [*taken.consts, *args]))

@@ -149,7 +149,7 @@ def run_while(
     types = [type_of(x)._replace(weak=flag) for x, flag in zip(carry, weak, strict=True)]
     predicate = bodies.stage_body(
         name, lambda c: as_predicate(test(c), f"{name}: the test"), tree.flatten((init,))[1], types, lambda: carry
-    )
+    ).result
     test_graph, body_graph, consts = bodies.sharing_consts(predicate, body)
     _, *results = while_p(*consts, *carry, test=test_graph, body=body_graph, consts=len(consts), limit=limit)
     return tree.unflatten(body.out_def, results)

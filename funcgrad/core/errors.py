@@ -2,18 +2,11 @@
 
 import linecache
 import sys
+import warnings
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_LIBRARIES = sys.stdlib_module_names | {
-    *("funcgrad", "numpy", "scipy", "pandas", "matplotlib", "attr", "attrs", "optree", "llvmlite"),
-    *("hypothesis", "pytest", "_pytest", "tqdm", "dask", "distributed", "IPython", "cupy", "cupyx", "cupy_backends"),
-}
-
-
-def is_library(module: str | None) -> bool:
-    """Whether a module is Python's, ours or a well-known library's, as opposed to the user's."""
-    return module is not None and module.partition(".")[0] in _LIBRARIES
+from funcgrad.core.origins import is_library
 
 
 class Source(NamedTuple):
@@ -29,7 +22,7 @@ class Source(NamedTuple):
 def user_source() -> Source | None:
     """The innermost line of the user's code that is running now."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and is_library(frame.f_globals.get("__name__")):
+    while frame is not None and is_library(frame.f_globals):
         frame = frame.f_back
     return None if frame is None else Source(frame.f_code.co_filename, frame.f_lineno)
 
@@ -101,3 +94,16 @@ class FuncgradWarning(RuntimeWarning):
 
 class CompileWarning(FuncgradWarning):
     """Native code could not be made, so the program runs in NumPy, which is slower."""
+
+
+class StateWarning(FuncgradWarning):
+    """A function that is traced once has an effect, of which it cannot be told whether it matters."""
+
+
+_warned: dict[str, dict[Any, int]] = {}  # by file, as Python's default filter keeps it for each module
+
+
+def warn(category: type[FuncgradWarning], message: str, source: Source | None = None) -> None:
+    """Warn at the user's line. By default Python then shows it once."""
+    file, line = source or user_source() or ("<unknown>", 0)
+    warnings.warn_explicit(message, category, file, line, registry=_warned.setdefault(file, {}))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # A trace that starts later is nested deeper, so one counter orders the traces of every thread.
 _levels = itertools.count()
 _capturing: ContextVar["Trace | None"] = ContextVar("capturing", default=None)
+_seal: ContextVar[tuple[int, str]] = ContextVar("seal", default=(-1, ""))
 running: ContextVar[tuple["Trace", ...]] = ContextVar("running", default=())  # outermost first
 
 
@@ -81,10 +82,10 @@ class Tracer:
     """A mutable handle on an immutable traced value. `funcgrad.numpy` gives it an array's methods.
 
     `value` and `payload` belong to `owner`. A write rebinds the handle and raises its `version`; the
-    `link` of a view brings it up to date with the array that it was taken from.
+    `link` of a view brings it up to date with the array that it was taken from. `born` orders it among the traces.
     """
 
-    __slots__ = ("_dtype", "_shape", "link", "owner", "payload", "value", "version")
+    __slots__ = ("_dtype", "_shape", "born", "link", "owner", "payload", "value", "version")
     weak: ClassVar[bool] = False
 
     def __init__(self, trace: Trace, value: Array, payload: Any, shape: Shape, dtype: np.dtype) -> None:
@@ -95,6 +96,7 @@ class Tracer:
         self._dtype = dtype
         self.link: Any = None
         self.version = 0
+        self.born = next(_levels)
 
     def _refuse_assignment(self, _: object) -> NoReturn:
         raise TracingError("a traced array's shape and dtype cannot be assigned. Use x.reshape or x.astype.")
@@ -192,6 +194,24 @@ def bind(primitive: "Primitive", args: Sequence[Array], params: Params) -> Any:
 def capturing(trace: Trace | None) -> Setting:
     """Send operations on outer tracers to `trace` too, so that none of a branch's work runs early."""
     return Setting(_capturing, trace)
+
+
+def sealing(transform: str) -> Setting:
+    """Refuse writes into the traced arrays that exist by now, for a block that runs once in place of many times."""
+    return Setting(_seal, (next(_levels), transform))
+
+
+def check_writable(root: Tracer) -> None:
+    level, transform = _seal.get()
+    if root.born < level:
+        refuse_write(transform)
+
+
+def refuse_write(transform: str) -> NoReturn:
+    raise TracingError(
+        f"the function wrote into a traced array that it closes over, which {transform} cannot follow. Pass the "
+        "array in and return it (in a loop, as part of the carry), or write into a .copy() of it."
+    )
 
 
 def snapshot(x: Array) -> Array:

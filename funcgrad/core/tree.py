@@ -118,6 +118,18 @@ def spread_prefix(prefix: Tree, tree: Tree, what: str) -> list[Any]:
     return [value for value, branch in zip(values, branches, strict=True) for _ in leaves(branch)]
 
 
+def structural(treedef: TreeDef) -> list[Any]:
+    """The objects in a tree's structure that a function can use: statics, static fields and the records' classes."""
+    found = [value for _, value in treedef.statics]
+
+    def note(kind: type, data: Any, children: Any) -> None:
+        if kind not in (tuple, list, dict):
+            found.extend((kind, data))
+
+    treedef.spec.walk(range(treedef.spec.num_leaves), note)
+    return found
+
+
 def ravel(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
     """All of a tree's entries as one vector, and the function that turns such a vector back: `(vector, unravel)`."""
     found, treedef = flatten(tree)

@@ -12,7 +12,6 @@ import dask
 from dask.system import CPU_COUNT
 from distributed import Client, Future, get_client, wait
 
-from funcgrad.compiler.staleness import Watch
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, FuncgradError, TracingError
 from funcgrad.core.tracer import is_traced
@@ -22,6 +21,7 @@ from funcgrad.distributed.parcels import Parcel, pack_code, with_forward_rules
 from funcgrad.distributed.shards import blocks, holds_future, load, placing
 from funcgrad.transforms import boundary
 from funcgrad.transforms.wrappers import require_function
+from funcgrad.watching.reads import reachable
 
 _NAME = "distributed.value_and_grad"
 _FAN_IN = 4  # a power of two, so that each task sums a subtree
@@ -52,7 +52,9 @@ class _Code:
         key = "funcgrad", uuid.uuid4().hex
         with placing({}):
             self.future = client.submit(Parcel(pack_code(f, structure)).open, key=key)
-        self.treedef, self.watch = treedef, Watch(*with_forward_rules(f, structure))
+        reads = reachable(*with_forward_rules(f, structure))
+        reads.finish()
+        self.treedef, self.watch = treedef, reads.places.watch()
 
 
 class _Objective:

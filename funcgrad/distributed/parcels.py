@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 
 import cloudpickle
 
-from funcgrad.core.errors import is_library
+from funcgrad.core.origins import origin_of_name
 from funcgrad.transforms.foreign import ForeignPrimitive
 from funcgrad.transforms.pickling import goes_by_name
-from funcgrad.transforms.reach import Lookup, reachable
 from funcgrad.transforms.sources import Sources
+from funcgrad.watching.reads import Reads, reachable
 
 _INTERPRETER = uuid.uuid4()  # with the process's id, since a fork inherits it
 _ABSENT = object()
@@ -43,7 +43,8 @@ def with_forward_rules(*roots: Any) -> list[Any]:
     """`roots`, and the forward rules of the primitives that they use, which tracing has no need to reach."""
     found = {id(root): root for root in roots}
     while True:
-        rules = [vars(x)["__wrapped__"] for x in reachable(*found.values()) if isinstance(x, ForeignPrimitive)]
+        reached = reachable(*found.values()).objects.values()
+        rules = [vars(x)["__wrapped__"] for x in reached if isinstance(x, ForeignPrimitive)]
         if all(id(rule) in found for rule in rules):
             return list(found.values())
         found.update((id(rule), rule) for rule in rules)
@@ -52,21 +53,21 @@ def with_forward_rules(*roots: Any) -> list[Any]:
 def _is_users_import(name: str) -> bool:
     """Whether workers import this module, and it is the user's own rather than an installed package."""
     spec = getattr(sys.modules.get(name), "__spec__", None)
-    installed = any(folder in str(spec and spec.origin) for folder in ("site-packages", "dist-packages"))
-    return spec is not None and name != "__main__" and not is_library(name) and not installed
+    return spec is not None and name != "__main__" and not origin_of_name(name).package
 
 
 def _is_plain(attribute: Any) -> bool:
     return type(attribute) is FunctionType or not hasattr(attribute, "__get__")
 
 
-def _settings(reached: Iterable[Any]) -> Iterator[Setting]:
+def _settings(reads: Reads) -> Iterator[Setting]:
     """The variables that are read from imported modules and classes. A pickle holds only the names of those."""
     variables: dict[tuple[str | type, str], Any] = {}
-    for x in reached:
-        if type(x) is Lookup and _is_users_import(module := x.namespace.get("__name__", "")):
-            variables |= {(module, name): x.namespace[name] for name in x.names if name in x.namespace}
-        elif isinstance(x, type) and goes_by_name(x) and _is_users_import(x.__module__):
+    for (_, name), namespace in reads.globals_read.items():
+        if name in namespace and _is_users_import(module := namespace.get("__name__", "")):
+            variables[module, name] = namespace[name]
+    for x in reads.objects.values():
+        if isinstance(x, type) and goes_by_name(x) and _is_users_import(x.__module__):
             variables |= {(x, name): value for name, value in vars(x).items() if _is_plain(value)}
     for (owner, name), value in variables.items():
         reserved = name.startswith("_") and name.endswith("_") and name != "__call__"
@@ -113,14 +114,14 @@ def pack_code(*roots: Any) -> bytes:
     No two results are equal, because the names in a pickle may mean something else once a module is loaded again.
     """
     everything = with_forward_rules(*roots)
-    reached = list(reachable(*everything))
-    names = {x.__module__ for x in reached if isinstance(x, FunctionType | type)}
+    reads = reachable(*everything)
+    names = {x.__module__ for x in reads.objects.values() if isinstance(x, FunctionType | type)}
     with ExitStack() as stack:
         for name in names - cloudpickle.list_registry_pickle_by_value():
             if name in sys.modules and getattr(sys.modules[name], "__spec__", True) is None:  # as under `runpy`
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-        return cloudpickle.dumps((roots, Sources(*everything), list(_settings(reached)), _process(), uuid.uuid4()))
+        return cloudpickle.dumps((roots, Sources(*everything), list(_settings(reads)), _process(), uuid.uuid4()))
 
 
 def unpack_code(code: bytes) -> tuple[tuple[Any, ...], list[Setting], bool]:

@@ -15,8 +15,9 @@ from funcgrad.core import tree
 from funcgrad.core.errors import TracingError
 from funcgrad.core.types import Array, Tree
 from funcgrad.distributed.parcels import apply_settings, undo_patches, unpack_code
-from funcgrad.transforms.reach import generator_states, reachable
 from funcgrad.transforms.reverse import value_and_grad
+from funcgrad.watching.generators import numpy_state
+from funcgrad.watching.reads import reachable
 
 _turn = threading.Condition()
 _running: list[bytes] = []  # the code of each task that is under way
@@ -106,10 +107,9 @@ def sum_over_shards(code: bytes, leaves: Sequence[Any], *shards: Tree, first: in
     """The value and then the gradient's leaves, summed over the shards from number `first`."""
     # Dask runs a task on each of a worker's cores. A fixed count also keeps the order of a kernel's sums.
     with _using(code) as function, host.targeting(threads=1):
-        readers = generator_states(reachable(function.f))
-        states = [read() for read in readers]
+        state, generators = numpy_state(), reachable(function.f).generators
         result = total(function.terms(leaves, first, shards))
-    if states != [read() for read in readers]:
+    if state != numpy_state() or generators.drawn():
         raise TracingError(
             "the function drew from a random generator of which each worker has its own copy, so the result would "
             "depend on where the shards are. Pass a seed as an argument, and make a generator from it in the function."

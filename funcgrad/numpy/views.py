@@ -8,7 +8,17 @@ import numpy as np
 
 from funcgrad.core.errors import ConversionError, TracingError
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, bind, capturing, innermost, is_traced, snapshot
+from funcgrad.core.tracer import (
+    ArrayTracer,
+    ScalarTracer,
+    Tracer,
+    bind,
+    capturing,
+    check_writable,
+    innermost,
+    is_traced,
+    snapshot,
+)
 from funcgrad.core.types import Array, Params, Shape
 from funcgrad.ops import indexing, reuse, shapes
 
@@ -62,6 +72,7 @@ def _read(part: Array, parent: Array) -> Array:
 def rewritten(writer: Primitive, x: Array, *args: Array, **params: Any) -> Array:
     """The result of a write that is about to replace `x`'s value, made in that value's memory if possible."""
     if x.link is None and not any(arg is x for arg in args):
+        check_writable(x)
         return reuse.giving_up(x, x.shape, writer, x, *args, **params)
     return writer(x, *args, **params)
 
@@ -130,6 +141,7 @@ def laid_out(x: Array, order: Shape | None = None) -> Array:
 
 def write(target: Tracer, new: Array) -> None:
     """Give `target`, and so each of its aliases, a new value of the same shape and dtype."""
+    check_writable(target if target.link is None else target.link.root)
     while target.link is not None:
         target, new = target.link.parent, target.link.updated_parent(new)
     new = snapshot(new)

@@ -15,9 +15,8 @@ from funcgrad.ops.casts import cast, strong, weaken
 from funcgrad.ops.checks import require
 from funcgrad.ops.device import beside
 from funcgrad.ops.families import with_batch
-from funcgrad.transforms import boundary
+from funcgrad.transforms import boundary, effects
 from funcgrad.transforms.public import public
-from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.wrappers import wraps
 
 
@@ -124,20 +123,25 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
         sizes = {}
         for i, axis in enumerate(axes):
-            if axis is None:
-                leaves[i] = boundary.private(leaves[i])
-            else:
+            if axis is not None:
                 (x,), _ = boundary.flatten_arrays(leaves[i], "vmap: a mapped argument")
                 axis = _check_axis(axis, len(shape_of(x)), lambda i=i: name(i))  # type: ignore[misc]
                 leaves[i], sizes[i] = np.moveaxis(x, axis, 0) if axis else snapshot(x), x.shape[axis]
         size = _common_size(sizes, name)
-        with refusing_effects("vmap", f, leaves, treedef.statics), Batch("vmap", f) as trace:
-            *inner, named = tree.unflatten(
-                treedef, [trace.attach(x) if i in sizes else x for i, x in enumerate(leaves)]
-            )
-            result = f(*inner, **named)
-            outs, out_def = boundary.flatten_arrays(result, "vmap: the result")
-            unwrapped = [trace.unwrap(x) for x in outs]
+
+        def call() -> tuple[list[tuple[Array, bool]], tree.TreeDef, Tree]:
+            with Batch("vmap", f) as trace:
+                given = [trace.attach(x) if i in sizes else boundary.private(x) for i, x in enumerate(leaves)]
+                *inner, named = tree.unflatten(treedef, given)
+                result = f(*inner, **named)
+                outs, out_def = boundary.flatten_arrays(result, "vmap: the result")
+                return [*map(trace.unwrap, outs)], out_def, result
+
+        roots = [f, *tree.structural(treedef), *(x for x in leaves if not isinstance(x, np.ndarray))]
+        run = effects.run_once(
+            "vmap", call, roots, lambda numbering, r: effects.values(numbering, (x for x, _ in r[0]))
+        )
+        unwrapped, out_def, result = run.result
         placed = []
         for i, axis in enumerate(_spread_axes(out_axes, result, "out_axes")):
             x, flag = unwrapped[i]

@@ -13,10 +13,10 @@ import numpy as np
 from funcgrad.core.constants import fingerprint, unwritable
 from funcgrad.core.errors import OverwriteError, user_source
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import Trace, Tracer, bind, is_traced, snapshot, tracer_on
+from funcgrad.core.tracer import Trace, Tracer, bind, is_traced, refuse_write, snapshot, tracer_on
 from funcgrad.core.types import Array, Params
 from funcgrad.ops.indexing import add_at, setitem
-from funcgrad.transforms.reach import reachable, refuse_write
+from funcgrad.watching.reads import reachable
 
 
 class _Plain(Trace):
@@ -102,7 +102,7 @@ class Closure:
     """
 
     def __init__(self, name: str, functions: Sequence[Any], args: Sequence[Array]) -> None:
-        reached = reachable(*functions)
+        reached = reachable(*functions).objects.values()
         self.name, self.source = name, user_source()
         self.handles: list[Tracer] = [x for x in reached if is_traced(x) and not x.owner.finished]
         self.values = [*map(unwrapped, self.handles)]

@@ -7,7 +7,6 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from types import MethodType
 from typing import Any
 
@@ -21,13 +20,13 @@ from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, strong
 from funcgrad.ops.device import beside, is_held
 from funcgrad.ops.families import types_of
+from funcgrad.transforms import effects
 from funcgrad.transforms.boundary import flatten_arrays, own_copy, private
 from funcgrad.transforms.closures import Closure, unwrapped
 from funcgrad.transforms.flat import unmasked
 from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.pickling import Portable
 from funcgrad.transforms.public import public
-from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
 
 
@@ -119,15 +118,19 @@ class _Call:
         in_types, out_types, out_def = types_of(flat[self.closed :]), types_of(outs), self.out_def
         what = f"the result of the backward rule of {self.name}"
 
-        def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            shared = any(is_traced(innermost(g)) for g in gs)  # one run of the rule serves many steps or examples
-            effects = refusing_effects("a batched or staged backward rule", bwd) if shared else nullcontext()
-            with self.closure.holding(residuals[: self.closed]), effects:
+        def pull(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
+            with self.closure.holding(residuals[: self.closed]):
                 saved = tree.unflatten(saved_def, map(own_copy, residuals[self.closed :]))
                 ds = bwd(*self.static.values(), saved, tree.unflatten(out_def, writable(gs, out_types)))  # type: ignore[arg-type]
                 if not isinstance(ds, tuple | list) or len(ds) != self.in_def.spec.num_children:
                     raise RuleError(f"{what} must be a tuple with one cotangent per argument, such as (g,) for one.")
                 return [None] * self.closed + checked_derivatives(tuple(ds), self.in_def, in_types, what)
+
+        def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
+            if not any(is_traced(innermost(g)) for g in gs):
+                return pull(residuals, gs)
+            call = functools.partial(pull, residuals, gs)  # one run of the rule serves many steps or examples
+            return effects.run_once("a batched or staged backward rule", call, [bwd], effects.values).result
 
         return outs, residuals, backward
 

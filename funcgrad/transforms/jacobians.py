@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,12 @@ from funcgrad.ops.casts import cast
 from funcgrad.ops.device import beside
 from funcgrad.ops.families import types_of, with_batch
 from funcgrad.ops.masks import Derivative, Masked
-from funcgrad.transforms import boundary
+from funcgrad.transforms import boundary, effects
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.boundary import Selection
 from funcgrad.transforms.forward import Pushforward, jvp, require_tuples
+from funcgrad.transforms.numbering import Numbering
 from funcgrad.transforms.public import public
-from funcgrad.transforms.reach import refusing_effects
 from funcgrad.transforms.reverse import Recording, finished, grad, require_complex
 from funcgrad.transforms.wrappers import wraps
 
@@ -119,12 +118,21 @@ def jacfwd(
             return [*map(masks.dense, run.tangents, last["types"])]
 
         in_types = types_of(selection.leaves)
-        with refusing_effects("jacfwd with chunk_size", f, args, kwargs) if chunk_size else nullcontext():
+
+        def all_blocks() -> list[list[Array]]:
             columns = _columns(push, selection.leaves, chunk_size, "jacfwd")
-        blocks = [
-            [_block(column[i], len(out.shape), out, arg) for column, arg in zip(columns, in_types, strict=True)]
-            for i, out in enumerate(last["types"])
-        ]
+            return [
+                [_block(column[i], len(out.shape), out, arg) for column, arg in zip(columns, in_types, strict=True)]
+                for i, out in enumerate(last["types"])
+            ]
+
+        def summary(numbering: Numbering, blocks: list[list[Array]]) -> Hashable:
+            return effects.values(numbering, itertools.chain(*blocks))
+
+        if chunk_size:  # each chunk must see the same function
+            blocks = effects.run_once("jacfwd with chunk_size", all_blocks, [f, args, kwargs], summary).result
+        else:
+            blocks = all_blocks()
         result = _nested(last["treedef"], selection.treedef, blocks)
         return (result, last["aux"]) if has_aux else result
 

@@ -79,6 +79,9 @@ class LocalFunction(Portable, functools.partial):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __funcgrad_reaches__(self) -> tuple[Any, ...]:
+        return (self.func,)
+
     def __copy__(self) -> Self:
         return self
 

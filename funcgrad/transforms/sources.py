@@ -7,12 +7,13 @@ from importlib.util import MAGIC_NUMBER
 from types import FunctionType
 from typing import Any
 
+from funcgrad.core.origins import is_library
 from funcgrad.transforms.pickling import goes_by_name
-from funcgrad.transforms.reach import is_holder, reachable
+from funcgrad.watching.reads import reachable
 
 
 def _users_functions(roots: tuple[Any, ...]) -> list[FunctionType]:
-    return [f for f in reachable(*roots) if type(f) is FunctionType and is_holder(f)]
+    return [f for f in reachable(*roots).objects.values() if type(f) is FunctionType and not is_library(f.__globals__)]
 
 
 class Sources:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 import tracemalloc
 from contextlib import contextmanager
 
@@ -69,3 +70,19 @@ def peak_memory(call):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def calls_made(run):
+    """Python's calls, as a measure of work that other processes cannot disturb."""
+    count = 0
+
+    def profile(frame, event, arg):
+        nonlocal count
+        count += event == "call"
+
+    sys.setprofile(profile)
+    try:
+        run()
+    finally:
+        sys.setprofile(None)
+    return count

@@ -1,0 +1,51 @@
+"""Whose code a module is. Where its file lies decides, since a user's module may be named like any other."""
+
+import functools
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_WELL_KNOWN = {
+    *("scipy", "pandas", "matplotlib", "attr", "attrs", "optree", "llvmlite", "hypothesis", "pytest", "_pytest"),
+    *("tqdm", "dask", "distributed", "IPython", "cupy", "cupyx", "cupy_backends"),
+}
+
+
+class Origin(NamedTuple):
+    package: str  # the top-level name, or "" for the user's own code
+    standard: bool = False
+
+    @property
+    def well_known(self) -> bool:
+        """Whether it is Python's, ours, or a library's that errors do not point into and `adapt` leaves alone."""
+        return self.standard or self.package in _WELL_KNOWN or self.package in ("funcgrad", "numpy")
+
+
+_USER = Origin("")
+
+
+@functools.lru_cache(maxsize=4096)
+def _origin(name: str, file: str | None) -> Origin:
+    package = name.partition(".")[0]
+    if package in ("funcgrad", "numpy") or (file and ("site-packages" in file or "dist-packages" in file)):
+        return _USER if name == "__main__" else Origin(package)
+    standard = package in sys.stdlib_module_names and (file is None or file.startswith(_STANDARD_LIBRARY))
+    return Origin(package, standard=True) if standard else _USER
+
+
+def origin(namespace: Mapping[str, Any]) -> Origin:
+    """The origin of the module that has these globals."""
+    return _origin(namespace.get("__name__") or "", namespace.get("__file__"))
+
+
+def origin_of_name(module: str | None) -> Origin:
+    """The origin of what has this `__module__`. A compiled module may give a name that it is not imported under."""
+    name = module if type(module) is str else ""
+    found = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
+    return origin(getattr(found, "__dict__", {}))
+
+
+def is_library(namespace: Mapping[str, Any]) -> bool:
+    return origin(namespace).well_known

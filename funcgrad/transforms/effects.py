@@ -1,0 +1,223 @@
+"""Running a function once in place of many times, which is sound only if a second run would give the same.
+
+Most functions plainly have no effect on what they read. Any other is run twice, and the two results are compared.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import nullcontext
+from contextvars import ContextVar
+from typing import Any, Generic, NoReturn, TypeVar
+
+from funcgrad.core.errors import FuncgradError, StateWarning, TracingError, warn
+from funcgrad.core.scopes import Setting
+from funcgrad.core.tracer import running, sealing
+from funcgrad.core.types import Array
+from funcgrad.transforms.numbering import Numbering
+from funcgrad.watching import bytecode
+from funcgrad.watching.bytecode import CELL, DECIDE, UPDATE, WRITE, Use
+from funcgrad.watching.generators import global_states
+from funcgrad.watching.observer import Observer
+from funcgrad.watching.places import Place, Watch
+from funcgrad.watching.reads import Reads
+
+T = TypeVar("T")
+
+_LIMIT = 256  # objects that are looked at, past which a second run costs less
+_COIN_FLIPS = 8  # runs, before a draw that has not yet shown in the result is let through
+
+# The functions inside a second run were checked in the first, and checking again would double the work at each level.
+_rerunning: ContextVar[bool] = ContextVar("rerunning", default=False)
+
+
+# The courses of functions that call into libraries, and were observed to have no effect on what they read.
+_harmless: set[int] = set()
+
+
+def glance(*roots: Any) -> Reads:
+    """What some functions may read and write, as far as that is quick to tell without running them."""
+    return Reads(roots, guessing=True, limit=_LIMIT)
+
+
+class Run(Generic[T]):
+    """One run of `call`, with what it read and changed. That is observed, unless `reads` is a guess."""
+
+    def __init__(self, transform: str, call: Callable[[], T], reads: Reads) -> None:
+        self.transform, self.reads = transform, reads
+        before = global_states()
+        observer = None if reads.guessing else Observer(reads)
+        with sealing(transform), observer or nullcontext():
+            self.result = call()
+        reads.finish()
+        self.changes = reads.places.changes()
+        self.entropy = observer is not None and observer.entropy
+        self.blind = observer is not None and reads.guessing and not reads.is_exact()
+        self.drew = reads.generators.drawn()
+        self.global_draw = before != global_states()
+        self.second: Run[T] | None = None
+        self.repeatable = True
+
+    def state(self) -> list[Place]:
+        """The places that the run both read and changed."""
+        return [place for key, place in self.changes.items() if self.reads.places.is_read(key)]
+
+    def watches(self) -> list[Watch]:
+        """The states in which the result holds, each as a watch."""
+        if (second := self.second) is None:
+            return [self.reads.places.watch(self.changes)] * self.repeatable
+        # What changes at every run, as a counter does, has been seen not to matter.
+        settled = second.reads.places.watch(second.changes)
+        # Traces that fill one workspace in different ways would otherwise keep making each other stale.
+        read = filter(self.reads.places.is_read, self.changes)
+        only_fills = not second.state() and all(name == "contents" for _, name in read)
+        return [settled, self.reads.places.watch()] if only_fills else [settled]
+
+    def may_differ(self) -> bool:
+        """Whether a second run could give another result."""
+        reads = self.reads
+        skipped = reads.truncated and (reads.writes or bool(reads.generators))
+        return self.entropy or self.blind or reads.hidden_state or skipped or bool(self.state())
+
+
+def run_once(
+    transform: str,
+    call: Callable[[], T],
+    roots: Sequence[Any],
+    summary: Callable[[Numbering, T], Hashable],
+    *,
+    repeats: Callable[[T], bool] = lambda _: True,
+    watched: bool = False,
+    precise: bool = False,
+) -> Run[T]:
+    """Run `call`, and raise if it draws random numbers, or has state that reaches a result which `repeats`.
+
+    With `watched`, all that it reads is found, and state that has settled by the second run is let through: the
+    result is then right for this call alone, and has no watches. With `precise` too, no line that did not run counts.
+    """
+    limit = math.inf if watched else _LIMIT
+    if _rerunning.get() and not watched:
+        return Run(transform, call, glance())
+    guess = glance(*roots)
+    course = guess.course() if guess.libraries else None
+    if watched:  # observing takes about three times as long as tracing, but a guess may watch more than is read
+        suffices = guess.is_exact() and not guess.large_arrays and not precise
+    else:
+        suffices = guess.is_exact() or (course in _harmless and not (guess.truncated or guess.makes_generators))
+    run = Run(transform, call, guess if suffices else Reads(roots, guessing=False, limit=limit))
+    drew = run.drew or run.global_draw
+    if drew and threading.active_count() == 1:
+        _refuse_draws(transform)
+    may_differ = run.may_differ()
+    if course is not None and not (drew or may_differ or run.reads.generators or run.reads.makes_generators):
+        if len(_harmless) > 4096:
+            _harmless.clear()
+        _harmless.add(course)
+    if not drew and not (may_differ and repeats(run.result)):
+        return run
+    numbering = Numbering()
+    expected = summary(numbering, run.result)
+    for _ in range(_COIN_FLIPS):
+        second = _rerun(run, call, roots, limit)
+        same = summary(numbering, second.result) == expected
+        if second.drew or (not same and (drew or second.entropy or second.global_draw)):
+            _refuse_draws(transform)
+        if not same and watched and not second.may_differ():
+            run.repeatable = False
+            return run
+        if not same:
+            _refuse_state(transform, second.state() or run.state())
+        if not second.entropy:
+            break
+    else:
+        warn(
+            StateWarning,
+            f"the function makes an unseeded random generator under {transform}, which runs it once. If a draw can "
+            "reach the result, it will be repeated. Draw the noise outside and pass it in as an argument.",
+        )
+    if counters := [p for p in second.state() if p.mode & UPDATE and any(use.mode & DECIDE for use in p.uses)]:
+        warn(
+            StateWarning,
+            f"the function changes {_names(counters)} each time it runs and also uses it, but {transform} runs it "
+            f"once. The first two values give one result. If a later one may not, {_PASS_IT}.",
+        )
+    run.second = second
+    return run
+
+
+def _rerun(run: Run[T], call: Callable[[], T], roots: Sequence[Any], limit: float) -> Run[T]:
+    try:
+        with Setting(_rerunning, True):
+            return Run(run.transform, call, Reads(roots, guessing=False, limit=limit))
+    except Exception as error:
+        _refuse_state(run.transform, run.state(), None if isinstance(error, FuncgradError) else error)
+
+
+def values(numbering: Numbering, arrays: Iterable[Array]) -> Hashable:
+    """The summary of a result that is a list of arrays."""
+    return tuple(map(numbering.value, arrays))
+
+
+_PASS_IT = "pass it in as an argument and return its new value (in a loop, as part of the carry)"
+
+
+def _names(places: Iterable[Place]) -> str:
+    names = sorted({use.name.removeprefix(CELL) for place in places for use in place.uses} - {""})
+    return ", ".join(f"`{name}`" for name in names[:3]) or "an object"
+
+
+def _refuse_draws(transform: str) -> NoReturn:
+    raise TracingError(
+        f"the function drew random numbers under {transform}, which runs it once and would repeat the same draw. "
+        "Draw the noise outside and pass it in as an argument."
+    )
+
+
+def _refuse_state(transform: str, places: Sequence[Place], cause: Exception | None = None) -> NoReturn:
+    what = f"changes {_names(places)}" if places else "uses an iterator, the clock or other hidden state"
+    raise TracingError(
+        f"the function {what}, so a second run does not give the same result, and {transform} would freeze the first. "
+        f"Take that state out of the function: {_PASS_IT}."
+    ) from cause
+
+
+def _uses_outside(runs: Iterable[Run[Any]]) -> list[Use]:
+    """The reads that may steer the functions of the enclosing transforms, outside the code of these runs."""
+    inside = {key for run in runs for key in run.reads.codes}
+    outer = glance(*(trace.function for trace in running.get()))
+    codes = (code for key, code in outer.codes.items() if key not in inside)
+    # Any class that is reached brings its `__repr__` and `__eq__` along, which read every field.
+    named = (code for code in codes if code.co_name == "__call__" or not code.co_name.startswith("__"))
+    lines = (line for code in named for line in bytecode.lines(code).values())
+    return [use for line in lines for use in line.globals | line.members if use.mode & DECIDE]
+
+
+def _seen_outside(places: Iterable[Place], runs: Iterable[Run[Any]]) -> list[Place]:
+    outside = _uses_outside(runs) if (places := list(places)) else []
+    return [place for place in places if any(own.overlaps(use) for own in place.uses for use in outside)]
+
+
+def warn_of_lost_counts(run: Run[Any]) -> None:
+    """A loop's body counts or logs once, which shows if the function around the loop looks at the result."""
+    if lost := _seen_outside((place for place in run.changes.values() if place.mode & UPDATE), [run]):
+        warn(
+            StateWarning,
+            f"the body of {run.transform} updates {_names(lost)}, which the code around it uses. That happens once, "
+            "and not at each step. Make it part of the carry.",
+        )
+
+
+def refuse_conditional_writes(run: Run[Any], other: Run[Any], untaken: bool = False) -> None:
+    """A branch's writes to plain objects happen whether or not it is taken, so nothing else may look at them."""
+    written = [use for line in other.reads.lines for use in line.globals | line.members if use.mode & WRITE]
+    seen = []
+    for place in run.changes.values():
+        both_write = any(own.overlaps(use) for own in place.uses for use in written)
+        nameless = not any(use.name for use in place.uses)  # as through a default or a partial's argument
+        if nameless or (untaken and place.mode & WRITE) or _seen_outside([place], [run, other][: 1 + both_write]):
+            seen.append(place)
+    if seen:
+        raise TracingError(
+            f"a branch of cond writes into {_names(seen)}, which would happen whether or not it is taken. Pass that in "
+            "as an operand, and return it from both branches."
+        )

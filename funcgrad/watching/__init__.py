@@ -1,0 +1,1 @@
+"""What a function depends on besides its arguments, and whether that has changed."""

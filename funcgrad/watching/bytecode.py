@@ -1,0 +1,196 @@
+"""What each line of a function does with globals, closure cells and attributes, found from its bytecode.
+
+Any pattern that is not recognised counts as reading the whole value, so a new Python costs precision and never safety.
+"""
+
+import collections
+import dis
+import functools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from types import CodeType
+from typing import Any, NamedTuple, TypeAlias
+
+# What a use does with the value at the end of its path. An update, as in `n += 1`, reads it only to write it.
+READ, WRITE, UPDATE = 1, 2, 4
+# A read that may steer the program, unlike one in `print(n)` or `n = n + 1`.
+DECIDE = 8
+
+CELL = "<cell> "  # in front of a closure variable's name, to keep it apart from attributes
+
+_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+_ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
+_CELL_LOADS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_STORES = {f"{verb}_{place}" for verb in ("STORE", "DELETE") for place in ("GLOBAL", "ATTR", "DEREF")}
+_ITEM_STORES = {"STORE_SUBSCR", "DELETE_SUBSCR"}
+_CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
+_PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL", "RESUME"}
+
+# Functions, methods and keywords that change their argument.
+_WRITERS = {
+    *("out", "at", "fill", "sort", "partition", "put", "putmask", "place", "copyto", "fill_diagonal", "shuffle"),
+    *("put_along_axis", "append", "appendleft", "extend", "add", "insert", "remove", "pop", "popleft", "popitem"),
+    *("update", "setdefault", "clear", "rotate", "reverse", "setattr", "setitem", "heappush", "heappop", "inplace"),
+}
+_REFLECTION = {"vars", "dir", "globals", "modules", "__dict__", "__getattribute__", "attrgetter", "methodcaller"}
+
+
+class Item(NamedTuple):
+    """The step `[key]` or `.get(key)` of a path. Any other step is an attribute's name."""
+
+    key: int | str
+
+
+Path: TypeAlias = tuple[str | Item, ...]
+
+
+class Use(NamedTuple):
+    """A name with the constant steps that follow it, as in `data[0]["y"]` or `np.random.normal`."""
+
+    name: str
+    path: Path
+    mode: int
+
+    def overlaps(self, other: "Use") -> bool:
+        """Whether both may lead to one value. Two different integers can, since one may count from the end."""
+        pairs = zip(self.path, other.path, strict=False)
+        return self.name == other.name and not any(
+            type(a) is type(b) is Item and type(a.key) is str and a != b for a, b in pairs
+        )
+
+
+WHOLE = Use("", (), READ | DECIDE)  # of what is reached by no name
+
+
+class Line(NamedTuple):
+    """What one line does, or several together."""
+
+    globals: frozenset[Use]
+    members: frozenset[Use]  # attributes and cells
+    imports: frozenset[str]
+    writes: bool  # it may change an object in place
+    reflects: bool  # it reads attributes whose names it computes
+
+
+def _is_call(op: dis.Instruction) -> bool:
+    return op.opname == "CALL"
+
+
+def _key_of_call(ops: Sequence[dis.Instruction], i: int) -> int:
+    """How many instructions from `i` are `key)` or `key, default)` with a constant key, or 0."""
+    if ops[i].opname not in _CONSTANTS or type(ops[i].argval) not in (int, str):
+        return 0
+    simple_default = ops[i + 1].opname.startswith("LOAD_") and type(ops[i + 1].argval) is not tuple
+    return 2 if _is_call(ops[i + 1]) else 3 if simple_default and _is_call(ops[i + 2]) else 0
+
+
+def _path(ops: Sequence[dis.Instruction], start: int) -> tuple[Path, int]:
+    """The steps that follow the load at `start`, and what is done with the value that they lead to."""
+    steps: list[str | Item] = []
+    i = start + 1
+    while True:
+        op, after = ops[i], ops[i + 1]
+        if op.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            called = op.argval == "get" and _key_of_call(ops, i + 1)
+            steps.append(Item(after.argval) if called else op.argval)
+            i += 1 + called
+        elif op.opname in _CONSTANTS and type(op.argval) in (int, str):
+            if after.opname in _ITEM_STORES or after.opname == ops[i + 2].opname == "COPY":
+                return (*steps, Item(op.argval)), UPDATE if after.opname == "COPY" else WRITE
+            if after.opname != "BINARY_SUBSCR" and after.argrepr != "[]":
+                break
+            steps.append(Item(op.argval))
+            i += 2
+        else:
+            break
+    head = start
+    while ops[head].opname == "LOAD_ATTR":
+        head -= 1
+    if _is_call(op) and op.arg == 1 and ops[head - 1].opname == "LOAD_GLOBAL" and ops[head - 1].argval == "len":
+        steps.append("__len__")
+    return tuple(steps), READ
+
+
+def _constant_getattr(ops: Sequence[dis.Instruction], i: int) -> bool:
+    """Whether the instructions after a load of `getattr` are `x.y.z, "name")`."""
+    i += _is_call(ops[i + 1])  # of the hook that `adapt` puts around it
+    if not ops[i + 1].opname.startswith("LOAD_"):
+        return False
+    i += 2
+    while ops[i].opname == "LOAD_ATTR":
+        i += 1
+    return _key_of_call(ops, i) > 0
+
+
+def _name(op: dis.Instruction) -> str:
+    return CELL + op.argval if op.opname.endswith("DEREF") else op.argval
+
+
+def _line(ops: Sequence[dis.Instruction], indices: Sequence[int]) -> Line:
+    own = [ops[i] for i in indices]
+    # An augmented assignment loads and stores at one place in the source.
+    stores = {op.positions for op in own if op.opname in _STORES and op.positions and op.positions.end_col_offset}
+    found: list[tuple[bool, Use]] = []
+    for i, op in zip(indices, own, strict=True):
+        if op.opname in _STORES:
+            found.append((op.opname.endswith("GLOBAL"), Use(_name(op), (), WRITE)))
+        elif op.opname in _LOADS | _ATTRIBUTE_LOADS | _CELL_LOADS:
+            path, mode = ((), UPDATE) if op.positions in stores else _path(ops, i)
+            found.append((op.opname in _LOADS, Use(_name(op), path, mode)))
+    written = {use[:2] for _, use in found if use.mode == WRITE}
+    statement = [op.opname for op in own if op.opname not in ("JUMP_BACKWARD", "JUMP_FORWARD")]
+    discarded = "POP_TOP" in statement[-3:] and not any("JUMP" in name or "YIELD" in name for name in statement)
+
+    def classed(use: Use) -> Use:
+        extra = 0 if use.mode != READ else UPDATE if use[:2] in written else 0 if discarded else DECIDE
+        return use._replace(mode=use.mode | extra)
+
+    names = {use.name for _, use in found}
+    constants = [op.argval for op in own if op.opname in ("LOAD_CONST", "KW_NAMES")]
+    strings = [x for constant in constants for x in (constant if type(constant) is tuple else [constant])]
+    strings = [x for x in strings if type(x) is str]
+    getattrs = [i for i in indices if ops[i].opname in _LOADS and ops[i].argval in ("getattr", "hasattr")]
+    reflects = bool(names & _REFLECTION) or any(op.opname == "MATCH_CLASS" for op in own)
+    if getattrs or reflects or "format" in names:
+        found += [(False, Use(word, (), READ)) for x in strings for word in re.findall(r"\w+", x)]
+    in_place = any(
+        op.opname in (*_ITEM_STORES, "STORE_SLICE") or (op.opname == "BINARY_OP" and "=" in op.argrepr) for op in own
+    )
+    return Line(
+        frozenset(classed(use) for is_global, use in found if is_global),
+        frozenset(classed(use) for is_global, use in found if not is_global),
+        frozenset([*(op.argval for op in own if op.opname == "IMPORT_NAME"), *strings * ("import_module" in names)]),
+        in_place or bool(written) or not _WRITERS.isdisjoint([*names, *strings]),
+        reflects or not all(_constant_getattr(ops, i) for i in getattrs),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def lines(code: CodeType) -> Mapping[int, Line]:
+    """By their numbers, without those of the functions that are defined inside."""
+    ops: list[Any] = [op for op in dis.get_instructions(code) if op.opname not in _PADDING]
+    # Python 3.11 does not resolve the keywords of a call.
+    ops = [op._replace(argval=code.co_consts[op.arg]) if op.opname == "KW_NAMES" else op for op in ops]
+    indices, number = collections.defaultdict(list), code.co_firstlineno
+    for i, op in enumerate(ops):
+        number = op.positions.lineno or number
+        indices[number].append(i)
+    ops += ops[-1:] * 3  # patterns look ahead, and code never ends in a load
+    return {number: _line(ops, own) for number, own in indices.items()}
+
+
+def _merged(parts: Iterable[Line]) -> Line:
+    *sets, writes, reflects = zip(*parts, strict=True)
+    global_uses, members, imports = (frozenset().union(*column) for column in sets)
+    return Line(global_uses, members, imports, any(writes), any(reflects))
+
+
+def nested(code: CodeType) -> list[CodeType]:
+    """`code`, and that of the functions which are defined inside it at any depth."""
+    return [code, *(inner for x in code.co_consts if isinstance(x, CodeType) for inner in nested(x))]
+
+
+@functools.lru_cache(maxsize=4096)
+def whole(code: CodeType) -> Line:
+    """All that some code may do, with the functions that are defined inside."""
+    return _merged(line for inner in nested(code) for line in lines(inner).values())

@@ -1,0 +1,208 @@
+"""How to look inside each kind of object, without running any of its code."""
+
+import collections
+import contextlib
+import functools
+import gc
+import pathlib
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Hashable, KeysView
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from funcgrad.core.origins import Origin, origin_of_name
+from funcgrad.watching.places import ABSENT, contents
+
+DICTS = {dict, collections.OrderedDict, collections.defaultdict}
+CONTAINERS = {list, set, collections.deque, *DICTS}
+_METHOD_WRAPPERS = {property, staticmethod, classmethod}
+IMMUTABLE = {
+    *(tuple, frozenset, slice, *_METHOD_WRAPPERS, types.MethodType, types.MappingProxyType),
+    *(types.MethodWrapperType, type({}.keys()), type({}.values()), type({}.items())),
+}
+CACHE = type(functools.cache(print))
+_CACHE_CLASSES = [x for x in gc.get_referents(functools.cache(print)) if isinstance(x, type)]
+# What only shows, logs or imports things. Its state changes all the time, and reaches no result.
+SILENT_PACKAGES = {"logging", "warnings", "_py_warnings", "importlib", "IPython", "ipykernel", "matplotlib", "tqdm"}
+# Their functions read every attribute of an argument.
+REFLECTING_PACKAGES = {"copy", "copyreg", "dataclasses", "inspect", "string", "pickle", "_pickle", "attr", "attrs"}
+
+_STATELESS_PACKAGES = SILENT_PACKAGES | {
+    *("threading", "_thread", "concurrent", "multiprocessing", "asyncio", "io", "_io", "socket", "typing", "re"),
+    *("_pytest", "optree", "llvmlite", "distributed"),
+}
+_STATELESS = (
+    *(types.CodeType, types.FrameType, types.TracebackType, types.GenericAlias, pathlib.PurePath, range, np.ufunc),
+    *(np.dtype, np.number, types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
+)
+_UNOBSERVED_PACKAGES = SILENT_PACKAGES | {"funcgrad", "numpy", "pandas", "attr", "attrs", "optree", "llvmlite"}
+_OUR_HOLDERS = "funcgrad.nn", "funcgrad.optim", "funcgrad.transforms.custom"
+_PLAIN_BASES = object, types.SimpleNamespace, threading.local
+_COMPILED = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which no class that is written in Python has
+# Their functions give another result each time.
+SOURCES_OF_CHANGE = {"time", "datetime", "_datetime", "posix", "nt", "uuid", "secrets", "_random"}
+
+
+def is_observed(where: Origin) -> bool:
+    """Whether we follow this code line by line. The rest keeps no state of its own that matters, or is ours."""
+    return not where.standard and where.package not in _UNOBSERVED_PACKAGES
+
+
+def class_origin(cls: type) -> Origin:
+    where = origin_of_name(cls.__module__)
+    if where.standard and not cls.__flags__ & _COMPILED and not _is_exported(cls):
+        return Origin("")  # of a user's module that has a standard one's name, or made by `type(...)`
+    return where
+
+
+def _is_exported(cls: type) -> bool:
+    name = cls.__qualname__.partition(".")[0]
+    return name in getattr(sys.modules.get(cls.__module__), "__dict__", (name,))
+
+
+class Layout(NamedTuple):
+    """How the instances of a class are read."""
+
+    stateless: bool
+    opaque: bool  # code that we do not follow may read any part of it
+    named: bool  # code that we follow reads its attributes
+    library: bool  # some of that code is an installed package's
+    record: bool  # a transform that is given one reads all of its fields
+    positions: tuple[int, ...]  # in the MRO, of the classes that we follow. Holding those would keep them alive
+    has_slots: bool
+
+    def followed(self, cls: type) -> list[type]:
+        return [cls.__mro__[i] for i in self.positions]
+
+    def slots(self, x: Any) -> dict[str, Callable[[], Any]]:
+        members = (item for base in self.followed(type(x)) if self.has_slots for item in vars(base).items())
+        slots = ((name, member) for name, member in members if type(member) is types.MemberDescriptorType)
+        return {name: functools.partial(_slot_value, slot, x) for name, slot in slots}
+
+
+_layouts: weakref.WeakKeyDictionary[type, Layout] = weakref.WeakKeyDictionary()
+
+
+def layout(cls: type) -> Layout:
+    try:
+        return _layouts[cls]
+    except KeyError:
+        return _layouts.setdefault(cls, _layout(cls))
+    except TypeError:  # its metaclass has no hash
+        return _layout(cls)
+
+
+def _has_own_state(base: type) -> bool:
+    """False for a mixin, and for a class that only holds attributes for others to read."""
+    if any(base is x for x in _PLAIN_BASES) or (base.__module__, base.__name__) == ("argparse", "Namespace"):
+        return False
+    return "__init__" in vars(base) or "__new__" in vars(base) or bool(base.__flags__ & _COMPILED)
+
+
+def _layout(cls: type) -> Layout:
+    bases = cls.__mro__
+    origins = [*map(class_origin, bases)]
+    followed = tuple(i for i, base in enumerate(bases) if is_observed(origins[i]) and not base.__flags__ & _COMPILED)
+    opaque = any(_has_own_state(base) for i, base in enumerate(bases) if i not in followed)
+    stateless = (
+        issubclass(cls, _STATELESS)
+        or (origins[0].package in _STATELESS_PACKAGES and cls is not threading.local)
+        or (origins[0].package == "funcgrad" and not cls.__module__.startswith(_OUR_HOLDERS))
+        or cls.__name__ == "BlockValuesRefs"  # pandas lists a column's views here, so merely reading changes it
+    )
+    library = any(origins[i].package for i in followed)
+    record = hasattr(cls, "__dataclass_fields__") or hasattr(cls, "__attrs_attrs__")
+    has_slots = any(vars(bases[i]).get("__slots__") for i in followed)
+    return Layout(stateless, opaque, bool(followed) or not opaque, library, record, followed, has_slots)
+
+
+def special_methods(cls: type) -> list[str]:
+    members = list(vars(cls).items())
+    return [name for name, x in members if name[:2] == "__" and (callable(x) or type(x) in _METHOD_WRAPPERS)]
+
+
+def _slot_value(slot: Any, owner: Any) -> Any:
+    try:
+        return slot.__get__(owner)
+    except AttributeError:
+        return ABSENT
+
+
+def cell_value(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+def lacks(members: Any, names: frozenset[str]) -> bool:
+    return members.keys().isdisjoint(names)
+
+
+def keys(x: dict[Any, Any]) -> list[Any]:
+    return list(collections.OrderedDict.keys(x) if isinstance(x, collections.OrderedDict) else dict.keys(x))
+
+
+def entries(x: np.ndarray) -> list[Any]:
+    """The shape and the entries of an array that holds Python objects, perhaps in some of its fields."""
+    if x.dtype.names is None:
+        return [*x.shape, *x.ravel().tolist()]
+    return [item for name in x.dtype.names for item in entries(x[name])]
+
+
+def memory_of(x: Any) -> np.ndarray | None:
+    """The numbers that an object holds outside Python's sight, if it offers them as a buffer or a DLPack tensor."""
+    if issubclass(type(x), np.void):
+        return np.frombuffer(x.tobytes(), np.uint8)
+    with contextlib.suppress(TypeError, ValueError, BufferError, RuntimeError):
+        return np.from_dlpack(x) if hasattr(type(x), "__dlpack__") else np.asarray(memoryview(x))
+    return None
+
+
+def memory_contents(x: Any) -> Hashable:
+    return None if (memory := memory_of(x)) is None else contents(memory)
+
+
+class ThreadAttributes:
+    """The attributes that a `threading.local` has in whichever thread asks."""
+
+    def __init__(self, local: threading.local) -> None:
+        self._local = local
+
+    def get(self, name: str, default: Any) -> Any:
+        return vars(self._local).get(name, default)
+
+    def keys(self) -> KeysView[str]:
+        return vars(self._local).keys()
+
+
+def attribute_dict(x: Any) -> dict[str, Any] | None:
+    try:
+        found = object.__getattribute__(x, "__dict__")
+    except AttributeError:
+        return None
+    return found if type(found) is dict else None
+
+
+def referent(weak: Any) -> Any:
+    if type(weak) not in weakref.ProxyTypes:
+        return weakref.ref.__call__(weak)
+    with contextlib.suppress(ReferenceError, AttributeError):
+        return weak.__sizeof__.__self__  # a proxy hands every attribute on
+    return None
+
+
+def cache_entries(cache: Any) -> list[Any]:
+    """The keys and results that a `functools.lru_cache` holds, with its function."""
+    own = attribute_dict(cache)
+    parts = [x for x in gc.get_referents(cache) if x is not own and not any(x is y for y in _CACHE_CLASSES)]
+    table = next((x for x in reversed(parts) if type(x) is dict), {})
+    return [*(x for x in parts if x is not table), *table, *table.values()]
+
+
+def still_holds(cache: Any, entries: dict[int, Any]) -> bool:
+    return entries.keys() <= set(map(id, cache_entries(cache)))

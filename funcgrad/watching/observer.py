@@ -1,0 +1,136 @@
+"""Telling a `Reads` which lines run, with the hook that debuggers use."""
+
+import random
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from funcgrad.core.origins import origin
+from funcgrad.core.scopes import Scope
+from funcgrad.watching import bytecode, objects
+from funcgrad.watching.reads import Reads
+
+_HANDING_TO_THREADS = {"concurrent", "multiprocessing", "queue"}
+_PARTLY_FOLLOWED = "funcgrad.core.tree", "funcgrad.transforms.opaque"
+_ENTROPY = random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__
+
+_skipped_files: set[str] = set()  # funcgrad's and NumPy's, which make most of the calls
+observers: set["Observer"] = set()  # of every thread. It is empty nearly always, which is quick to test
+
+
+class Observer(Scope):
+    """Observes the block in this thread. If a debugger or a coverage tool has the hook, `reads` guesses instead."""
+
+    def __init__(self, reads: Reads) -> None:
+        self.reads = reads
+        self.entropy = False  # the block made an unseeded generator, or drew from the system's
+        self._outer: Any = sys.gettrace()
+        self._all = [self, *listening()]
+        self._silent_frame: FrameType | None = None
+        self._handlers: dict[tuple[int, int], Any] = {}
+
+    def __enter__(self) -> None:
+        if self._outer is None or type(getattr(self._outer, "__self__", None)) is Observer:
+            observers.add(self)
+            sys.settrace(self._on_call)
+        else:
+            self.reads.start_guessing()
+
+    def restore(self) -> None:
+        if self in observers:
+            if sys.gettrace() == self._on_call:
+                sys.settrace(self._outer)
+            else:  # a breakpoint took it
+                self.reads.start_guessing()
+            observers.discard(self)
+        self._all, self._handlers = [], {}
+        vars(self).pop("reads", None)  # the hooks are in cycles, and must not keep the user's arrays
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+        code = frame.f_code
+        if code.co_filename in _skipped_files or self._silent_frame is not None:
+            return None
+        key = id(code), id(frame.f_globals)
+        if key not in self._handlers:
+            self._handlers[key] = self._handler(frame), code, frame.f_globals  # held, so that the ids stay theirs
+        return self._handlers[key][0](frame)
+
+    def _handler(self, frame: FrameType) -> Callable[[FrameType], Any]:
+        """What to do whenever this code is called. It returns the hook for the call's lines, if they matter."""
+        code, module, where = frame.f_code, str(frame.f_globals.get("__name__")), origin(frame.f_globals)
+        if where.package in objects.SILENT_PACKAGES or code.co_filename.startswith("<frozen importlib"):
+            return self._silence
+        if module == "funcgrad.transforms.opaque" and code.co_name == "observe":
+            return self._silence  # a primitive's forward rule runs afresh each time, so it cannot go stale
+        if objects.is_observed(where):
+            return self._line_handler(frame, frame.f_globals)
+        if module.startswith("funcgrad.scipy") or (module, code.co_name) == ("funcgrad.core.tree", "take_apart"):
+            return self._line_handler(frame, None)  # they read the attributes of SciPy's objects and of records
+        if where.package in objects.REFLECTING_PACKAGES:
+            return self._reflect
+        if code in _ENTROPY or code is random.Random.seed.__code__:
+            return self._note_entropy
+        if where.package in _HANDING_TO_THREADS or code.co_qualname == "Thread.start":
+            return self._lose_sight
+        if (
+            where.package in ("funcgrad", "numpy", "pandas")
+            and code.co_filename == frame.f_globals.get("__file__")
+            and module not in _PARTLY_FOLLOWED
+        ):
+            _skipped_files.add(code.co_filename)
+        return _ignore
+
+    def _line_handler(self, frame: FrameType, namespace: dict[str, Any] | None) -> Callable[[FrameType], Any]:
+        unseen = dict(bytecode.lines(frame.f_code))
+        reflecting = {number for number, line in unseen.items() if line.reflects}
+        for observer in self._all:
+            observer.reads.enter(frame.f_code)
+
+        def on_line(frame: FrameType, event: str = "line", _: Any = None) -> Any:
+            if event == "line":
+                if line := unseen.pop(frame.f_lineno, None):
+                    for observer in self._all:
+                        observer.reads.run(line, namespace)
+                if frame.f_lineno in reflecting:
+                    self._reflect(frame)
+            return on_line if unseen or reflecting else None
+
+        return on_line  # at the call too, since a generator resumes in the middle of a line
+
+    def _reflect(self, frame: FrameType) -> None:
+        values = list(frame.f_locals.values())
+        for observer in self._all:
+            observer.reads.reflect(values)
+
+    def _silence(self, frame: FrameType) -> Any:
+        def until_return(frame: FrameType, event: str, _: Any) -> Any:
+            if event == "return":
+                self._silent_frame = None
+            return until_return
+
+        self._silent_frame = frame
+        return until_return
+
+    def _note_entropy(self, frame: FrameType) -> None:
+        if frame.f_locals.get("a") is None:  # the seed, where there is one
+            for observer in self._all:
+                observer.entropy = True
+
+    def _lose_sight(self, frame: FrameType) -> None:
+        caller: FrameType | None = frame
+        while caller is not None and origin(caller.f_globals).standard:
+            caller = caller.f_back
+        if caller is None or origin(caller.f_globals).package != "funcgrad":
+            for observer in self._all:
+                observer.reads.start_guessing()
+
+
+def _ignore(frame: FrameType) -> None:
+    return None
+
+
+def listening() -> list[Observer]:
+    """The observers of what this thread is running."""
+    current = getattr(sys.gettrace(), "__self__", None)
+    return current._all if type(current) is Observer and current._silent_frame is None else []
