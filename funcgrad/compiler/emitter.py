@@ -10,7 +10,7 @@ import numpy as np
 from funcgrad.compiler import inlining, products, scans
 from funcgrad.compiler.algebra import MAX_REGIONS, basic_index
 from funcgrad.compiler.arrays import TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
-from funcgrad.compiler.builder import BOOL, F64, I64
+from funcgrad.compiler.builder import BOOL, F32, F64, I64
 from funcgrad.compiler.host import Target
 from funcgrad.compiler.loops import AnyLength, OpenLoop
 from funcgrad.compiler.plan import COMBINE, Bands, Callback, Loop, When, walk
@@ -148,6 +148,8 @@ class Emitter(Schedule):
         return out
 
     def reduce_into(self, out: View, x: Lazy, axes: Sequence[int], combine: str) -> None:
+        if x.dtype == F32 and x.regions > MAX_REGIONS:  # each piece's sum would be rounded into the total in turn
+            x = self.materialise(x)
         if size_of(x):
             kept = self.reshape(out, shapes.reduced_shape(x.shape, axes, keepdims=True))
             self.store(self.broadcast(kept, x.shape), x, combine)
@@ -207,7 +209,8 @@ class Emitter(Schedule):
         self, body: Graph, fixed: Sequence[Lazy], init: Sequence[Lazy], length: Any = None, count: Lazy | None = None
     ) -> Iterator[OpenLoop]:
         loop = OpenLoop(self, body, self.settled(fixed), init, length)
-        with self.nested(lambda statements: Loop(loop.steps, statements)):
+        most_steps = None if isinstance(length, AnyLength) else length
+        with self.nested(lambda statements: Loop(loop.steps, statements, most_steps)):
             self.loops[self.depth] = loop
             loop.enter(count)
             yield loop

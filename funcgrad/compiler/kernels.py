@@ -3,20 +3,38 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from funcgrad.compiler.arrays import TINY, Apply, Buffer, Constant, Lazy, View, size_of
 from funcgrad.compiler.builder import F32, F64, I32, Function, Value, Variable
 from funcgrad.compiler.host import Target
 from funcgrad.compiler.maths import Maths
-from funcgrad.compiler.plan import COMBINE, Kernel, Native, identity_of
+from funcgrad.compiler.plan import COMBINE, Kernel, Loop, Native, Store, identity_of
 
-_LONG_SUM = 4096  # entries, from which a float32 sum is kept in float64
+# A float32 sum loses digits with every term, so it takes no more in a row than NumPy's pairwise summation does.
+# It is then flushed: added to a float64 sum, and set to 0.
+_RUN = 16
+_LONG_SUM = 4096  # entries along the vectors, from which a float32 sum is kept in float64 throughout
+OUTER_LOOP = -1  # the level of the loop whose body holds the kernel
 
 
 class Axis(NamedTuple):
     size: int
     strides: dict[View, int]
+
+
+class Flush(NamedTuple):
+    """When a float32 sum in memory is flushed: every `period` steps of the loop at `level`."""
+
+    level: int
+    period: int
+
+
+def is_float32_sum(store: Store) -> bool:
+    return store.combine == "add" and store.dest.dtype == F32
 
 
 def _merged(axes: Sequence[Axis]) -> list[Axis]:
@@ -69,6 +87,7 @@ class Nest:
         self.split = min(even, key=self._needs_large_copies, default=shares.index(max(shares)))
         self.tasks = max(1, min(self.tasks, shares[self.split]))
         self.private: dict[Buffer, int] = {}  # of which each task has a copy, this many entries apart
+        self.flushes: list[tuple[Flush, View, View]] = []  # each with its float32 sum and its float64 one
 
     def _cost_per_entry(self, axis: Axis) -> float:
         lanes, dests = min(axis.size, self.most_lanes), {store.dest for store in self.stores}
@@ -85,20 +104,32 @@ class Nest:
         entries = sum(math.prod(axis.size for axis in self.axes if axis.strides[dest]) for dest in contested)
         return 64 * entries > size_of(self.kernel)
 
-    def redirect(self, store: int, copies: View) -> None:
-        """Make each task write a store into its own entry of `copies`, whose other axes are the nest's."""
-        self.stores[store] = self.stores[store]._replace(dest=copies)
+    def flush_of(self, store: Store, loop: Loop | None) -> Flush | None:
+        """The flush that a store needs, if any. Like `np.add.at`, a scatter adds its terms one by one."""
+        if not is_float32_sum(store) or store.dest.gather:
+            return None
+        repeats = {i: count for i, count in enumerate(self.counts[:-1]) if not self.axes[i].strides[store.dest]}
+        if loop and store.dest.depth <= loop.index.depth:
+            repeats[OUTER_LOOP] = loop.most_steps or _RUN + 1
+        terms = 1
+        for level in sorted(repeats, reverse=True):
+            if terms * repeats[level] > _RUN:
+                return Flush(level, _RUN // terms)
+            terms *= repeats[level]
+        return None
+
+    def add_copies(self, copies: View) -> None:
+        """Give each task its own entry of `copies`, whose other axes are the nest's."""
         self.views.append(copies)
         self.private[copies.buffer] = copies.strides[0]
         for axis, stride in zip(self.axes, copies.strides[1:], strict=True):
             axis.strides[copies] = stride
 
-    def native(self) -> Native:
-        starts = {view.buffer: view for view in self.views[::-1]}
-        write = functools.partial(self._write, list(starts.values()))
-        return Native(
-            write, list(starts.values()), (), self.tasks, self.work // self.lanes, size_of(self.kernel) <= TINY
-        )
+    def native(self, loop: Loop | None = None) -> Native:
+        starts = list({view.buffer: view for view in self.views[::-1]}.values())
+        scalars = [loop.index] if loop and any(flush.level == OUTER_LOOP for flush, *_ in self.flushes) else []
+        write = functools.partial(self._write, starts)
+        return Native(write, starts, scalars, self.tasks, self.work // self.lanes, size_of(self.kernel) <= TINY)
 
     def _write(self, starts: list[View], f: Function, task: Value, pointers: Sequence[Value], scalars: Any) -> None:
         places = {}
@@ -107,7 +138,10 @@ class Nest:
                 pointer.at(task * self.private[start.buffer], start.dtype) if start.buffer in self.private else pointer
             )
             places[start.buffer] = base, start.offset
-        _Writer(self, f, task, places).loops(0, {})
+        writer = _Writer(self, f, task, places)
+        writer.loops(0, {})
+        for step in scalars:
+            writer.flush(OUTER_LOOP, {OUTER_LOOP: step})
 
 
 class _Writer:
@@ -132,27 +166,72 @@ class _Writer:
             for i in range(count):
                 body(i)
             return
-        shared = level == nest.split and nest.tasks > 1
-        bounds = (self.task * count // nest.tasks, (self.task + 1) * count // nest.tasks) if shared else (0, count)
-        with self.f.loop(*bounds) as step:
+        with self.f.loop(*self._bounds(level)) as step:
             body(step)
 
+    def _bounds(self, level: int) -> tuple[Any, Any]:
+        nest, count = self.nest, self.nest.counts[level]
+        shared = level == nest.split and nest.tasks > 1
+        return (self.task * count // nest.tasks, (self.task + 1) * count // nest.tasks) if shared else (0, count)
+
+    def _vector_start(self, step: Any) -> Any:
+        lanes, size = self.nest.lanes, self.nest.axes[-1].size
+        if size % lanes == 0:
+            return step * lanes
+        return min(step * lanes, size - lanes) if type(step) is int else self.f.least(step * lanes, size - lanes)
+
+    def _every(self, period: int, level: int, step: Value) -> AbstractContextManager[None]:
+        """A block that runs every `period` steps. In a loop of the nest, the task's last step is one of them."""
+        count = step + 1 if level == OUTER_LOOP else self._bounds(level)[1] - 1 - step
+        return self.f.when((count % period).equals(0), rare=period > 1)
+
+    def flush(self, level: int, index: dict[int, Any]) -> None:
+        """End a step of the loop at `level` with the flushes that are due."""
+        for flush, narrow, wide in self.nest.flushes:
+            if flush.level == level:
+                with self._every(flush.period, level, index[level]):
+                    self._move(narrow, wide, level + 1, {} if level == OUTER_LOOP else index)
+
+    def _move(self, narrow: View, wide: View, level: int, index: dict[int, Any]) -> None:
+        """Flush the entries that the loops from `level` on add to. Where vectors overlap, the second finds 0."""
+        axes, lanes = self.nest.axes, self.nest.lanes
+        if level == len(axes):
+            total = self._read(wide, {}, index, lanes) + self._read(narrow, {}, index, lanes).cast(F64)
+            self._write(wide, {}, index, total)
+            self._write(narrow, {}, index, self.f.constant(0, F32).splat(lanes))
+        elif axes[level].strides[narrow]:
+            place = self._vector_start if level == len(axes) - 1 else lambda step: step
+            self._repeat(level, lambda step: self._move(narrow, wide, level + 1, {**index, level: place(step)}))
+        else:
+            self._move(narrow, wide, level + 1, index)
+
     def loops(self, level: int, index: dict[int, Any]) -> None:
+        def outer_step(step: Any) -> None:
+            self.loops(level + 1, here := {**index, level: step})
+            self.flush(level, here)
+
         if level < len(self.nest.axes) - 1:
-            return self._repeat(level, lambda i: self.loops(level + 1, {**index, level: i}))
+            self._repeat(level, outer_step)
+        else:
+            self._vectors(level, index)
+
+    def _vectors(self, level: int, index: dict[int, Any]) -> None:
+        """The innermost loop. A reduction along it stays in registers: `totals`, which may be flushed to `wide`."""
         nest, f, lanes, size = self.nest, self.f, self.nest.lanes, self.nest.axes[-1].size
         known: dict[Lazy, Value] = {}
         self._compute([x for x in nest.values if x not in self.varying], known, index)
-        totals = {}
-        for i, (dest, _, combine, _) in enumerate(nest.stores):
+        totals, wide = {}, {}
+        for i, (dest, value, combine, _) in enumerate(nest.stores):
             if combine and not self.inner[dest] and dest.gather not in self.varying:
-                dtype = F64 if dest.dtype == F32 and combine == "add" and size >= _LONG_SUM else dest.dtype
+                rounds = combine == "add" and value.dtype == F32
+                dtype = F64 if rounds and size >= _LONG_SUM else value.dtype
                 totals[i] = Variable(f.constant(identity_of(combine, dtype), dtype).splat(lanes))
+                if rounds and dtype == F32 and nest.counts[level] > _RUN:
+                    wide[i] = Variable(f.constant(0, F64).splat(lanes))
 
         def vector(step: Any) -> None:
-            start, new = step * lanes, None
+            start, new = self._vector_start(step), None
             if size % lanes:
-                start = min(start, size - lanes) if type(step) is int else f.least(start, size - lanes)
                 new = f.vector(range(lanes), I32) >= f.integer(step * lanes - start).cast(I32)
             here = {**index, level: start}
             self._compute([x for x in nest.values if x in self.varying], known, here)
@@ -166,13 +245,20 @@ class _Writer:
                     totals[i].set(result)
                 else:
                     self._write(dest, known, here, result)
+            if wide:
+                with self._every(_RUN, level, step):
+                    for i, total in wide.items():
+                        total.set(total.get() + totals[i].get().cast(F64))
+                        totals[i].set(f.constant(0, F32))
 
         self._repeat(level, vector)
-        for i, total in totals.items():
+        for i, total in (totals | wide).items():
             dest, both = nest.stores[i].dest, functools.partial(COMBINE[nest.stores[i].combine or ""], self.maths)
-            result = both(self._read(dest, known, index, 1).cast(total.dtype), self.maths.reduce(total.get(), both))
-            self._write(dest, known, index, result.cast(dest.dtype))
-        return None
+            dtype = np.promote_types(dest.dtype, total.dtype)
+            old = self._read(dest, known, index, 1).cast(dtype)
+            self._write(
+                dest, known, index, both(old, self.maths.reduce(total.get(), both).cast(dtype)).cast(dest.dtype)
+            )
 
     def _compute(self, values: Sequence[Lazy], known: dict[Lazy, Value], index: dict[int, Any]) -> None:
         for x in values:

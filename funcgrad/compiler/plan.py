@@ -94,6 +94,7 @@ class Loop:
 
     index: View
     body: list["Statement"]
+    most_steps: int | None = None
 
     def views(self) -> list[View]:
         return [self.index]

@@ -9,7 +9,7 @@ import numpy as np
 
 from funcgrad.compiler import gemm, linker
 from funcgrad.compiler.arrays import Constant, Lazy, View, along, reshape_view, size_of
-from funcgrad.compiler.builder import BOOL, I64, Function, Value
+from funcgrad.compiler.builder import BOOL, F32, I64, Function, Value
 from funcgrad.compiler.host import Target
 from funcgrad.compiler.loops import AnyLength, OpenLoop
 from funcgrad.compiler.plan import Native
@@ -161,10 +161,12 @@ class Tile(NamedTuple):
         fixed_step = strides[2] if strides[2] == 1 or strides[1:] == (1, self.rows) else 0
         heights = min(rows, self.rows), rows % self.rows or self.rows
         tiles = [gemm.tile(self.dtype, self.lanes, height, self.vectors, fixed_step) for height in heights]
-        if rows <= self.rows and type(columns) is int and columns <= self.width:
+        # A float32 sum would lose digits if it took all of its terms in a row.
+        in_slabs = rows > self.rows or (self.dtype == F32 and type(depth) is int and depth > _SLAB)
+        if not in_slabs and type(columns) is int and columns <= self.width:
             b, _, c, c_row_stride, adding = rest
             return f.call(tiles[0], depth, a, *strides[1:], b, c, c_row_stride, columns, adding)
-        slab = _SLAB if rows > self.rows else 1 << 40
+        slab = _SLAB if in_slabs else 1 << 40
         sizes = self.rows, self.width, slab, rows, columns, depth
         return f.call(
             gemm.multiply(self.dtype), *(linker.pointer_to(f, name) for name in tiles), *sizes, a, *strides, *rest

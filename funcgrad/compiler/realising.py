@@ -1,4 +1,4 @@
-"""Turning kernels into code, with the copies that make them quicker: each thread's own sums, and small operands."""
+"""Turning kernels into code, with the copies that they need: each thread's own sums, float64 sums, small operands."""
 
 import itertools
 import math
@@ -8,10 +8,12 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from funcgrad.compiler.arrays import Apply, Buffer, Constant, Lazy, View, c_strides, size_of
+from funcgrad.compiler.arrays import TINY, Apply, Buffer, Constant, Lazy, View, c_strides, size_of
+from funcgrad.compiler.builder import F64
 from funcgrad.compiler.host import Target
-from funcgrad.compiler.kernels import Nest
-from funcgrad.compiler.plan import Bands, Kernel, Native, Statement, Store, body_of, identity_of
+from funcgrad.compiler.kernels import Nest, is_float32_sum
+from funcgrad.compiler.plan import Bands, Kernel, Loop, Native, Statement, Store, body_of, identity_of
+from funcgrad.core.types import Shape
 
 _GRAIN = 4096  # instructions that are worth a thread
 _BUSY_GRAIN = 1024  # the same in a loop whose threads are at work anyway, and have its data in their caches
@@ -79,44 +81,86 @@ def _totals_overlap(stores: Sequence[Store]) -> bool:
     return any(a.buffer is b.buffer and np.isin(entries(a), entries(b)).any() for a, b in totals)
 
 
+def _sum_shape(nest: Nest, dest: View) -> Shape:
+    return tuple(axis.size if axis.strides[dest] else 1 for axis in nest.axes)
+
+
+def _side_sum(nest: Nest, store: Store, dtype: np.dtype, copies: int, depth: int) -> tuple[View, _Copy]:
+    """New memory for the nest to reduce into, one copy or one for each task, which ends up in the store's dest."""
+    dest, shape = store.dest, _sum_shape(nest, store.dest)
+    gap = math.prod(shape) + _CACHE_LINE if copies > 1 else 0
+    buffer = Buffer(dtype, copies * gap or math.prod(shape), min(depth, dest.depth))
+    strides = nest.private.get(dest.buffer, 0), *(axis.strides[dest] for axis in nest.axes)
+    own = View(buffer, (copies, *shape), (gap, *c_strides(shape)))
+    nest.add_copies(own)
+    return own, _summing(own, View(dest.buffer, own.shape, strides, dest.offset), store.combine)
+
+
+def _adds_seldom(nest: Nest, store: Store) -> bool:
+    """Whether a store adds to memory outside the loop over vectors, where float64 costs no more than float32."""
+    return not nest.axes[-1].strides[store.dest] or size_of(nest.kernel) <= TINY
+
+
 def _own_sums(nest: Nest, depth: int) -> list[_Copy]:
     """If threads would reduce into the same entries, each gets its own. A loop's total is combined after the loop."""
-    contested = [i for i, store in enumerate(nest.stores) if not nest.axes[nest.split].strides[store.dest]]
-    shapes = {i: tuple(axis.size if axis.strides[nest.stores[i].dest] else 1 for axis in nest.axes) for i in contested}
-    if 4 * nest.tasks * sum(map(math.prod, shapes.values())) > nest.work:
+    contested = {i: store for i, store in enumerate(nest.stores) if not nest.axes[nest.split].strides[store.dest]}
+    if 4 * nest.tasks * sum(math.prod(_sum_shape(nest, store.dest)) for store in contested.values()) > nest.work:
         nest.tasks = 1
     if nest.tasks > 1 and _totals_overlap([store for i, store in enumerate(nest.stores) if i not in contested]):
         nest.tasks = 1
     copies = []
-    for i, shape in shapes.items() if nest.tasks > 1 else ():
-        dest, _, combine, _ = nest.stores[i]
-        all_tasks, gap = (nest.tasks, *shape), math.prod(shape) + _CACHE_LINE
-        own = View(Buffer(dest.dtype, nest.tasks * gap, min(depth, dest.depth)), all_tasks, (gap, *c_strides(shape)))
-        total = View(dest.buffer, all_tasks, (0, *(axis.strides[dest] for axis in nest.axes)), dest.offset)
-        copies.append(_summing(own, total, combine))
-        nest.redirect(i, own)
+    for i, store in contested.items() if nest.tasks > 1 else ():
+        dtype = F64 if is_float32_sum(store) and _adds_seldom(nest, store) else store.dest.dtype
+        own, copy = _side_sum(nest, store, dtype, nest.tasks, depth)
+        nest.stores[i] = store._replace(dest=own)
+        copies.append(copy)
     return copies
 
 
-def _alone(stores: Sequence[Store | None], target: Target) -> list[Native]:
-    single = target._replace(threads=1)
-    return [Nest(Kernel(store.dest.shape, 0, [store]), single, _GRAIN).native() for store in stores if store]
+def _wide_sums(nest: Nest, depth: int, loop: Loop | None) -> list[_Copy]:
+    """A float32 sum of many terms gets a float64 one, to take its place or to be flushed to."""
+    copies = []
+    for i, store in enumerate(nest.stores):
+        if flush := nest.flush_of(store, loop):
+            wide, copy = _side_sum(nest, store, F64, nest.tasks if nest.private.get(store.dest.buffer) else 1, depth)
+            copies.append(copy)
+            if _adds_seldom(nest, store):
+                nest.stores[i] = store._replace(dest=wide)
+            else:
+                nest.flushes.append((flush, store.dest, wide))
+    return copies
 
 
-def realise(statements: list[Statement], target: Target, depth: int = 0) -> list[_Copy]:
-    """Replace a block's kernels by their code. The copies that belong around an outer block are returned."""
+def _alone(store: Store, target: Target) -> Nest:
+    return Nest(Kernel(store.dest.shape, 0, [store]), target._replace(threads=1), _GRAIN)
+
+
+def realise(statements: list[Statement], target: Target, depth: int = 0, loop: Loop | None = None) -> list[_Copy]:
+    """Replace the kernels of a block, which may be `loop`'s body, by their code.
+
+    The copies that belong around an outer block are returned.
+    """
     busy = depth > 0 and any(isinstance(s, Native) and s.tasks > 1 for s in statements)
     block: list[Statement] = []
-    outer = []
+    outer: list[_Copy] = []
+
+    def place(statement: Statement | Nest, copies: list[_Copy]) -> None:
+        if isinstance(statement, Nest):
+            copies, statement = copies + _wide_sums(statement, depth, loop), statement.native(loop)
+        here = [copy for copy in copies if copy.depth == depth]
+        outer.extend(copy for copy in copies if copy.depth < depth)
+        block.extend([*(_alone(copy.before, target).native() for copy in here), statement])
+        for copy in here[::-1]:
+            if copy.after:
+                place(_alone(copy.after, target), [])
+
     for statement in statements:
         if isinstance(statement, Kernel):
             nest, copies = _best_nest(statement, target, depth, _BUSY_GRAIN if busy else _GRAIN)
-            copies, statement = copies + _own_sums(nest, depth), nest.native()
+            place(nest, copies + _own_sums(nest, depth))
         else:
-            threads = 1 if isinstance(statement, Bands) else target.threads
-            copies = realise(body_of(statement), target._replace(threads=threads), depth + 1)
-        here = [copy for copy in copies if copy.depth == depth]
-        outer += [copy for copy in copies if copy.depth < depth]
-        block += [*_alone([c.before for c in here], target), statement, *_alone([c.after for c in here[::-1]], target)]
+            inner = target._replace(threads=1) if isinstance(statement, Bands) else target
+            inner_loop = statement if isinstance(statement, Loop) else None
+            place(statement, realise(body_of(statement), inner, depth + 1, inner_loop))
     statements[:] = block
     return outer
