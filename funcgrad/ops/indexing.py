@@ -15,6 +15,7 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
 from funcgrad.ops import masks, reuse
 from funcgrad.ops.families import align, batch_size, types_of, with_batch
+from funcgrad.ops.half_precision import HALF, SINGLE, widened
 from funcgrad.ops.masks import Derivative, Masked
 
 Index: TypeAlias = tuple[Any, ...]
@@ -97,6 +98,11 @@ def written(
     return Masked(value, writer(*flags, *arrays, index=index), clean=True)
 
 
+def _in_single(types: Sequence[ArrayType]) -> list[ArrayType]:
+    """The types in which the derivatives of float16 arrays are summed."""
+    return [ArrayType(of.shape, SINGLE) for of in types]
+
+
 class Unwrite(NamedTuple):
     """The pullback of a write. The engine gives up the cotangent to it, since it passes that on in place."""
 
@@ -113,7 +119,8 @@ class Unwrite(NamedTuple):
             if self.overwrites and math.prod(_index_shape(self.arrays)) > 1:
                 g_part = masks.restrict(g_part, _last_writes(self.types[0].shape, self.arrays))
         if self.overwrites and self.wanted[0]:
-            g = written(setitem, (g, None), self.types, self.arrays, self.at)
+            types = self.types if g.dtype == self.types[0].dtype else _in_single(self.types)
+            g = written(setitem, (g, None), types, self.arrays, self.at)
         return g, g_part
 
 
@@ -128,7 +135,10 @@ def _writer(name: str, write: Any, combine: str | None, **rules: Any) -> Primiti
         return primitive(x, part, *arrays, index=index), pullback
 
     def jvp(tangents: Sequence[Derivative], x: Array, part: Array, *arrays: Array, index: Index) -> Any:
-        tangent = written(primitive, tangents[:2], types_of((x, part)), arrays, index)
+        tangents, types = tangents[:2], types_of((x, part))
+        if combine and x.dtype == HALF and math.prod(_index_shape(arrays)) > 1:  # an index may repeat
+            tangents, types = [*map(widened, tangents)], _in_single(types)
+        tangent = written(primitive, tangents, types, arrays, index)
         return primitive(x, part, *arrays, index=index), tangent
 
     def batch(batched: Sequence[bool], x: Array, part: Array, *arrays: Array, index: Index) -> Array:

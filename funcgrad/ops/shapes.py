@@ -11,6 +11,7 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
 from funcgrad.ops import masks
 from funcgrad.ops.families import align, batch_size, movement, shifted, types_of, with_batch
+from funcgrad.ops.half_precision import widened
 from funcgrad.ops.masks import Derivative
 
 reshape: Primitive = movement(
@@ -46,7 +47,7 @@ def _broadcast(x: Array, *, shape: Shape) -> Array:
 
 def unbroadcast(g: Array, shape: Shape) -> Array:
     """Sum away the axes that broadcasting from `shape` added or stretched."""
-    added = len(g.shape) - len(shape)
+    g, added = widened(g), len(g.shape) - len(shape)
     axes = tuple(i for i, size in enumerate(g.shape) if i < added or shape[i - added] != size)
     if len(axes) == added:
         return total(g, axes=axes, keepdims=False)
@@ -86,6 +87,15 @@ def _sum(x: Array, *, axes: Shape, keepdims: Any) -> Array:
     return np.add.reduce(x, axes, x.dtype.type, keepdims=keepdims)
 
 
+def _widen_tangent(primitive: Primitive) -> None:
+    """Make a sum add up a float16 tangent in float32. Its value stays NumPy's."""
+
+    def jvp(tangents: Sequence[Derivative], x: Array, **params: Any) -> tuple[Array, Derivative]:
+        return primitive(x, **params), masks.moved(lambda t: primitive(t, **params), widened(tangents[0]))
+
+    primitive.jvp = jvp
+
+
 # It keeps the dtype, so that on booleans it is `any`, as a mask needs.
 total: Primitive = movement(
     "sum",
@@ -96,6 +106,7 @@ total: Primitive = movement(
     lower=lambda e, x, axes, keepdims: e.reduce(x, axes, reduced_shape(x.shape, axes, keepdims), "add"),
     lower_add=lambda e, out, x, axes, keepdims: e.reduce_into(out, x, axes, "add"),
 )
+_widen_tangent(total)
 
 
 def _cumsum(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
@@ -108,9 +119,10 @@ cumsum: Primitive = movement(
     "cumsum",
     _cumsum,
     shape=lambda old, axis, reverse: old,
-    transpose=lambda g, old, axis, reverse: cumsum(g, axis=axis, reverse=not reverse),
+    transpose=lambda g, old, axis, reverse: cumsum(widened(g), axis=axis, reverse=not reverse),
     batch=lambda batched, x, axis, reverse: cumsum(x, axis=axis + 1, reverse=reverse),
 )
+_widen_tangent(cumsum)
 
 
 def sections(axis: int, sizes: Sequence[int]) -> list[tuple[slice, ...]]:
