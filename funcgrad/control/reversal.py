@@ -11,7 +11,9 @@ from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation, 
 from funcgrad.core.tracer import capturing
 from funcgrad.core.types import Array
 from funcgrad.ops import casts, indexing, masks, shapes
+from funcgrad.ops.half_precision import HALF, SINGLE, widened
 from funcgrad.ops.masks import Derivative
+from funcgrad.transforms.cotangents import Wide
 from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.staging import Stage
 from funcgrad.transforms.tape import Tape
@@ -89,15 +91,26 @@ class Reversal:
         return [var for var in (*self.inputs, *(var for node in self.nodes for var in node.outputs)) if var in used]
 
     def _pull(self, seeded: Flags, inputs: Flags | None = None) -> tuple[list[Node], list[Var], list[Atom]]:
-        """Stage a backward walk: its nodes, its seeds, and the cotangents of `inputs` or else of the active ones."""
+        """Stage a backward walk: its nodes, its seeds, and the cotangents of `inputs` or else of the active ones.
+
+        The cotangents of float16 constants and carries build up over the steps, and so are float32.
+        """
         with self.locks.setdefault(os.getpid(), threading.RLock()), capturing(None):
             self.stage.nodes, self.stage.inputs = [], []
-            seeds = [
-                self.stage.add_input(of) if flag else None for of, flag in zip(self.body.out_types, seeded, strict=True)
-            ]
-            ds = chosen(zip(self.tape.pull(self.slots, seeds), self.body.in_types, strict=True), inputs or self.active)
-            outputs = [self.stage.output(masks.dense(d, of)) for d, of in ds]
+            seeds = [self._seed(i) if flag else None for i, flag in enumerate(seeded)]
+            ds, outputs = self.tape.pull(self.slots, seeds, wide=True), []
+            for i in chosen(range(len(ds)), inputs or self.active):
+                d = masks.dense(ds[i], of := self.body.in_types[i])
+                outputs.append(
+                    self.stage.output(widened(d) if i < self.consts + self.carries else casts.cast(d, of.dtype))
+                )
             return self.stage.nodes, self.stage.inputs, outputs
+
+    def _seed(self, result: int) -> Array | Wide:
+        of = self.body.out_types[result]
+        if result < self.carries and of.dtype == HALF:
+            return Wide(self.stage.add_input(of._replace(dtype=SINGLE)))
+        return self.stage.add_input(of)
 
     def linearize(self, wanted: Sequence[bool], keep: Any, args: Sequence[Array], length: int | None = None) -> Any:
         """The joint reverse rule."""
@@ -112,7 +125,7 @@ class Reversal:
             known, ds = back.zeros | saved, [None] * count
             for i, g in enumerate(gs, first_seed):
                 if g is not None:
-                    known[i] = masks.dense(g)
+                    known[i] = masks.dense(widened(g) if i < first_seed + self.carries else g)
             if back.run:
                 for i, d in enumerate(back.run([*map(known.get, back.operands)], length)):
                     ds[back.targets[i]] = d

@@ -10,6 +10,7 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Params, Shape
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast_derivative
+from funcgrad.ops.half_precision import HALF, SINGLE, widened
 from funcgrad.ops.indexing import Scattered, add_at, add_in_place, written
 from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.ops.reuse import Box, giving_up, writable
@@ -30,17 +31,36 @@ class Total:
         self.mask = mask
 
 
-def settled(d: Derivative | Total, masked: Any = masks.masked) -> Derivative:
-    """With `Masked` for `masked`, the mask is not searched for whether it discards anything."""
-    if type(d) is not Total:
-        return d
-    return d.value if d.mask is None else masked(d.value, d.mask, clean=True)
+class Wide:
+    """The cotangent of a float16 value, which stays in float32 until a rule or the caller needs it rounded."""
+
+    __slots__ = ("sum",)
+
+    def __init__(self, sum: Derivative | Total) -> None:
+        self.sum = sum
 
 
-def fit(d: Derivative, shape: Shape, dtype: np.dtype) -> Derivative:
+SUMS = frozenset({Total, Wide})
+
+
+def settled(d: Derivative | Total | Wide, masked: Any = masks.masked, wide: bool = False) -> Derivative:
+    """A sum as a derivative. With `wide`, that of a float16 value may be a float32.
+
+    With `Masked` for `masked`, the mask is not searched for whether it discards anything.
+    """
+    if type(d) is Total:
+        return d.value if d.mask is None else masked(d.value, d.mask, clean=True)
+    if type(d) is Wide:
+        return settled(d.sum, masked) if wide else cast_derivative(settled(d.sum, masked), HALF)
+    return d
+
+
+def fit(d: Derivative, shape: Shape, dtype: np.dtype) -> Derivative | Wide:
     if d.shape != shape:
         d = masks.moved(lambda g: unbroadcast(g, shape), d)
-    return d if d.dtype == dtype else cast_derivative(d, dtype)
+    if d.dtype == dtype:
+        return d
+    return Wide(cast_derivative(d, SINGLE)) if dtype == HALF else cast_derivative(d, dtype)
 
 
 def applier(g: Derivative) -> Rule | None:
@@ -59,7 +79,14 @@ def _is_plain(d: Derivative | Total) -> bool:
     return not (is_traced(d.value) or is_traced(d.mask) if type(d) is Masked else is_traced(d))
 
 
-def add(earlier: Derivative | Total, d: Derivative) -> Derivative | Total:
+def _in_single(d: Derivative | Total | Wide) -> Derivative | Total:
+    return d.sum if type(d) is Wide else widened(d)
+
+
+def add(earlier: Derivative | Total | Wide, d: Derivative) -> Derivative | Total | Wide:
+    """`d` may be a `Wide` too."""
+    if type(d) is Wide or d.dtype == HALF:
+        return Wide(add(_in_single(earlier), _in_single(d)))
     if type(earlier) is type(d) is np.ndarray:
         return earlier + d if d.size < SMALL else Total(earlier + d, None)
     if type(earlier) is not Total or not _is_plain(d):
@@ -77,8 +104,11 @@ def _as_total(box: Box, shape: Shape, needs_mask: bool) -> Total:
     return Total(writable(np.asarray(masks.dense(box.value))), mask)
 
 
-def scatter(box: Box, d: Scattered, slot: Slot, needs_mask: bool) -> Derivative | Total:
+def scatter(box: Box, d: Scattered, slot: Slot, needs_mask: bool) -> Derivative | Total | Wide:
     """Add an indexing cotangent to the sum in `box`, which is given up. It costs only the part."""
+    if slot[2] == HALF:
+        box.value = _in_single(box.value)
+        return Wide(scatter(box, d._replace(part=widened(d.part)), (*slot[:2], SINGLE), needs_mask))
     of = ArrayType(*slot[1:])
     needs_mask = needs_mask and (box.value is None or type(box.value) in (Masked, Total))
     if not (_is_plain(box.value) and _is_plain(d.part)) or any(map(is_traced, d.arrays)):
