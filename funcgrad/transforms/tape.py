@@ -16,7 +16,7 @@ from funcgrad.ops.indexing import Scattered, Unwrite
 from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.ops.reuse import Box, giving_up
 from funcgrad.transforms import cotangents, nan_checks
-from funcgrad.transforms.cotangents import Slot, Total, settled
+from funcgrad.transforms.cotangents import SUMS, Slot, Wide, settled
 
 
 class Tape(Trace):
@@ -111,8 +111,13 @@ class Tape(Trace):
         return result
 
     @np.errstate(all="ignore")  # rules run on discarded entries too
-    def pull(self, slots: Iterable[Slot | None], seeds: Iterable[Derivative], once: bool = False) -> list[Derivative]:
-        """The inputs' cotangents, from those of results. With `once`, the tape is freed on the way."""
+    def pull(
+        self, slots: Iterable[Slot | None], seeds: Iterable[Derivative], once: bool = False, wide: bool = False
+    ) -> list[Derivative]:
+        """The inputs' cotangents, from those of results. With `once`, the tape is freed on the way.
+
+        With `wide`, that of a float16 input may be a float32.
+        """
         if self.keeper.watched:
             self.keeper.verify()
         sums: dict[int | None, Derivative] = {}
@@ -124,7 +129,7 @@ class Tape(Trace):
             self._pull_checked(sums, entries.pop(), *self.origins[len(entries)])
         while entries:
             self._pull_entry(sums, *entries.pop())
-        return [settled(d) if type(d := slot and sums.get(slot[0])) is Total else d for slot in self.inputs]
+        return [settled(d, wide=wide) if type(d := slot and sums.get(slot[0])) in SUMS else d for slot in self.inputs]
 
     def _pull_entry(self, sums: dict, number: Any, edges: Any, params: Any, pointwise: bool | None) -> None:
         if pointwise is None:
@@ -133,7 +138,7 @@ class Tape(Trace):
         if type(g) is not np.ndarray or g.size > cotangents.SMALL:
             if g is None:
                 return None
-            g = settled(g)
+            g = settled(g, wide=pointwise)
             apply = pointwise and cotangents.applier(g)
         for rule, saved, (parent, shape, dtype) in edges:
             d = apply(rule, g, saved, params) if apply else rule(g, *saved, **params)
@@ -145,7 +150,7 @@ class Tape(Trace):
 
     def _pull_joint(self, sums: dict, numbers: Any, pullback: Rule, parents: list[tuple[int, Slot]]) -> None:
         if type(pullback) is Unwrite and numbers in sums:
-            box = Box(settled(sums.pop(numbers), Masked))
+            box = Box(settled(sums.pop(numbers), Masked, wide=True))
             results = giving_up(box, pullback.types[0].shape, lambda: pullback(box.value))
         elif type(numbers) is list:
             if sums.keys().isdisjoint(numbers):
@@ -177,7 +182,8 @@ class Tape(Trace):
             excused = nan_checks.has_nan([*args, *(settled(sums.get(n)) for n in (*results, *targets))])
             self._pull_entry(sums, *entry)
             for n in targets & sums.keys():
-                sums[n] = nan_checks.checked(settled(sums[n]), excused, f"the derivative of {name}", source)
+                d = nan_checks.checked(settled(sums[n], wide=True), excused, f"the derivative of {name}", source)
+                sums[n] = Wide(d) if type(sums[n]) is Wide else d
 
 
 def vjp_flat(
