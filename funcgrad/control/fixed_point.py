@@ -1,8 +1,8 @@
 """`fixed_point`: the solution of `x = f(x)`, differentiated by the implicit function theorem."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,29 +15,50 @@ from funcgrad.core.graph import Graph
 from funcgrad.core.types import Array, Tree
 from funcgrad.ops import masks
 from funcgrad.ops.families import types_of
+from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.flat import unmasked
 from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules, custom_call
-from funcgrad.transforms.staging import stage
+from funcgrad.transforms.staging import derive, stage
 from funcgrad.transforms.tape import vjp_flat
 
 # Rounding can keep an iteration circling its solution. That counts as converged once the steps have been
 # no smaller than their smallest for `_PATIENCE` turns, if they are within `_NOISE` times the dtype's precision.
 _PATIENCE, _NOISE = 20, 256
+_DERIVATIVE_STEPS = 4  # times `max_steps`, since a derivative's small entries converge after its large ones
+_STEADY = 1e-3  # a relative change from one term of a series to the next, below which they count as equal
 
 
-def _largest(arrays: Sequence[Array], floor: float) -> Array:
+def _largest(arrays: Iterable[Array], floor: float = 0) -> Array:
     return functools.reduce(np.maximum, (np.max(abs(x)) for x in arrays if x.size), np.float64(floor))
 
 
-class _Equation:
-    """`x = graph(*consts, *x)`. A step has converged when it moves x by `tol` times x's size, or `unit` if larger."""
+def _largest_beyond(moves: Sequence[Array], bounds: Iterable[Array]) -> Array:
+    """The largest of the moves that exceed their own bounds, or 0."""
+    return _largest(np.where(abs(move) <= bound, 0, move) for move, bound in zip(moves, bounds, strict=True))
 
-    def __init__(self, graph: Graph, tol: float, limit: Limit, unit: float) -> None:
-        self.graph, self.limit, self.unit = graph, limit, unit
+
+class _Progress(NamedTuple):
+    """The state of an iteration. A step's size is its largest move among the entries that have not converged."""
+
+    x: list[Array]
+    peaks: list[Array]  # each entry's largest magnitude so far
+    best: list[Array]  # `x` after the smallest step, and in the end the result
+    smallest: Array = np.float64(np.inf)
+    stalled: Array = np.int64(0)  # steps since the smallest
+    steps: Array = np.int64(0)
+    was_close: Array = np.False_
+    done: Array = np.False_
+
+
+class _Equation:
+    """`x = graph(*consts, *x)`."""
+
+    def __init__(self, graph: Graph, tol: float, limit: Limit) -> None:
+        self.graph, self.limit = graph, limit
         self.precision = max((float(np.finfo(of.dtype).eps) for of in graph.out_types), default=0.0)
-        self.tol = max(tol, 4 * self.precision)
+        self.tol, self.noisy_tol = max(tol, 4 * self.precision), max(tol, _NOISE * self.precision)
         self.consts = len(graph.inputs) - len(graph.outputs)
 
     def solve(self, *args: Array) -> list[Array]:
@@ -45,48 +66,103 @@ class _Equation:
 
     def _iterate(self, *args: Array) -> list[Array]:
         consts, init = cut(args, self.consts)
+        start = _Progress([*init], [*map(abs, init)], [*init])
+        step = functools.partial(self._step, consts)
+        return run_while("fixed_point", lambda state: ~state.done, step, start, self.limit).best
 
-        def step(state: tuple) -> tuple:
-            _, smallest, stalled, x = state
-            new = self.graph(*consts, *x)
-            change = _largest([a - b for a, b in zip(new, x, strict=True)], 0)
-            stalled = np.where(change < smallest, 0, stalled + 1)
-            tol = np.where(stalled < _PATIENCE, self.tol, max(self.tol, _NOISE * self.precision))
-            done = np.isfinite(change) & (change <= tol * _largest(new, self.unit))
-            return done, np.minimum(smallest, change), stalled, new
+    def _step(self, consts: Sequence[Array], old: _Progress) -> _Progress:
+        """`x` must come close, relative to its largest entry. Each entry is then refined, as far as the steps allow."""
+        x, tol = self.graph(*consts, *old.x), self.tol
+        moves, peaks = [*map(np.subtract, x, old.x)], [*map(np.maximum, map(abs, x), old.peaks)]
+        # An entry that tends to 0 never converges relative to itself, so its peak gives it a floor.
+        scales = (np.maximum(abs(entries), tol * np.minimum(peak, 1)) for entries, peak in zip(x, peaks, strict=True))
+        change, size = _largest(moves), _largest_beyond(moves, (tol * scale for scale in scales))
+        finite = np.isfinite(change)
+        improved = finite & (size < old.smallest)
+        stalled, steps = np.where(improved, 0, old.stalled + 1), old.steps + 1
+        close = finite & (change <= np.where(stalled < _PATIENCE, tol, self.noisy_tol) * _largest(x, 1))
 
-        start = np.False_, np.float64(np.inf), np.int64(0), list(init)
-        return run_while("fixed_point", lambda state: ~state[0], step, start, self.limit)[-1]
+        # Steps that add up to a drift are not rounding, even if they have grown.
+        drift = _largest_beyond([*map(np.subtract, x, old.best)], (stalled * tol * abs(entries) for entries in x))
+        circling = (stalled >= _PATIENCE) & (2 * drift <= stalled * old.smallest)
+        last = steps == self.limit.steps
+        accepted = close & ((size == 0) | circling | last)
+        best = [np.where(improved | accepted, *pair) for pair in zip(x, old.best, strict=True)]
+        done = accepted | (old.was_close & (last | ~finite))  # refining may lead away from a repelling solution
+        return _Progress(x, peaks, best, np.minimum(old.smallest, size), stalled, steps, old.was_close | close, done)
 
-    def _solve_linear(self, f: Callable[..., Sequence[masks.Derivative]]) -> list[Array]:
-        """A derivative's own fixed point. Its scale is arbitrary, so its tolerance is relative alone."""
+    def _solve_linear(self, linear: Callable[..., Sequence[Derivative]], given: Sequence[Derivative]) -> list[Array]:
+        """The solution of `x = given + linear(x)`."""
         types = self.graph.out_types
-        graph, consts = stage(lambda *x: [*map(masks.dense, f(*x), types)], types, "fixed_point")
-        return _Equation(graph, self.tol, self.limit, 0).solve(*consts, *map(masks.zeros, types))
+        graph, consts = stage(lambda *x: [*map(masks.dense, linear(*x), types)], types, "fixed_point")
+        offsets = [*map(masks.dense, given, types)]
+        return _LinearEquation(graph, self.tol, self.limit).solve(*offsets, *consts, *map(masks.zeros, types))
 
     def _jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
         x = self.solve(*args)
         point = [*args[: self.consts], *x]
-        return x, self._solve_linear(lambda *t: jvp_flat(self.graph, point, [*tangents[: self.consts], *t])[1])
+        direct = jvp_flat(self.graph, point, [*tangents[: self.consts], *[None] * len(x)])[1]
+        return x, self._solve_linear(lambda *t: jvp_flat(self.graph, point, [*[None] * self.consts, *t])[1], direct)
 
     def _vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
         x = self.solve(*args)
 
         def backward(point: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
             in_x = vjp_flat(self.graph, point, [False] * self.consts + [True] * len(x), once=False)[2]
-            w = self._solve_linear(lambda *w: [*map(masks.add, gs, in_x(w)[self.consts :])])
+            w = self._solve_linear(lambda *w: in_x(w)[self.consts :], gs)
             ds = vjp_flat(self.graph, point, [*wanted[: self.consts], *[False] * len(x)])[2](w)
             return unmasked(ds)
 
         return x, [*args[: self.consts], *x], backward
 
 
+class _LinearEquation(_Equation):
+    """A derivative's equation, `x = offsets + linear(*consts, *x)`, whose first arguments are the offsets.
+
+    It is summed as a Neumann series. Unlike an iteration's steps, the terms shrink past the rounding of the
+    largest entries, so every entry can be held to a tolerance of its own.
+    """
+
+    def __init__(self, linear: Graph, tol: float, limit: Limit) -> None:
+        self.linear, count = linear, len(linear.outputs)
+        affine = derive(lambda *args: [*map(np.add, args, linear(*args[count:]))], linear.out_types + linear.in_types)
+        super().__init__(affine, tol, limit)
+
+    def _iterate(self, *args: Array) -> list[Array]:
+        offsets, consts = cut(args[: self.consts], len(self.linear.outputs))
+
+        def step(state: tuple) -> tuple:
+            _, steps, old, peaks, x = state
+            terms = self.linear(*consts, *old)
+            x, peaks = [*map(np.add, x, terms)], [*map(np.maximum, map(abs, terms), peaks)]
+            return self._converged(steps + 1, old, terms, peaks, x), steps + 1, terms, peaks, x
+
+        start = np.False_, np.int64(0), [*offsets], [*map(abs, offsets)], [*offsets]
+        limit = Limit(
+            _DERIVATIVE_STEPS * self.limit.steps, f"The derivative of {self.limit.message}", self.limit.source
+        )
+        return run_while("fixed_point", lambda state: ~state[0], step, start, limit)[-1]
+
+    def _converged(self, steps: Array, old: list[Array], terms: list[Array], peaks: list[Array], x: list[Array]) -> Any:
+        tol, change, largest = self.tol, _largest(terms), _largest(x)
+        # Where solutions are not unique, as Sinkhorn's potentials are not, errors leave terms that never shrink.
+        steady = _largest(map(np.subtract, terms, old)) <= _STEADY * change
+        close = np.isfinite(largest) & (change <= np.where(steady, self.noisy_tol, tol) * largest)
+        last = steps == _DERIVATIVE_STEPS * self.limit.steps
+        residue = np.where(steady | last, _NOISE * tol, self.precision)
+        bounds = (np.maximum(tol * abs(entries), residue * peak) for entries, peak in zip(x, peaks, strict=True))
+        # A sum may spread to ever smaller entries for longer than any limit.
+        negligible = np.where(steps < self.limit.steps, 0, tol ** (_DERIVATIVE_STEPS - 1)) * largest
+        return close & (_largest_beyond(terms, bounds) <= negligible)
+
+
 @public
 def fixed_point(f: Callable[[Tree], Tree], init: Tree, tol: float = 1e-10, max_steps: int = 1000) -> Tree:
-    """Iterate `x = f(x)` until no entry moves by more than `tol * max(1, abs(x).max())`, or raise.
+    """Iterate `x = f(x)` until no entry moves by more than `tol` times its own size.
 
-    Derivatives, in whatever `f` closes over, come from the solution alone and not from the iteration.
-    If `tol` is finer than the dtype allows, the iteration stops where rounding keeps it from improving.
+    It stops short of that where rounding keeps it from improving, or after `max_steps`. It then raises, unless the
+    moves came within `tol * max(1, abs(x).max())`. Derivatives, in whatever `f` closes over, come from the solution
+    alone and not from the iteration. They converge in every entry or raise, in up to `4 * max_steps` steps.
     """
     message = (
         f"fixed_point did not converge to tol={tol} in max_steps={max_steps}. Raise either, or damp the iteration "
@@ -96,4 +172,4 @@ def fixed_point(f: Callable[[Tree], Tree], init: Tree, tol: float = 1e-10, max_s
     body, start = bodies.stage_loop("fixed_point", f, (init,), (), list)
     if not all(of.inexact for of in types_of(start)):
         raise ArgumentError("fixed_point needs an x of floats. Close over any integers, and write 1.0 for 1.")
-    return tree.unflatten(body.out_def, _Equation(body.graph, tol, limit, 1).solve(*body.consts, *start))
+    return tree.unflatten(body.out_def, _Equation(body.graph, tol, limit).solve(*body.consts, *start))
