@@ -20,15 +20,25 @@ def _along(primitive: Primitive, a: Any, axis: int | None, **params: Any) -> Arr
     return np.swapaxes(primitive(np.swapaxes(a, axis, -1), **params), axis, -1)
 
 
+def _check_options(kind: Any, stable: Any, descending: Any) -> None:
+    """NumPy checks them. It has `descending` from 2.5 on."""
+    options: dict[str, Any] = {} if descending is None else {"descending": descending}
+    np.sort((), kind=kind, stable=stable, **options)
+
+
 @implements(np.argsort)
-def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+def argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None) -> Array:
+    _check_options(kind, stable, descending)
+    if descending:  # NumPy takes no `kind` beside it
+        return _along(ordering.argsort, np.atleast_1d(a), axis, stable=bool(stable), descending=True)
     return _along(ordering.argsort, np.atleast_1d(a), axis, kind="stable" if stable else kind)
 
 
 @implements(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    np.sort((), kind=kind, stable=stable)  # every kind gives the same values, so NumPy only checks it
-    return laid_out(take_along_axis(a, _along(ordering.argsort, a, axis, kind="stable"), axis))
+def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None) -> Array:
+    _check_options(kind, stable, descending)  # every kind gives the same values
+    options = {"stable": True, "descending": True} if descending else {"kind": "stable"}
+    return laid_out(take_along_axis(a, _along(ordering.argsort, a, axis, **options), axis))
 
 
 @implements(np.sort_complex)

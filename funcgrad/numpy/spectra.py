@@ -98,6 +98,11 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     return _SvdResult(u, s, adjoint(v))
 
 
+def with_rows(r: Array, rows: int) -> Array:
+    """A triangular factor, with zeros below it."""
+    return np.pad(r, [(0, 0)] * (r.ndim - 2) + [(0, rows - r.shape[-2]), (0, 0)])
+
+
 @implements(np.linalg.qr)
 def qr(a: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
@@ -108,7 +113,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     if columns > rows:
         r = np.concatenate([r, adjoint(q) @ a[..., rows:]], -1)
     elif mode == "complete":
-        r = np.pad(r, [(0, 0)] * (a.ndim - 2) + [(0, rows - columns), (0, 0)])
+        r = with_rows(r, rows)
     return r if mode == "r" else _QrResult(q, r)
 
 

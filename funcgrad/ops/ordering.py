@@ -42,7 +42,7 @@ def _searchsorted(table: np.ndarray, x: np.ndarray, *, side: Any) -> np.ndarray:
     return out
 
 
-argsort = _positions("argsort", lambda x, *, kind: np.argsort(x, kind=kind))
+argsort = _positions("argsort", np.argsort)
 argpartition = _positions("argpartition", lambda x, *, kth: np.argpartition(x, kth))
 partition_sources = _positions("partition_sources", _partition_sources)
 searchsorted = _positions("searchsorted", _searchsorted)

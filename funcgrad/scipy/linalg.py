@@ -16,6 +16,8 @@ from funcgrad.scipy.replacements import replaces, rest_of
 
 __getattr__, __dir__ = rest_of(scipy.linalg)
 
+_CHO_FACTOR_ZEROES = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"  # the triangle that earlier ones left as it was
+
 
 def _checked(a: Any, check_finite: bool) -> Array:
     a = array(a)
@@ -54,8 +56,8 @@ def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finit
 @replaces(scipy.linalg.cho_factor)
 def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, bool]:
     a = _square(a, check_finite)
-    below = np.tri(a.shape[-1], dtype=bool)
-    return np.where(below if lower else below.T, np.linalg.cholesky(a, upper=not lower), a), lower
+    factor, below = np.linalg.cholesky(a, upper=not lower), np.tri(a.shape[-1], dtype=bool)
+    return factor if _CHO_FACTOR_ZEROES else np.where(below if lower else below.T, factor, a), lower
 
 
 @replaces(scipy.linalg.cho_solve)
@@ -183,10 +185,13 @@ def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Arr
 
 
 @replaces(scipy.linalg.qr)
-def qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> tuple[Array, Array]:
-    if mode not in ("full", "economic"):
+def qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> tuple[Array, ...]:
+    if mode not in ("full", "economic", "r"):
         dispatch.refuse(f"scipy.linalg.qr with mode={mode!r}")
-    return tuple(spectra.qr(_checked(a, check_finite), "complete" if mode == "full" else "reduced"))
+    a = _checked(a, check_finite)
+    if mode == "r":  # unlike NumPy's, it has as many rows as `a`
+        return (spectra.with_rows(spectra.qr(a, "r"), a.shape[-2]),)
+    return tuple(spectra.qr(a, "complete" if mode == "full" else "reduced"))
 
 
 @replaces(scipy.linalg.pinv)

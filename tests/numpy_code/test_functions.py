@@ -147,3 +147,19 @@ def test_dtypes(f, args):
 )
 def test_errors_are_numpys(error, f):
     check_raises(error, f, M)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.5.0", reason="NumPy has no descending=")
+def test_sorting_in_descending_order():
+    def sorted_in_place(x):
+        x = x.copy()
+        x.sort(0, descending=True)
+        return x
+
+    def orders(x):
+        positions = np.argsort(x, descending=True, stable=True), x.argsort(None, descending=True)
+        return np.sort(x, descending=True), np.sort(x, descending=False), sorted_in_place(x), positions
+
+    check(orders, normal(3, 4))
+    check_values(orders, np.array([[1, np.nan, 3, 1], [-np.inf, 3, np.nan, 3]]))
+    check_raises(ValueError, lambda x: np.sort(x, kind="stable", descending=True), normal(3))

@@ -40,7 +40,7 @@ def check_with(ours, f, *args):
     (lambda s, a, b: (s.solve(a, b, True, assume_a="her"), s.solve(a.real, b, transposed=True)), Z, B[:, 0]),
     (lambda s, a, b: (s.solve_triangular(a, b), s.solve_triangular(a, b[:, 0], "C", True, True)), Z, B),
     (
-        lambda s, a, b: (s.cholesky(a), s.cho_solve(s.cho_factor(a), b), s.cho_factor(a, True)[0] * np.tri(3)),
+        lambda s, a, b: (s.cholesky(a), s.cho_solve(s.cho_factor(a), b), s.cho_factor(a, True)[0]),
         Z,
         B[:, 0],
     ),
@@ -50,6 +50,7 @@ def check_with(ours, f, *args):
     (lambda s, a, b: s.block_diag(a, [1, 2], b, b[0, 0]), A, B),
     (lambda s, a, b: (s.eigh(a)[1] ** 2, s.eigvalsh(a, lower=False), s.eigh(a, b)), normal(3, 3), A),
     (lambda s, b: (s.svd(b), s.svdvals(b), s.qr(b), s.qr(b, mode="economic"), s.pinv(b)), B),
+    (lambda s, b: (s.qr(b, mode="r"), s.qr(b.T, mode="r")), B),
 )
 def test_linalg(f, args):
     check_with(linalg, f, *args)
