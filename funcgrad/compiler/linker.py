@@ -22,6 +22,12 @@ _PRELUDE = (
 
 _LIBRARIES_PER_ENGINE = 16
 
+# Windows gets LLVM's older linker, which may put a library's code and constants any distance apart. It aborts if a
+# 32-bit offset does not reach, so code there holds whole addresses.
+_WINDOWS = sys.platform == "win32"
+_ADDRESSING = {"reloc": "static", "codemodel": "jitdefault"} if _WINDOWS else {"reloc": "pic", "codemodel": "small"}
+_WINDOWS_NAMES = {"hypotf": "_hypotf"}
+
 
 class Library:
     """The addresses of some functions, whose code stays loaded while this is alive."""
@@ -51,16 +57,13 @@ def _machine() -> Any:
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     flags = ",".join(f"{'+' if on else '-'}{name}" for name, on in host.features().items())
-    machine = target.create_target_machine(
-        llvm.get_host_cpu_name(), flags, opt=1, reloc="pic", codemodel="small", jit=True
-    )
-    return immortal(machine)
+    return immortal(target.create_target_machine(llvm.get_host_cpu_name(), flags, opt=1, jit=True, **_ADDRESSING))
 
 
 @functools.lru_cache(maxsize=1)
 def _engine(generation: int) -> Any:
     """An engine keeps 9 KB for each library that it has ever held, so it takes a few and is freed with the last."""
-    return llvm.create_lljit_compiler(_machine(), use_jit_link=sys.platform != "win32")
+    return llvm.create_lljit_compiler(_machine(), use_jit_link=not _WINDOWS)
 
 
 def routine(build: Callable[..., Function]) -> Callable[..., str]:
@@ -80,6 +83,10 @@ def pointer_to(f: Function, name: str) -> Value:
     return Value(f, f"@{name}", POINTER)
 
 
+def _address_in(library: ctypes.CDLL, name: str) -> int | None:
+    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value
+
+
 def _compile(functions: dict[str, Function], exports: Collection[str]) -> Library:
     callees = {name: text for f in functions.values() for name, text in f.callees.items() if name not in functions}
     text = "\n".join([_PRELUDE, *callees.values(), *(f.text(name) for name, f in functions.items())])
@@ -92,7 +99,9 @@ def _compile(functions: dict[str, Function], exports: Collection[str]) -> Librar
         if name in _addresses:
             builder.import_symbol(name, _addresses[name])
         elif name.startswith("Py"):
-            builder.import_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+            builder.import_symbol(name, _address_in(ctypes.pythonapi, name))
+        elif _WINDOWS and not name.startswith("llvm."):  # a search of the process could find an older C runtime's
+            builder.import_symbol(name, _address_in(ctypes.cdll.ucrtbase, _WINDOWS_NAMES.get(name, name)))
     for name in exports:
         builder.export_symbol(name)
     number = next(_library_numbers)
