@@ -6,10 +6,13 @@ Importing this package loads nothing heavy; LLVM comes with the first program th
 import functools
 from typing import Any
 
+from funcgrad.compiler import fallback
 from funcgrad.compiler.shielding import shielded
 from funcgrad.control import backend
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Params
+
+_failed: set[int] = set()  # hashes of what is not worth another try, which keep no graph alive
 
 
 @functools.cache
@@ -24,8 +27,17 @@ def _modules() -> tuple[Any, Any]:
 
 
 def _compile(primitive: Primitive, params: Params) -> backend.Program | None:
-    host, program = _modules()
-    return program.compiled(primitive, host.current(), *params.items())
+    if _failed and hash((primitive, *params.items())) in _failed:
+        return None
+    try:
+        host, program = _modules()
+        return program.compiled(primitive, host.current(), *params.items())
+    except Exception as error:
+        if not fallback.is_compilers(error):
+            raise
+        fallback.report(error)
+        _failed.add(hash((primitive, *params.items())))
+        return None
 
 
 backend.compiler = _compile
