@@ -1,5 +1,6 @@
 """Saving and loading, in both formats."""
 
+import contextlib
 import dataclasses
 import errno
 import json
@@ -12,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -199,6 +199,31 @@ def test_the_new_file_is_on_disk_before_it_replaces_the_old(path, monkeypatch):
     assert synced == [(path.stat().st_size, 1.0)]
 
 
+@posix_only
+@pytest.mark.parametrize("failure", [None, errno.ENOTSUP, errno.EIO])
+def test_macos_is_asked_to_empty_the_drives_cache(tmp_path, monkeypatch, failure):
+    def full_sync(file, command):
+        commands.append(command)
+        if failure:
+            raise OSError(failure, os.strerror(failure))
+
+    path, commands = tmp_path / "x.json", []
+    save(path, 1.0)
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", full_sync)
+    with pytest.raises(OSError) if failure == errno.EIO else contextlib.nullcontext():
+        save(path, 2.0)
+    assert (commands, load(path, 0.0)) == ([51], 1.0 if failure == errno.EIO else 2.0)
+
+
+def test_the_draft_is_private_except_on_windows_where_the_file_would_stay_so(tmp_path, monkeypatch):
+    modes, mkdir = [], os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda path, mode: (modes.append(mode), mkdir(path, mode)))
+    save(tmp_path / "x.json", 1.0)
+    assert modes == [0o777 if os.name == "nt" else 0o700]
+    assert os.listdir(tmp_path) == ["x.json"]
+
+
 def test_a_registered_dataclass_is_named_by_position(path):
     pair = dataclasses.make_dataclass("Pair", ["both"])
     fg.tree.register(pair, lambda x: (x.both, None), lambda _, both: pair(both))
@@ -262,8 +287,10 @@ def test_bad_safetensors(tmp_path, content, message):
 
 
 def test_the_safetensors_library_reads_what_was_saved(tmp_path):
+    from safetensors.numpy import load_file
+
     save(tmp_path / "x.safetensors", {"head": nn.Bias([1.0, 2.0])})
-    assert safetensors.numpy.load_file(tmp_path / "x.safetensors")["head.b"].tolist() == [1, 2]
+    assert load_file(tmp_path / "x.safetensors")["head.b"].tolist() == [1, 2]
 
 
 BAD_JSON_EDITS = {

@@ -16,6 +16,17 @@ class Contents(NamedTuple):
 
     arrays: dict[str, np.ndarray]
     notes: dict[str, str]
+    metadata: dict[str, Any]  # another program's
+
+    def ties(self) -> dict[str, str]:
+        """The further names of arrays. PyTorch's writers store a shared tensor once, and the rest as metadata."""
+        return {
+            name: stored
+            for name, stored in self.metadata.items()
+            if type(stored) is str and stored in self.arrays and name not in self.arrays
+            # Neither {"format": "pt"} nor {"epoch": "1"} is a tie, whatever the arrays are called.
+            if name != "format" and (name.isdecimal() or not stored.isdecimal())
+        }
 
 
 def check_version(version: Any) -> None:

@@ -1,13 +1,13 @@
 """`save` and `load`."""
 
 import os
-import tempfile
 from pathlib import Path
 from types import ModuleType
 
 from funcgrad.core.errors import ArgumentError, FileError
 from funcgrad.core.types import Tree
-from funcgrad.storage import json_format, leaves, safetensors_format
+from funcgrad.storage import conversions, json_format, leaves, safetensors_format
+from funcgrad.storage.replacing import replacing
 
 _FORMATS = {".safetensors": safetensors_format, ".json": json_format}
 
@@ -16,7 +16,8 @@ def _format_of(path: str | os.PathLike[str], caller: str) -> ModuleType:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"{caller}: the path comes first, but the first argument is a {type(path).__name__}.")
     if (suffix := Path(path).suffix.lower()) not in _FORMATS:
-        raise FileError(f"{caller}: the name {path} must end in {' or '.join(_FORMATS)}, which chooses the format.")
+        rule = f"{caller}: the name {path} must end in {' or '.join(_FORMATS)}, which chooses the format."
+        raise FileError(f"{rule} {conversions.advice(Path(path))}" if caller == "load" and suffix else rule)
     return _FORMATS[suffix]
 
 
@@ -27,21 +28,15 @@ def save(path: str | os.PathLike[str], tree: Tree) -> None:
     """
     file_format, contents, target = _format_of(path, "save"), leaves.to_contents(tree), Path(path).resolve()
     try:
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
-            draft, ordinary = Path(folder, "draft"), Path(folder, "ordinary")
+        with replacing(target) as draft:
             file_format.write(draft, contents)
-            with draft.open("rb+") as file:  # or a power cut could keep the rename and lose the contents
-                os.fsync(file.fileno())
-            ordinary.touch()  # safetensors makes private files; this one shows what the umask allows
-            draft.chmod((target if target.exists() else ordinary).stat().st_mode)
-            draft.replace(target)
     except OSError as error:
         cause = f"{error.strerror or error}. Nothing was changed in saving"
         raise (OSError(error.errno, cause, os.fspath(path)) if error.errno else OSError(f"{cause}: {path}")) from None
 
 
 def load(path: str | os.PathLike[str], like: Tree = None) -> Tree:
-    """Read a file that `save` wrote, or any safetensors file. No code from the file is ever run.
+    """Read a file that `save` wrote, any safetensors file, or an index of shards. No code from it is ever run.
 
     Args:
         path: a name that ends in `.safetensors` or `.json`.
@@ -56,5 +51,8 @@ def load(path: str | os.PathLike[str], like: Tree = None) -> Tree:
     except RecursionError:
         raise FileError(f"Cannot load {path}: it is nested far too deeply for fg.save to have written it.") from None
     except ValueError as error:
-        raise FileError(f"Cannot load {path}: {error}.") from None
-    return found | contents.arrays if like is None else leaves.arranged(found, like, os.fspath(path))
+        stop = "" if "\n" in str(error) else "."  # none after lines of code
+        raise FileError(f"Cannot load {path}: {error}{stop}") from None
+    if like is not None:
+        return leaves.arranged(found, contents.ties(), like, os.fspath(path))
+    return found | contents.arrays | {name: contents.arrays[stored].copy() for name, stored in contents.ties().items()}

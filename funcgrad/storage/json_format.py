@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.storage import shards
 from funcgrad.storage.contents import DTYPES, VERSION, Contents, check_version
 
 _EXACT_INTEGERS = 2**53  # beyond it, a parser that has only doubles rounds
@@ -99,8 +100,10 @@ def read(path: Path) -> Contents:
         )
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"it is truncated, damaged or not JSON in UTF-8 ({error})") from None
-    if not isinstance(document, dict) or "funcgrad" not in document:
-        raise ValueError('fg.save did not write it, since it has no "funcgrad" key')
+    if not isinstance(document, dict) or not document.keys() & {"funcgrad", "weight_map"}:
+        raise ValueError('fg.save did not write it, since it has no "funcgrad" key, and it is no index of shards')
+    if "funcgrad" not in document:
+        return shards.read(path, document)
     check_version(_whole(document["funcgrad"]))
     records, notes = document.get("arrays"), document.get("notes")
     if not (isinstance(records, dict) and isinstance(notes, dict) and all(type(x) is str for x in notes.values())):
@@ -111,4 +114,4 @@ def read(path: Path) -> Contents:
             arrays[name] = _to_array(record)
         except (ValueError, ArithmeticError) as error:
             raise ValueError(f"the array {name!r} is damaged: {error}") from None
-    return Contents(arrays, notes)
+    return Contents(arrays, notes, {})

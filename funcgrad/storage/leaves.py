@@ -37,7 +37,7 @@ def _as_array(x: Any, what: str) -> np.ndarray:
 
 
 def to_contents(source: Tree) -> Contents:
-    contents = Contents({}, {})
+    contents = Contents({}, {}, {})
     for name, leaf in _named_leaves(source)[0].items():
         x = _thawed(leaf)
         if type(x) is str:
@@ -84,9 +84,12 @@ def _listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:_MOST_LISTED])) + (f" and {rest} more" if rest > 0 else "")
 
 
-def arranged(leaves: dict[str, Any], like: Tree, file: str) -> Tree:
-    """The leaves in the structure of `like`, which they must fit exactly."""
+def arranged(leaves: dict[str, Any], ties: dict[str, str], like: Tree, file: str) -> Tree:
+    """The leaves in the structure of `like`, which they must fit exactly. Any of a tied array's names will do."""
     wanted, treedef = _named_leaves(like)
+    tied = {name: leaves[stored].copy() for name, stored in ties.items() if name in wanted}
+    renamed = {ties[name] for name in tied} - wanted.keys()
+    leaves = {name: x for name, x in leaves.items() if name not in renamed} | tied
     repair = "Pass like= a tree built as the saved one was, or leave it out to see what the file holds."
     missing, extra = [name for name in wanted if name not in leaves], [name for name in leaves if name not in wanted]
     if missing or extra:

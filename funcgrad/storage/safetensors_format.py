@@ -64,7 +64,8 @@ def read(path: Path) -> Contents:
     for name, x in arrays.items():
         if _COMPLEX + name in metadata:
             arrays[name] = x.view(np.complex128).reshape(x.shape[:-1])
-    contents = Contents(arrays, {key.removeprefix(_NOTE): x for key, x in metadata.items() if key.startswith(_NOTE)})
+    notes = {key.removeprefix(_NOTE): x for key, x in metadata.items() if key.startswith(_NOTE)}
+    contents = Contents(arrays, notes, {} if _VERSION in metadata or _CHECKSUM in metadata else metadata)
     if (_VERSION in metadata or _CHECKSUM in metadata) and metadata.get(_CHECKSUM) != _checksum(contents):
         raise ValueError("it is damaged: its contents do not match their checksum")
     return contents
