@@ -54,3 +54,53 @@ BAD_CALLS = {
 def test_what_does_not_fit_is_explained(arrays, prefix, error, message):
     with pytest.raises(error, match=message):
         nn.LSTM.from_torch(arrays, prefix)
+
+
+def renamed(prefix, rename):
+    """One module's first layer, with each name changed."""
+    return {rename(k.removeprefix(prefix)): x for k, x in ARRAYS.items() if k.startswith(prefix) and k.endswith("_l0")}
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.LSTM, nn.GRU])
+@pytest.mark.parametrize("variant", ["", "_no_bias"])
+def test_single_step_cells(kind, variant):
+    prefix, xs = f"{kind.__name__.lower()}{variant}.", ARRAYS["xs"]
+    state = renamed(prefix, lambda name: "cell." + name.removesuffix("_l0"))
+    assert_allclose(kind.from_torch(state, "cell")(xs)[0], kind.from_torch(ARRAYS, prefix)(xs)[0])
+    with pytest.raises(ShapeError, match=r"no 'cell\.weight_ih_l1'.*'cell\.weight_ih'"):
+        kind.from_torch(state, "cell", layer=1)
+
+
+def test_pruned_parameters_are_masked():
+    state = renamed("lstm.", lambda name: f"{name}_orig")
+    state |= {name.replace("_orig", "_mask"): np.float32(x > 0) for name, x in state.items()}
+    cell = nn.LSTM.from_torch(state)
+    assert_allclose(cell.w_hh, np.maximum(ARRAYS["lstm.weight_hh_l0"].T, 0))
+    assert_allclose(cell.bias, np.maximum(ARRAYS["lstm.bias_ih_l0"], 0) + np.maximum(ARRAYS["lstm.bias_hh_l0"], 0))
+
+
+WEIGHTS = {"m.weight_ih_l0": np.ones((8, 3)), "m.weight_hh_l0": np.ones((8, 2))}
+SIGNS_OF_BIASES = {
+    "weight norm": (["m.bias_ih_l0_g", "m.bias_ih_l0_v"], r"remove_weight_norm\(module, 'bias_ih_l0'\)"),
+    "spectral norm": (["m.bias_ih_l0_orig", "m.bias_ih_l0_u", "m.bias_ih_l0_v"], "remove_spectral_norm"),
+    "parametrized": (["m.parametrizations.bias_ih_l0.original"], "remove_parametrizations"),
+    "no mask": (["m.bias_ih_l0_orig"], "Add its value"),
+    "only the second": (["m.bias_hh_l0"], "the other bias is there"),
+    "another prefix": (["module.m.bias_ih_l0", "module.m.bias_hh_l0"], r"module\.m\.bias_ih_l0.* suggest"),
+    "no prefix": (["bias_ih_l0", "bias_hh_l0"], "suggest"),
+    "another layer's": (["m.weight_ih_l1", "m.bias_ih_l1"], "suggest"),
+    "a cell's": (["m.bias_ih", "m.bias_hh"], "suggest"),
+    "merged": (["m.bias"], "suggest"),
+}
+
+
+@pytest.mark.parametrize(("names", "message"), SIGNS_OF_BIASES.values(), ids=SIGNS_OF_BIASES)
+def test_biases_that_cannot_be_found_are_not_taken_for_zeros(names, message):
+    with pytest.raises(ShapeError, match=message):
+        nn.LSTM.from_torch(WEIGHTS | dict.fromkeys(names, np.ones(8)), "m")
+
+
+def test_other_modules_biases_are_no_sign():
+    others = "m.head.bias", "m.weight", "m.bias", "m.inner.weight_ih_l0", "m.inner.bias_ih_l0", "bias"
+    state = WEIGHTS | dict.fromkeys(others, np.ones(8)) | {"narrow.bias_ih_l0": np.ones(4)}
+    assert not nn.LSTM.from_torch(state, "m").bias.any()

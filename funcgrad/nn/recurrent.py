@@ -121,6 +121,7 @@ class _Cell(Layer):
         """One layer and direction of the PyTorch module of this name, from its `state_dict` or `fg.load`.
 
         `prefix` is the module's path in the model. Call a cell that was read with `reverse=True` with it too.
+        PyTorch's single-step cells, such as `LSTMCell`, are read in the same way.
         """
         w_ih, w_hh, *biases = torch_weights(cls.__name__, cls._gates, arrays, prefix, layer, reverse)
         return cls(*(w_ih, w_hh, *(biases if len(cls._biases) == 2 else [np.add(*biases)])))
