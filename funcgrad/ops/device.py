@@ -6,6 +6,7 @@ a staged value, which it never looks into, so this file is the only one that cal
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ from funcgrad.ops.families import types_of
 from funcgrad.ops.indexing import Index
 from funcgrad.ops.matmul import matmul
 
+_REPAIR = "Wrap a function of the device's with @fg.primitive and give it a VJP, or move the data to the host."
+
 
 class _Device(Trace):
     keeps_values = False
@@ -51,6 +54,10 @@ class _Device(Trace):
             if type(x) is np.ndarray:
                 what = "a constant" if primitive is casts.attach else f"operand {i} of {primitive.label(params)}"
                 refuse_host_data(x, what)
+        with device_of(like):
+            return self._run(primitive, args, params, like)
+
+    def _run(self, primitive: Primitive, args: Sequence[Array], params: Params, like: Any) -> Any:
         if primitive.nests:
             with sending_constants():
                 return _moved(primitive.forward(*_moved(args, like), **params), like)
@@ -59,16 +66,23 @@ class _Device(Trace):
         elif primitive in _FORWARD:
             out = _FORWARD[primitive](*(_sent(x, like) for x in args), **params)
         else:
-            raise TracingError(
-                f"{primitive.name} does not run on device arrays. Wrap the device's own function with @fg.primitive "
-                "and give it a VJP, or move the data to the host."
-            )
+            raise TracingError(f"{primitive.name} does not run on device arrays. {_REPAIR}")
         if watching_nans.get():
             check_result(primitive.name, [x.value if is_traced(x) else x for x in args], out)
         return [*map(_held, out)] if primitive.multiple else _held(out, weak=primitive is casts.weaken)
 
 
 DEVICE = _Device()
+
+
+def device_of(x: Any) -> AbstractContextManager[Any]:
+    """Makes the GPU that holds `x` the current one, where CuPy computes and puts every new array, even a copy."""
+    device = getattr(x, "device", None)
+    return device if isinstance(device, AbstractContextManager) else nullcontext()
+
+
+def _together(x: Any, y: Any) -> bool:
+    return getattr(x, "device", None) == getattr(y, "device", None)
 
 
 def is_held(x: Any) -> bool:
@@ -83,20 +97,25 @@ def _held(x: Any, weak: bool = False) -> Tracer:
 
 def held_copy(x: Any) -> Tracer:
     """The user's device array as an operand, which later writes to the array do not reach."""
-    copies, copy = device_copies.get(), x.copy()
+    copies = device_copies.get()
     if copies is None:
         device_copies.set(copies := {})
-    if x.size * x.dtype.itemsize > COPY_LIMIT:  # data that is used at every step of a loop is kept once
-        earlier = copies.get(id(x))
-        if earlier is not None and types_of([earlier]) == types_of([copy]):
-            copy = earlier if (earlier.view(np.uint8) == copy.view(np.uint8)).all() else copy
-        copies[id(x)] = copy
+    with device_of(x):
+        copy = x.copy()
+        if x.size * x.dtype.itemsize > COPY_LIMIT:  # data that is used at every step of a loop is kept once
+            earlier = copies.get(id(x))
+            if earlier is not None and types_of([earlier]) == types_of([copy]) and _together(earlier, copy):
+                copy = earlier if (earlier.view(np.uint8) == copy.view(np.uint8)).all() else copy
+            copies[id(x)] = copy
     return _held(copy)
 
 
 def released(x: Any) -> Any:
     """A held array as the user's own. Anything else passes."""
-    return snapshot(x).value.copy() if is_held(x) else x
+    if not is_held(x):
+        return x
+    with device_of(value := snapshot(x).value):
+        return value.copy()
 
 
 def beside(x: Array, anchor: Array) -> Array:
@@ -113,9 +132,9 @@ def _moved(values: Sequence[Array], like: Any) -> list[Array]:
 
 
 def _sent(x: Array, like: Any) -> Any:
-    """An operand on the device. Only the distinct entries of a broadcast are sent."""
+    """An operand on the device of `like`, which is current. Only the distinct entries of a broadcast are sent."""
     if is_traced(x):
-        return x.value
+        return x.value if _together(x.value, like) else x.value.copy()
     entries = compact(x := np.asarray(x))
     sent = np.asarray(entries, like=like)
     return sent if entries is x else np.broadcast_to(sent, x.shape)
@@ -133,7 +152,13 @@ def _pointwise(primitive: Primitive, args: Sequence[Array], params: Params, like
         else:
             x = _sent(x, like)
             values.append((x if dtype.kind in "cb" else x.real).astype(dtype, copy=False))
-    return forward(*values, **params).astype(result, copy=False)
+    try:
+        return forward(*values, **params).astype(result, copy=False)
+    except TypeError as error:  # NumPy has accepted these dtypes, so the device lacks the function or this loop of it
+        raise TracingError(
+            f"{primitive.name.removeprefix('special_')} does not run on device arrays of dtype {dtypes[-1]}, and the "
+            f"function or its derivative needs it. {_REPAIR}"
+        ) from error
 
 
 def _checked(shape: Shape, arrays: Sequence[Any]) -> tuple[Any, ...]:

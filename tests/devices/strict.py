@@ -2,23 +2,47 @@
 
 It never turns into a NumPy array or mixes with one. Reductions give 0-d arrays, an index out of range wraps
 around, a repeated index keeps its first value, `//` and `%` floor the rounded quotient, and few ufuncs have
-`reduce` or `at`. `traffic` lists the arrays that have crossed between host and device.
+`reduce` or `at`. Some special functions are absent or only real, and ufuncs take float32 subnormals for 0. New arrays,
+copies included, lie on the current device, and only `copy` reads from another one. `traffic` lists the arrays that have
+crossed between host and device.
 """
 
+import dataclasses
 import operator
+from contextvars import ContextVar
 
 import numpy as np
 
 traffic = []
 
-_ATOMIC = {np.add: "ilILefd", np.maximum: "ilILfd"}
-_ABSENT = {np.spacing, np.bitwise_count}
+_ATOMIC = {np.add: "ilqILQefd", np.maximum: "ilqILQfd"}
+# CuPy looks a ufunc up by its name, so it misses the private one behind SciPy's `zeta` too.
+_ABSENT = {"spacing", "bitwise_count", "jv", "yv", "iv", "kv", "ive", "kve", "_zeta"}
+_ONLY_REAL = {"erf", "erfc", "erfcx", "ndtr", "log_ndtr"}
 _REDUCTIONS = "sum", "prod", "max", "min", "any", "all"
 _SCALARS = int, float, complex, np.generic
 _FUNCTIONS = {
     *(np.broadcast_to, np.concatenate, np.where, np.all, np.any, np.sum, np.mean, np.iscomplexobj, np.nonzero),
     *(np.atleast_1d, np.zeros_like, np.ones_like, np.shape, np.ndim, np.stack, np.ravel, np.split, np.real),
 }
+_entered = ContextVar("entered", default=(0,))
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+    id: int
+
+    def __enter__(self):
+        _entered.set((*_entered.get(), self.id))
+
+    def __exit__(self, *error):
+        _entered.set(_entered.get()[:-1])
+
+
+def _flushed(x):
+    if getattr(x, "dtype", None) != np.float32:
+        return x
+    return np.where(abs(x) < np.finfo(np.float32).smallest_normal, x * 0, x)
 
 
 def asarray(x):
@@ -38,6 +62,8 @@ def _data(x):
         return type(x)(map(_data, x))
     if isinstance(x, np.ndarray) or (hasattr(x, "__array_function__") and type(x) is not StrictArray):
         raise TypeError(f"Unsupported type {type(x)}")
+    if type(x) is StrictArray and x.device.id != _entered.get()[-1]:
+        raise ValueError(f"The array is on device {x.device.id}, which is not the current one.")
     return x._data if type(x) is StrictArray else x
 
 
@@ -46,7 +72,7 @@ def _wrapped_around(shape, key):
     key = key if type(key) is tuple else (key,)
     for item in key:
         if type(item) is StrictArray:
-            item = item._data if item.dtype.kind == "b" else item._data % shape[axis]
+            item = _data(item) if item.dtype.kind == "b" else _data(item) % shape[axis]
         elif not isinstance(item, int | slice | None | type(...)):
             item = np.asarray(item)
         axis += len(shape) - sum(i is not None for i in key) + 1 if item is ... else item is not None
@@ -57,7 +83,7 @@ def _wrapped_around(shape, key):
 def _method(name, *keywords):
     def method(self, *args, **kwargs):
         assert set(kwargs) <= set(keywords), f"CuPy's {name} takes no {set(kwargs)}"
-        out = _wrap(getattr(self._data, name)(*args, **kwargs))
+        out = _wrap(getattr(_data(self), name)(*args, **kwargs))
         return self._linked(out)
 
     return method
@@ -68,14 +94,14 @@ class StrictArray:
     __hash__ = None
 
     def __init__(self, data):
-        self._data, self.base = data, None
+        self._data, self.base, self.device = data, None, Device(_entered.get()[-1])
 
     def _linked(self, out):
         """A view keeps the array that owns its memory."""
         if out._data is self._data:
             return self
         if np.may_share_memory(out._data, self._data):
-            out.base = self if self.base is None else self.base
+            out.base, out.device = self if self.base is None else self.base, self.device
         return out
 
     shape, dtype, ndim, size = (property(operator.attrgetter(f"_data.{a}")) for a in ("shape", "dtype", "ndim", "size"))
@@ -131,7 +157,7 @@ class StrictArray:
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
         known = (type(x) is StrictArray or isinstance(x, np.ndarray) or issubclass(type(x), _SCALARS) for x in inputs)
-        if ufunc in _ABSENT or not all(known):  # which refuses `at` a tuple of indices too
+        if ufunc.__name__ in _ABSENT or not all(known):  # which refuses `at` a tuple of indices too
             return NotImplemented
         if method == "at":
             out, key, value = inputs
@@ -141,11 +167,13 @@ class StrictArray:
         if method != "__call__" or kwargs:
             raise NotImplementedError(f"{ufunc.__name__}.{method} with {kwargs} is not supported")
         with np.errstate(all="ignore"):
-            inputs = _data(inputs)
+            inputs = [*map(_flushed, _data(inputs))]
+            if ufunc.__name__ in _ONLY_REAL and np.result_type(*inputs).kind == "c":
+                raise TypeError(f"Wrong type of arguments for {ufunc.__name__}")
             if ufunc in (np.floor_divide, np.remainder) and np.result_type(*inputs).kind == "f":
                 x, y = inputs
                 return _wrap(np.floor(x / y) if ufunc is np.floor_divide else x - np.floor(x / y) * y)
-            return _wrap(ufunc(*inputs))
+            return _wrap(_flushed(ufunc(*inputs)))
 
     def __array_function__(self, function, types, args, kwargs):
         if function is np.asarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import HealthCheck, Phase, given, settings
 
 import funcgrad as fg
@@ -9,12 +10,12 @@ from funcgrad.numpy.operands import operand
 from funcgrad.ops.device import _FORWARD
 from tests.samples import SAMPLES
 
-# These call SciPy or compute with host tables, and CuPy has no `spacing` or `bitwise_count`.
-HOST_ONLY = "special_", "spacing", "bitwise_count", "sinc_derivative", "modified_bessel"
+# CuPy has only some of SciPy's functions, and no `spacing` or `bitwise_count`. The last two compute on the host.
+LEFT_OUT = "special_", "spacing", "bitwise_count", "sinc_derivative", "modified_bessel"
 ON_DEVICE = [
     sample
     for sample in SAMPLES
-    if ((p := fg.registry[sample.name]).pointwise or p.nests or p in _FORWARD) and not sample.name.startswith(HOST_ONLY)
+    if ((p := fg.registry[sample.name]).pointwise or p.nests or p in _FORWARD) and not sample.name.startswith(LEFT_OUT)
 ]
 
 
@@ -136,3 +137,30 @@ def test_a_reduction_acts_as_a_scalar(device):
 def test_an_operation_that_has_no_device_rule_is_refused(device):
     with pytest.raises(fg.errors.TracingError, match="cholesky does not run on device arrays"):
         fg.grad(lambda a: np.linalg.cholesky(a).sum())(device.put(np.eye(2)))
+
+
+def test_a_special_function_that_the_device_has(device, draw):
+    x = draw(4)
+    gradient = fg.grad(lambda x: scipy.special.erf(x).sum())(device.put(x))
+    device.assert_matches(gradient, 2 / np.pi**0.5 * np.exp(-x * x))
+
+
+LACKING = {
+    "jv": lambda x: scipy.special.jv(2, x),
+    "kve": lambda x: scipy.special.kve(0.5, x),
+    "erf": lambda x: scipy.special.erf(1j * x).imag,
+    "zeta": scipy.special.psi,  # for its slope
+    "spacing": np.spacing,
+}
+
+
+@pytest.mark.parametrize("name", LACKING)
+def test_a_function_that_the_device_lacks_is_named(device, name):
+    with pytest.raises(fg.errors.TracingError, match=f"^{name} does not run on device arrays.*to the host"):
+        fg.grad(lambda x: LACKING[name](x).sum())(device.put(np.ones(2)))
+
+
+def test_only_float32_subnormals_count_as_zero(device):
+    for dtype, expected in (np.float32, 0), (np.float64, 1):
+        x = np.array([np.finfo(dtype).smallest_normal / 4], dtype)
+        device.assert_matches(fg.jit(np.sign)(device.put(x)), np.array([expected], dtype))

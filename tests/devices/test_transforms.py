@@ -276,3 +276,22 @@ def test_host_calls_are_unchanged_by_an_earlier_device_call(device, earlier):
         earlier(device.put(np.ones(2)))
     gradient = fg.jit(fg.grad(lambda x: np.sum(x * np.arange(2.0)) if isinstance(x, np.ndarray) else 0.0))(np.ones(2))
     np.testing.assert_array_equal(gradient, [0.0, 1.0], strict=True)
+
+
+@pytest.mark.parametrize("name", ["grad", "jit", "vmap of a constant", "hessian", "scan", "loops and branches"])
+def test_results_stay_on_a_gpu_that_is_not_the_current_one(name):
+    args = np.eye(3), np.linspace(-1, 1, 15).reshape(5, 3)
+    with strict.Device(1):
+        sent = fg.tree.map(strict.asarray, args)
+    for found, expected in zip(*(fg.tree.leaves(TRANSFORMS[name](*xs)) for xs in (sent, args)), strict=True):
+        assert found.device.id == 1
+        np.testing.assert_allclose(found.get(), expected, atol=1e-12)
+
+
+def test_operands_on_two_gpus_meet_on_that_of_the_first():
+    data = strict.asarray(np.arange(20_000.0))
+    with strict.Device(1):
+        x = strict.asarray(np.ones(20_000))
+    value, gradient = fg.value_and_grad(lambda x: np.sum(x * data + x * data))(x)
+    assert value.device.id == gradient.device.id == 1
+    np.testing.assert_array_equal(gradient.get(), 2 * np.arange(20_000.0))
