@@ -13,7 +13,7 @@ from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, Tree, shape_of, type_of
 from funcgrad.numpy.operands import operand
 from funcgrad.ops.casts import cast, strong
-from funcgrad.ops.device import beside
+from funcgrad.ops.device import beside, device_of
 
 
 def flatten_arrays(value: Tree, what: str) -> tuple[list[Array], TreeDef]:
@@ -36,7 +36,12 @@ def _leaf_operand(leaf: Any, treedef: TreeDef, i: int, what: str) -> Array:
 
 def own_copy(x: Any) -> Any:
     """A value that no write to `x` reaches, and through which no write reaches `x`."""
-    return x.copy("K") if issubclass(type(x), np.ndarray) or is_device_array(x) else snapshot(x)
+    if issubclass(type(x), np.ndarray):
+        return x.copy("K")
+    if not is_device_array(x):
+        return snapshot(x)
+    with device_of(x):
+        return x.copy("K")
 
 
 def _is_writable(x: Any) -> bool:
