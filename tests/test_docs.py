@@ -49,7 +49,14 @@ def test_quoted_source_is_current():
         assert re.sub(r"(?m)^\+", "", lines) in (ROOT / file).read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", sorted({*fg.errors.__all__} - {"FuncgradError"}))
+WARNINGS = {name for name in fg.errors.__all__ if issubclass(getattr(fg.errors, name), Warning)}
+
+
+def test_each_warning_is_explained():
+    assert not [name for name in WARNINGS if f"`{name}`" not in PAGES["errors.md"].split("\n## Warnings\n")[1]]
+
+
+@pytest.mark.parametrize("name", sorted({*fg.errors.__all__} - {"FuncgradError"} - WARNINGS))
 def test_each_error_is_shown_with_its_repair(name):
     section = PAGES["errors.md"].split(f"\n## {name}\n")[1].split("\n## ")[0]
     mistake, repair, *_ = (block["code"] for block in BLOCK.finditer(section))
