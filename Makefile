@@ -1,13 +1,14 @@
 # Each target makes the environment that it needs, and makes it again when pyproject.toml changes.
 PYTHON ?= python3
 JAX_PYTHON ?= python3.12
+PLATFORMS ?= .platforms
 
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 BENCH := .venv-bench/bin/python tests/benchmarks
 WITH_JAX := --jax-python .venv-jax/bin/python
 
-.PHONY: demo test test-gpu lint docs bench
+.PHONY: demo test test-arm test-windows test-gpu lint docs bench
 
 # `make demo TEXT=path` trains on your own file, and ENCODING=name reads one that is not UTF-8.
 # CHECKPOINT=run.safetensors saves the run as it goes, and RESUME=1 carries on from there.
@@ -17,6 +18,13 @@ demo: .venv/examples.stamp
 
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest -n 2
+
+# Under qemu and Wine. TESTS="..." gives pytest its arguments, and PLATFORMS=folder moves the environments.
+test-arm test-windows: test-%: $(PLATFORMS)/%/python
+	PYTHONPATH="$(CURDIR)" $< tests/platforms/smoke.py
+	PYTHONPATH="$(CURDIR)" $< -m pytest $(PLUGINS) $(TESTS)
+
+test-windows: PLUGINS = -p tests.platforms.wine
 
 test-gpu: .venv-gpu/installed.stamp
 	.venv-gpu/bin/python -m pytest tests/devices -k cupy -rs
@@ -50,6 +58,9 @@ bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(INSTALL) --editable ".[$*]"
 	@touch $@
+
+$(PLATFORMS)/%/python: tests/platforms/%.sh pyproject.toml
+	PYTHON=$(PYTHON) $< $(@D)
 
 .venv-bench/installed.stamp: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
