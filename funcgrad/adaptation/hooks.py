@@ -15,6 +15,7 @@ from funcgrad.adaptation import rewriting, scalars
 from funcgrad.core.origins import is_library, origin_of_name
 from funcgrad.core.tracer import is_traced
 from funcgrad.numpy import replacements, untraced
+from funcgrad.numpy.array_likes import is_pandas, pandas_support
 from funcgrad.numpy.untraced_methods import call_method
 from funcgrad.ops.reuse import Box
 
@@ -138,6 +139,8 @@ def _resolve_library(callee: Any) -> Any:
         return callee
     if package == "scipy":
         return functools.partial(_from_scipy, callee)
+    if package == "pandas":
+        return functools.partial(pandas_support().adapted_call, callee)
     if package == "numpy" and type(callee) in replacements.FUNCTION_TYPES and not module.startswith("numpy.random"):
         return functools.partial(_resolving_arguments, replacements.replacement_for(callee))
     return functools.partial(_on_plain_arrays, callee) if origin_of_name(module).well_known else callee
@@ -164,20 +167,31 @@ def indexable(x: Any) -> Any:
 
 def _sparse_times_traced(a: Any, b: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and is_traced(a) != is_traced(b) and (sparse.issparse(a) or sparse.issparse(b))
+    return (
+        sparse is not None
+        and (is_traced(a) != is_traced(b) or is_pandas(type(a)) or is_pandas(type(b)))
+        and (sparse.issparse(a) or sparse.issparse(b))
+        and untraced.first_traced([a, b]) is not None
+    )
 
 
 def matmul(a: Any, b: Any) -> Any:
-    return importlib.import_module("funcgrad.scipy.sparse").matmul(a, b) if _sparse_times_traced(a, b) else a @ b
+    if _sparse_times_traced(a, b):
+        return importlib.import_module("funcgrad.scipy.sparse").matmul(a, b)
+    if is_pandas(type(a)) and untraced.first_traced([a, b]) is not None:  # pandas' `@` defers to nothing
+        return pandas_support().operate("matmul", a, b)
+    return a @ b
 
 
 def multiply(a: Any, b: Any) -> Any:
     """For SciPy's sparse matrices, unlike its sparse arrays, `*` is the matrix product."""
-    if _sparse_times_traced(a, b) and not isinstance(b if is_traced(a) else a, sys.modules["scipy.sparse"].sparray):
+    if _sparse_times_traced(a, b) and not any(isinstance(x, sys.modules["scipy.sparse"].sparray) for x in (a, b)):
         return matmul(a, b)
     return a * b
 
 
 def writable(box: list[Any]) -> Any:
     """The value of a local variable, in a form that traced data can be written into if nothing else refers to it."""
+    if is_pandas(type(box[0])):
+        return pandas_support().writable(Box(box.pop()))
     return untraced.adopted(Box(box.pop()), holders=1)

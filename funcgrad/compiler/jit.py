@@ -12,11 +12,12 @@ from funcgrad.control import backend, bodies
 from funcgrad.control.calls import call_primitive, interpret
 from funcgrad.control.reversal import reversal
 from funcgrad.core import tree
-from funcgrad.core.errors import ArgumentError
+from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.graph import Graph, hashable
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
 from funcgrad.core.types import Array, Params, shape_and_dtype, type_of
+from funcgrad.numpy.array_likes import is_pandas
 from funcgrad.numpy.views import as_array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
@@ -94,6 +95,7 @@ class Jitted(Wrapper):
         self._static = _static_arguments(f, static_argnums, static_argnames)
         self._traces: dict[Hashable, _Trace] = {}
         self._retracing = Retracing()
+        self._constants = 1  # which pandas arguments are constants: see `flatten_arrays`
 
     def __getstate__(self) -> dict[str, Any]:
         """No trace is ever pickled or copied."""
@@ -106,11 +108,25 @@ class Jitted(Wrapper):
             key = tuple(map(shape_and_dtype, args))  # arrays alone need no flattening
             if (trace := self._traces.get(key)) and trace.holds():
                 return tree.unflatten(trace.out_def, trace.run([*trace.consts, *args]))
+        try:
+            return self._call(key, args, kwargs)
+        except TracingError:
+            # The function may need the contents of a pandas argument, as `groupby` and masks do.
+            if self._constants == 3 or not any(is_pandas(type(x)) for x in tree.leaves((args, kwargs))):
+                raise
+        before, self._constants = self._constants, self._constants + 1
+        try:
+            return self(*args, **kwargs)
+        except Exception:
+            self._constants = before
+            raise
+
+    def _call(self, key: Any, args: tuple[Any, ...], kwargs: Params) -> Any:
         statics = self._take_statics(args, kwargs) if self._static else {}
         if statics:
             args = tuple(None if i in statics else x for i, x in enumerate(args))
             kwargs = {name: x for name, x in kwargs.items() if name not in statics}
-        leaves, in_def = boundary.flatten_arrays((*args, kwargs or None), "jit: the arguments")
+        leaves, in_def = boundary.flatten_arrays((*args, kwargs or None), "jit: the arguments", self._constants)
         if key is None:
             key = in_def, hashable(statics) if statics else None, *map(_kind, leaves)
         try:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from funcgrad.control.labels import with_carried_labels
 from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError, Source, TracingError
 from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation
@@ -115,17 +116,24 @@ def stage_loop(
     """
     init, carry_def = flatten_arrays(args[0], f"{name}: the first carry")
     types, in_def = types_of(init), tree.flatten(args)[1]
-    while True:
-        run = stage_body(name, step, in_def, [*types, *other_types], lambda: [*init, *examples()])  # noqa: B023
+
+    def staged(labels: Any) -> Body:
+        labelled = in_def._replace(labels=labels)
+        run = stage_body(name, step, labelled, [*types, *other_types], lambda: [*init, *examples()])
         effects.warn_of_lost_counts(run)
-        body = run.result
-        _check_structure(name, body.out_def, carry_def, pair)
+        return run.result
+
+    while True:
+        body = staged(carry_def.labels)
+        _check_structure(name, body.out_def, carry_def._replace(labels=()), pair)
         settled = [
             _carried(old, new, name, carry_def, i)
             for i, (old, new) in enumerate(zip(types, body.out_types, strict=False))
         ]
         init = [cast(x, of.dtype) for x, of in zip(init, settled, strict=True)]
         if not any(_matters(old, new, body.graph) for old, new in zip(types, settled, strict=True)):
+            if carry_def.labels or body.out_def.labels:
+                body = with_carried_labels(name, body, carry_def.labels, len(init), staged, [*init, *examples()])
             return body._replace(graph=with_dtypes(body.graph, tuple(of.dtype for of in settled))), init
         types = settled
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from funcgrad.control import bodies
 from funcgrad.control.bodies import Body
+from funcgrad.control.labels import with_shared_labels
 from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
@@ -122,6 +123,8 @@ def as_predicate(p: Any, what: str) -> Array:
 
 def _matched(true: Body, false: Body) -> list[Body]:
     """The branches with equal result types. A Python scalar takes on the other branch's dtype."""
+    if true.out_def.labels or false.out_def.labels:
+        true, false = with_shared_labels(true, false)
     if true.out_def != false.out_def:
         raise ShapeError(
             f"cond: one branch returns {true.out_def} and the other {false.out_def}. Return the same containers. A "

@@ -23,7 +23,7 @@ from funcgrad.ops import masks
 from funcgrad.ops.casts import attach, cast
 from funcgrad.ops.families import batch_size, with_batch
 from funcgrad.ops.masks import Derivative
-from funcgrad.transforms.boundary import fresh
+from funcgrad.transforms.boundary import flatten_arrays, fresh
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
 from funcgrad.transforms.tape import vjp_flat
@@ -145,10 +145,12 @@ def run_while(
     name: str, test: Callable[[Tree], Array], step: Callable[[Tree], Tree], init: Tree, limit: Limit | None
 ) -> Tree:
     body, carry = bodies.stage_loop(name, step, (init,), (), list)
-    weak = [of.weak and was.weak for of, was in zip(body.out_types, map(type_of, tree.leaves(init)), strict=True)]
+    leaves = flatten_arrays(init, name)[0]
+    weak = [of.weak and was.weak for of, was in zip(body.out_types, map(type_of, leaves), strict=True)]
     types = [type_of(x)._replace(weak=flag) for x, flag in zip(carry, weak, strict=True)]
+    in_def = tree.flatten((init,))[1]._replace(labels=body.out_def.labels)
     predicate = bodies.stage_body(
-        name, lambda c: as_predicate(test(c), f"{name}: the test"), tree.flatten((init,))[1], types, lambda: carry
+        name, lambda c: as_predicate(test(c), f"{name}: the test"), in_def, types, lambda: carry
     ).result
     test_graph, body_graph, consts = bodies.sharing_consts(predicate, body)
     _, *results = while_p(*consts, *carry, test=test_graph, body=body_graph, consts=len(consts), limit=limit)

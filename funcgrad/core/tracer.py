@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from funcgrad.core.devices import DEVICE_LEVEL, device_copies, device_types
-from funcgrad.core.errors import EscapedTracerError, Source, TracingError, blame
+from funcgrad.core.errors import EscapedTracerError, Source, TracingError, blame, hidden_by_pandas
 from funcgrad.core.nans import check_result, watching_nans
 from funcgrad.core.scopes import Scope, Setting
 from funcgrad.core.tracebacks import failing_source
@@ -60,6 +60,8 @@ class Trace(Scope):
         if type(error) is ValueError and isinstance(error.__cause__, TracingError):
             # NumPy hides our error behind "setting an array element with a sequence".
             raise error.__cause__.with_traceback(traceback) from None
+        if (refusal := hidden_by_pandas(error, failing_source(traceback))) is not None:
+            raise refusal.with_traceback(traceback) from None
         if isinstance(error, Exception):
             blame(error, failing_source(traceback))
 

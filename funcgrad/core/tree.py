@@ -26,10 +26,14 @@ _USUAL_LEAVES = TRACER_TYPES | {np.ndarray, np.float64, np.float32, float, int}
 
 
 class TreeDef(NamedTuple):
-    """A tree without its leaves. `statics` holds the strings, callables and bools, by position."""
+    """A tree without its leaves. `statics` holds the strings, callables and bools, by position.
+
+    At the boundary of a transform a pandas object is an array, and `labels` holds the rest of it, by leaf.
+    """
 
     spec: optree.PyTreeSpec
     statics: tuple[tuple[int, Any], ...] = ()
+    labels: tuple[tuple[int, Any], ...] = ()
 
     @property
     def num_leaves(self) -> int:
@@ -76,8 +80,10 @@ def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[l
 
 def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Tree:
     """The tree with this structure and these leaves: the inverse of `flatten`. No class's `__init__` is run."""
-    if treedef.statics:
+    if treedef.statics or treedef.labels:
         leaves = list(leaves)
+        for position, labels in treedef.labels:
+            leaves[position] = labels.attach(leaves[position])
         for position, value in treedef.statics:
             leaves.insert(position, value)
     return treedef.spec.unflatten(leaves)

@@ -12,6 +12,7 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, WeakTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy import dispatch, indexing, products, rearranging, ufuncs
+from funcgrad.numpy.array_likes import is_pandas, pandas_support, refuse_unit
 from funcgrad.numpy.operands import READY, concrete, operand, plain
 from funcgrad.numpy.outputs import store
 from funcgrad.ops import arithmetic, floats, logic
@@ -57,6 +58,7 @@ class _Common:
     mT = property(rearranging.matrix_transpose)
     real = property(ufuncs.real)
     flat = property(indexing.Flat)
+    unit = property(refuse_unit)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return dispatch.call(function, args, kwargs)
@@ -106,6 +108,8 @@ class _Common:
         return other // self, other % self
 
     def __matmul__(self, other: Any) -> Array:
+        if type(other) not in READY and is_pandas(type(other)):
+            return pandas_support().operate("matmul", self, other)
         return products.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Array:
@@ -171,25 +175,39 @@ def _unary(primitive: Primitive) -> Callable[[Array], Array]:
 
 def _binary(primitive: Primitive) -> Callable[[Array, Any], Array]:
     def apply(self: Array, other: Any) -> Array:
-        try:
-            other = other if type(other) in _AS_THEY_ARE else operand(other)
-        except ArgumentError:
-            if isinstance(other, np.ndarray | Sequence):
-                raise
-            return NotImplemented  # the other object's reflected operator gets its turn
+        if type(other) not in _AS_THEY_ARE:
+            if type(other) is not np.ndarray and is_pandas(type(other)):
+                return pandas_support().apply_ufunc(primitive.forward, "__call__", self, other)
+            try:
+                other = operand(other)
+            except ArgumentError:
+                if isinstance(other, np.ndarray | Sequence):
+                    raise
+                return NotImplemented  # the other object's reflected operator gets its turn
         return bind(primitive, (self, other), _NO_PARAMS)
 
     return apply
 
 
 def _reflected(primitive: Primitive) -> Callable[[Array, Any], Array]:
-    return lambda self, other: bind(primitive, (operand(other), self), _NO_PARAMS)
+    def apply(self: Array, other: Any) -> Array:
+        if type(other) not in _AS_THEY_ARE:
+            if is_pandas(type(other)):
+                return pandas_support().apply_ufunc(primitive.forward, "__call__", other, self)
+            other = operand(other)
+        return bind(primitive, (other, self), _NO_PARAMS)
+
+    return apply
 
 
 def _power(self: Array, other: Any) -> Array:
     if type(other) is int and other == 2:
         return bind(arithmetic.square, (self,), _NO_PARAMS)
-    return bind(arithmetic.power, (self, operand(other)), _NO_PARAMS)
+    if type(other) not in _AS_THEY_ARE:
+        if is_pandas(type(other)):
+            return pandas_support().operate("pow", self, other)
+        other = operand(other)
+    return bind(arithmetic.power, (self, other), _NO_PARAMS)
 
 
 def _equality(primitive: Primitive) -> Callable[[Array, Any], Any]:
@@ -204,7 +222,14 @@ def _equality(primitive: Primitive) -> Callable[[Array, Any], Any]:
 
 
 def _in_place(name: str, method: Callable[[Array, Any], Array]) -> Callable[[Array, Any], Array]:
-    return lambda self, other: store(self, method(self, operand(other)), name)
+    def apply(self: Array, other: Any) -> Array:
+        if type(other) not in READY:
+            if is_pandas(type(other)):
+                return pandas_support().operate_in_place(name, self, other)
+            other = operand(other)
+        return store(self, method(self, other), name)
+
+    return apply
 
 
 def _weakly(method: Callable[..., Array]) -> Callable[..., Array]:

@@ -11,6 +11,7 @@ from funcgrad.core.devices import is_device_array
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, innermost, is_traced
 from funcgrad.core.types import PYTHON_DTYPES, Array, Shape, shape_of
+from funcgrad.numpy.array_likes import check_convertible, is_pandas, pandas_support
 from funcgrad.ops import shapes
 from funcgrad.ops.casts import cast, strong
 from funcgrad.ops.device import held_copy, is_held
@@ -23,21 +24,25 @@ def operand(x: Any, what: str = "an operand") -> Array:
     """A tracer, an ndarray or a scalar. Python scalars stay weak."""
     if type(x) in READY and (type(x) is not np.ndarray or x.dtype.kind in "biufc"):
         return x
-    if isinstance(x, list | tuple) and any(isinstance(leaf, Tracer) for leaf in tree.leaves(x)):
+    if isinstance(x, list | tuple) and any(map(_is_or_holds_tracer, tree.leaves(x))):
         return np.stack(promoted(x))
     if hasattr(x, "__funcgrad_array__"):
         return operand(x.__funcgrad_array__())
     if is_device_array(x):
         return held_copy(x)
-    if isinstance(x, np.matrix) or (isinstance(x, np.ndarray) and hasattr(x, "mask")):
-        raise ArgumentError(
-            f"{what} is a {type(x).__name__}, whose operations differ from an ndarray's. Convert it with np.asarray, "
-            "and apply any mask with np.where."
-        )
+    check_convertible(x, what)
+    if is_pandas(type(x)):
+        return pandas_support().values(x, what)
     converted = np.asarray(x)
     if converted.dtype.kind not in "biufc":
         raise ArgumentError(f"{what} must hold numbers, but it is a {type(x).__name__}{_not_numeric(x, converted)}")
     return x if isinstance(x, np.generic) else converted
+
+
+def _is_or_holds_tracer(x: Any) -> bool:
+    if type(x) in PYTHON_DTYPES:
+        return False
+    return isinstance(x, Tracer) or (is_pandas(type(x)) and pandas_support().first_tracer(x) is not None)
 
 
 def _not_numeric(x: Any, converted: np.ndarray) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from funcgrad.core.tracer import running
 from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch, views
+from funcgrad.numpy.array_likes import is_pandas, pandas_support
 from funcgrad.numpy.operands import array, operand
 from funcgrad.numpy.untraced import adopted, apply, first_traced
 from funcgrad.numpy.untraced_methods import WRITE_FIRST_ARGUMENT
@@ -73,6 +74,8 @@ def _on_traced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function in _UNDISPATCHED:
         kwargs.pop("like", None)  # the result is traced whatever it says
         return _UNDISPATCHED[function](*args, **kwargs)
+    if args and is_pandas(type(args[0])):
+        return pandas_support().apply_function(function, args, kwargs, functools.partial(_on_traced, function))
     # NumPy looks for traced values in only some arguments: not in `take`'s indices or `full_like`'s fill value.
     return dispatch.call(function, args, kwargs) if function in dispatch.implementations else function(*args, **kwargs)
 

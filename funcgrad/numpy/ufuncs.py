@@ -10,8 +10,9 @@ from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tracer import bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy import dispatch, indexing, views
+from funcgrad.numpy.array_likes import is_pandas, pandas_support, refuse_stripping_caller
 from funcgrad.numpy.dispatch import implements
-from funcgrad.numpy.operands import array, concrete, operand
+from funcgrad.numpy.operands import READY, array, concrete, operand
 from funcgrad.numpy.outputs import store, store_exactly
 from funcgrad.numpy.ufunc_methods import METHODS
 from funcgrad.ops import arithmetic, floats, logic, norms, transcendental  # noqa: F401
@@ -86,6 +87,13 @@ def _call(
 
 
 def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    for x in inputs:
+        if x is self:
+            continue
+        if type(x) is np.ndarray:
+            refuse_stripping_caller()
+        elif type(x) not in READY and is_pandas(type(x)):
+            return pandas_support().apply_ufunc(ufunc, method, *inputs, **kwargs)
     if method == "__call__":
         return _call(ufunc, *inputs, **kwargs) if kwargs else dispatch.lookup(ufunc)(*inputs)
     out = kwargs.pop("out", None) if method != "outer" else None
@@ -134,9 +142,18 @@ class _Witness:
         return ufunc
 
 
-@implements(np.clip, np.zeros(0).clip(0, _Witness()))  # type: ignore[call-overload]
+_CLIP = np.zeros(0).clip(0, _Witness())  # type: ignore[call-overload]
+
+
+@implements(np.clip, _CLIP)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Array:
-    a, low, high = array(a), min if a_min is None else a_min, max if a_max is None else a_max
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if type(a) not in READY and is_pandas(type(a)) and hasattr(a, "iloc"):
+        return pandas_support().promoted(a).clip(low, high, out=out)
+    if not READY.issuperset(map(type, (low, high))) and any(map(is_pandas, map(type, (low, high)))):
+        bounds = -np.inf if low is None else low, np.inf if high is None else high
+        return pandas_support().apply_ufunc(_CLIP, "__call__", a, *bounds, out=None if out is None else (out,))
+    a = array(a)
     if a.dtype.kind == "f":
         low, high = -np.inf if low is None else low, np.inf if high is None else high
     elif a.dtype.kind in "iu":

@@ -16,7 +16,8 @@ from funcgrad.core.errors import ConversionError, TracingError
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, Untraced, is_traced, running
 from funcgrad.core.types import Array, Params
 from funcgrad.numpy import indexing, views
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.operands import READY, operand
 from funcgrad.ops import shapes
 from funcgrad.ops.casts import attach
 from funcgrad.ops.reuse import Box, other_references
@@ -129,11 +130,15 @@ def _may_hold_arrays(x: Any) -> bool:
 
 
 def first_traced(items: Iterable[Any]) -> Any:
-    """The first tracer in some nested lists and tuples, or None."""
+    """The first tracer in some nested lists, tuples and pandas objects, or None."""
     for x in items:
         if type(x) in TRACER_TYPES or (type(x) is Untraced and not is_untraced(x)):
             return x
+        if type(x) in READY:
+            continue
         if _may_hold_arrays(x) and (found := first_traced(x)) is not None:
+            return found
+        if is_pandas(type(x)) and (found := pandas_support().first_tracer(x)) is not None:
             return found
     return None
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import funcgrad.scipy
 from funcgrad.core.errors import TracingError
-from funcgrad.core.tracer import is_traced
+from funcgrad.numpy.untraced import first_traced
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -29,16 +29,12 @@ def replacement_for(callee: Any) -> Function | None:
     return next(filter(None, (find(callee) for find in for_methods)), None)
 
 
-def _holds_tracer(x: Any) -> bool:
-    return any(map(_holds_tracer, x)) if type(x) in (list, tuple) else is_traced(x)
-
-
 def stand_in(original: Function, traceable: Function) -> Function:
     """A function that calls `traceable` if any argument is traced, and otherwise `original`."""
 
     @functools.wraps(original, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not _holds_tracer((*args, *kwargs.values())):
+        if first_traced((*args, *kwargs.values())) is None:
             return original(*args, **kwargs)
         try:
             return traceable(*args, **kwargs)

@@ -12,10 +12,10 @@ import numpy as np
 import scipy.sparse
 
 from funcgrad.core.errors import ShapeError
-from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch
 from funcgrad.numpy.operands import array, promoted
+from funcgrad.numpy.untraced import first_traced
 from funcgrad.ops.indexing import add_at, getitem
 from funcgrad.scipy.replacements import Function, for_methods, rest_of, stand_in
 
@@ -36,10 +36,10 @@ def _times(matrix: Any, x: Any) -> Array:
 
 def matmul(a: Any, b: Any) -> Any:
     """`a @ b`, where one may be a sparse matrix or array and the other traced."""
-    if scipy.sparse.issparse(a) and is_traced(b):
+    if scipy.sparse.issparse(a) and first_traced([b]) is not None:
         return _times(a, b)
-    if is_traced(a) and scipy.sparse.issparse(b):
-        return _times(b.T, a.T).T
+    if scipy.sparse.issparse(b) and first_traced([a]) is not None:
+        return _times(b.T, array(a).T).T
     return operator.matmul(a, b)
 
 

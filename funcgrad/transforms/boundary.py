@@ -11,17 +11,24 @@ from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tracer import Trace, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, Tree, shape_of, type_of
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.operands import READY, operand
 from funcgrad.ops.casts import cast, strong
 from funcgrad.ops.device import beside, device_of
 
 
-def flatten_arrays(value: Tree, what: str) -> tuple[list[Array], TreeDef]:
-    """A tree's leaves as operands, with an error that names any leaf that is not numeric."""
+def flatten_arrays(value: Tree, what: str, constants: int = 0) -> tuple[list[Array], TreeDef]:
+    """A tree's leaves as operands, with an error that names any leaf that is not numeric.
+
+    The labels of pandas objects join the structure. So do their entries, of more kinds as `constants` rises to 3.
+    """
     leaves, treedef = tree.flatten(value)
     for i, leaf in enumerate(leaves):
         if type(leaf) is not np.ndarray or leaf.dtype.kind not in "biufc":
-            leaves[i] = _leaf_operand(leaf, treedef, i, what)
+            if type(leaf) not in READY and is_pandas(type(leaf)):
+                leaves[i], treedef = pandas_support().take_labels(leaf, treedef, i, what, constants)
+            else:
+                leaves[i] = _leaf_operand(leaf, treedef, i, what)
     return leaves, treedef
 
 
@@ -51,6 +58,8 @@ def _is_writable(x: Any) -> bool:
 def private(value: Tree) -> Tree:
     """An argument that a transform passes through, which the function may write into unless it is read-only."""
     leaves, treedef = tree.flatten(value)
+    if not READY.issuperset(map(type, leaves)) and any(map(is_pandas, map(type, leaves))):
+        return tree.unflatten(treedef, [x.copy() if is_pandas(type(x)) else private(x) for x in leaves])
     if not any(map(_is_writable, leaves)):
         return value
     return tree.unflatten(treedef, [own_copy(x) if _is_writable(x) else x for x in leaves])
@@ -74,6 +83,8 @@ def release(trace: Trace, value: Tree) -> Tree:
     """A copy of an auxiliary result, of any type, without `trace`'s derivatives."""
 
     def unwrap(x: Any) -> Any:
+        if is_pandas(type(x)):
+            return pandas_support().map_values(unwrap, x)
         x = snapshot(x)
         return own_copy(x.value if is_traced(x) and x.owner is trace else x)
 
@@ -98,6 +109,8 @@ def differentiable(value: Tree, what: str, allow_int: bool = False) -> tuple[lis
         if type(leaf) is np.ndarray and leaf.dtype.kind == "f":
             leaves[i] = leaf.copy("K")
             continue
+        if type(leaf) not in READY and is_pandas(type(leaf)):
+            leaf, treedef = pandas_support().take_labels(leaf, treedef, i, what)
         leaf = _leaf_operand(leaf, treedef, i, what)
         dtype = type_of(leaf).dtype
         if dtype.kind not in "fc" and not allow_int:
@@ -137,9 +150,12 @@ class Selection:
                 )
             chosen, what = tuple(args[i] for i in self.positions), f"{transform}: the arguments"
         self.leaves, self.treedef = differentiable(chosen, what, allow_int)
+        self._labelled = self.treedef
+        if self.treedef.labels:  # the function gets pandas objects, but derivatives are arrays
+            self.treedef = self.treedef._replace(labels=())
 
     def call(self, f: Callable[..., Any], leaves: Iterable[Array]) -> Any:
-        chosen = tree.unflatten(self.treedef, leaves)
+        chosen = tree.unflatten(self._labelled, leaves)
         if self.single and len(self.args) == 1 and not self.kwargs:
             return f(chosen)
         replaced = {self.positions[0]: chosen} if self.single else dict(zip(self.positions, chosen, strict=True))

@@ -79,7 +79,7 @@ def _block(parts: list[Array], axis: int, out: ArrayType, arg: ArrayType) -> Arr
 
 
 def _nested(out_def: TreeDef, in_def: TreeDef, blocks: list[list[Array]]) -> Tree:
-    return tree.unflatten(out_def, [tree.unflatten(in_def, row) for row in blocks])
+    return tree.unflatten(out_def._replace(labels=()), [tree.unflatten(in_def, row) for row in blocks])
 
 
 def _check_field(name: str, seeded: Sequence[Array], others: Sequence[Array], holomorphic: bool, repair: str) -> None:

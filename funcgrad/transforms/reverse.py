@@ -11,6 +11,7 @@ from funcgrad.core.errors import ArgumentError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.tree import map as map_tree
 from funcgrad.core.types import Array, Tree, type_of
+from funcgrad.numpy.array_likes import is_pandas, pandas_support
 from funcgrad.numpy.operands import READY
 from funcgrad.ops import casts, masks
 from funcgrad.ops.device import beside, held_copy
@@ -147,6 +148,8 @@ def stop_gradient(tree: Tree) -> Tree:
     """A copy of a tree through which no derivative flows. Under `grad` alone its arrays are plain."""
 
     def stop(x: Any) -> Any:
+        if is_pandas(type(x)):
+            return pandas_support().map_values(stop, x)
         if not is_traced(x):
             return boundary.own_copy(x)
         return casts.weaken(casts.stop_gradient(x)) if x.weak else casts.stop_gradient(x)

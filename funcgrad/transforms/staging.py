@@ -40,6 +40,7 @@ class Stage(Trace):
         self.closure: dict[Var, Array] = {}
         self.known: dict[Hashable, tuple[Atom, Array]] = {}  # it holds each value, so that its id stays its own
         self.keeper = Keeper(lasting=not lifting)
+        self.checks: list[Tracer] = []  # results of `require` that must run whatever the outputs use
 
     def add_input(self, of: ArrayType) -> Tracer:
         self.inputs.append(Var(of.strong()))
@@ -94,6 +95,7 @@ class Stage(Trace):
         return self.known[key][0]
 
     def output(self, x: Array) -> Atom:
+        x = casts.attach(x, *self.checks) if self.checks else x
         atom = self.atom(x if is_traced(x) or self.lifting else casts.strong(x))
         if isinstance(atom, Literal):
             return Literal(casts.strong(atom.value))

@@ -1,0 +1,91 @@
+"""Telling mere data from the objects whose arithmetic differs from an ndarray's, which `np.asarray` would drop."""
+
+import functools
+import importlib
+import sys
+from typing import Any, NoReturn
+
+import numpy as np
+
+from funcgrad.core.errors import ArgumentError, FuncgradWarning, warn
+
+OPERATORS = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"
+COMPARISONS = "lt", "le", "eq", "ne", "gt", "ge"
+_PROTOCOLS = "__array_ufunc__", "__array_function__"
+_ARITHMETIC = (
+    *_PROTOCOLS,
+    *(f"__{side}{name}__" for name in OPERATORS for side in ("", "r", "i")),
+    *(f"__{name}__" for name in (*COMPARISONS, "neg", "abs")),
+    *("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "cumsum", "cumprod", "dot", "clip"),
+)
+_LABELLED = {("pandas", "NDFrame"), ("pandas", "Index"), ("funcgrad", "Column")}
+
+
+def _package(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+@functools.lru_cache(maxsize=256)
+def is_pandas(kind: type) -> bool:
+    """Whether this is the type of a Series, a DataFrame, an Index or a traced column of one."""
+    return any((_package(base), base.__name__) in _LABELLED for base in kind.__mro__)
+
+
+def pandas_support() -> Any:
+    """The package that follows pandas. It imports pandas, so it waits until a pandas object has been met."""
+    return importlib.import_module("funcgrad.pandas")
+
+
+@functools.lru_cache(maxsize=256)
+def has_own_arithmetic(kind: type) -> bool:
+    """Whether a type overrides NumPy's protocols, or the operators or reductions of an ndarray or of pandas."""
+    if issubclass(kind, np.ndarray):
+        return any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC)
+    # Dask's arrays mean what NumPy's do, and pandas is followed.
+    bases = [base for base in kind.__mro__ if _package(base) not in ("builtins", "funcgrad", "pandas", "dask")]
+    return any(vars(base).get(name) for base in bases for name in (_ARITHMETIC if is_pandas(kind) else _PROTOCOLS))
+
+
+def refuse_own_arithmetic(x: Any, what: str) -> NoReturn:
+    raise ArgumentError(
+        f"{what} is a {type(x).__name__}, whose operations differ from an ndarray's, and funcgrad cannot follow them. "
+        "Take its numbers with np.asarray, once they are in the units and the order that you want, and apply any mask "
+        "with np.where."
+    )
+
+
+def check_convertible(x: Any, what: str) -> None:
+    """Raise, or for a library whose objects often are mere data warn, if `np.asarray(x)` would drop a meaning."""
+    if _package(type(x)) in ("xarray", "polars"):
+        warn(
+            FuncgradWarning,
+            f"{what} is a {type(x).__name__} of {_package(type(x))}, which funcgrad takes as a bare array: nothing is "
+            "aligned, no missing value is skipped, and methods are NumPy's. Convert it with .to_numpy() if that is "
+            "what you mean, or with .to_pandas().",
+        )
+    elif has_own_arithmetic(type(x)):
+        refuse_own_arithmetic(x, what)
+
+
+def is_called_from(package: str) -> bool:
+    """Whether the function that asks was itself called by code of this package."""
+    return sys._getframe(2).f_globals.get("__name__", "").startswith(f"{package}.")
+
+
+def refuse_unit(_: Any) -> NoReturn:
+    """A tracer's `.unit`. astropy asks each operand for it, and then would take `.value` and lose the derivative."""
+    if is_called_from("astropy"):
+        raise ArgumentError("funcgrad cannot follow astropy's units. Take a Quantity's numbers with .to_value(unit).")
+    raise AttributeError("a traced array has no attribute 'unit'")
+
+
+def refuse_stripping_caller() -> None:
+    """Raise if the ufunc was called by the `__array_ufunc__` of an ndarray subclass.
+
+    On the left of an operator such an array goes first, and hands its bare numbers on with the traced value.
+    """
+    frame = sys._getframe(2)
+    if frame.f_code.co_name == "__array_ufunc__" and frame.f_code.co_argcount:
+        caller = frame.f_locals.get(frame.f_code.co_varnames[0])
+        if issubclass(type(caller), np.ndarray):
+            refuse_own_arithmetic(caller, "an operand")

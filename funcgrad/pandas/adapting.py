@@ -1,0 +1,44 @@
+"""pandas' functions and methods as `fg.adapt` runs them: a plain Series or DataFrame can then take traced arguments."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from funcgrad.core.tracer import running
+from funcgrad.numpy.untraced import adopted, first_traced, lend
+from funcgrad.ops.reuse import Box, other_references
+from funcgrad.pandas import storage, tables
+from funcgrad.pandas.storage import TABLES, promoted, settled
+
+_CONSTRUCTORS = {pd.Series: storage.new_series, pd.DataFrame: storage.new_frame}
+
+
+def adapted_call(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = tuple(map(lend, args)), {name: lend(x) for name, x in kwargs.items()}
+    owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
+    if not running.get():
+        return callee(*args, **kwargs)
+    # A new object is promoted at once, so that traced values can be written into it.
+    if isinstance(callee, type) and callee in _CONSTRUCTORS:
+        return _CONSTRUCTORS[callee](*args, **kwargs)
+    if type(owner) in TABLES or isinstance(owner, tables.TracedSeries | tables.TracedFrame):
+        given = [*args, *kwargs.values()]
+        given += [x for mapping in given if isinstance(mapping, dict) for x in mapping.values()]
+        if name == "map" and args and isinstance(args[0], dict) and first_traced(given) is not None:
+            args = storage.new_series(args[0]), *args[1:]
+        if name == "copy":
+            return promoted(callee(*args, **kwargs))
+        if name == "insert" and first_traced(given) is not None:
+            return tables.TracedFrame.insert(owner, *args, **kwargs)
+        if not kwargs.get("inplace") and name not in ("pop", "update", "isetitem"):
+            if name == "assign" or first_traced([owner, *given]) is not None:
+                callee = getattr(promoted(owner), name, callee)
+    result = Box(callee(*args, **kwargs))
+    return adopted(result) if result.value is owner or not isinstance(result.value, TABLES) else settled(result.value)
+
+
+def writable(box: Box) -> Any:
+    """A local variable's Series or DataFrame, promoted if no alias would then miss a write."""
+    private = running.get() and type(box.value) in TABLES and other_references(box) == 1
+    return promoted(box.value) if private else box.value
