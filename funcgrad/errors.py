@@ -15,6 +15,7 @@ from funcgrad.core.errors import (
     ShapeError,
     StateWarning,
     TracingError,
+    TracingWarning,
 )
 
 __all__ = [
@@ -32,4 +33,5 @@ __all__ = [
     "ShapeError",
     "StateWarning",
     "TracingError",
+    "TracingWarning",
 ]

@@ -1,12 +1,10 @@
 """`adapt` itself."""
 
-import traceback
 from collections.abc import Callable
 from typing import Any
 
-from funcgrad.adaptation import hooks, rewriting
-from funcgrad.core.errors import ConversionError
-from funcgrad.core.origins import is_library
+from funcgrad.adaptation import advice, hooks
+from funcgrad.core.errors import TracingError
 from funcgrad.transforms.sources import Sources
 from funcgrad.transforms.wrappers import Wrapper
 
@@ -25,26 +23,10 @@ class Adapted(Wrapper):
             self._sources = None
         try:
             return hooks.resolve(self._function)(*args, **kwargs)
-        except (ConversionError, ValueError) as error:
-            refusal = error if isinstance(error, ConversionError) else error.__cause__
-            if isinstance(refusal, ConversionError) and not hasattr(refusal, "__notes__"):
-                refusal.add_note(_why_not_followed(error))
+        except (TracingError, ValueError) as error:
+            if isinstance(refusal := error if isinstance(error, TracingError) else error.__cause__, TracingError):
+                advice.reword(refusal, error.__traceback__, self._function)
             raise
-
-
-def _why_not_followed(error: Exception) -> str:
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    codes = [frame.f_code for frame in frames if not is_library(frame.f_globals)]
-    if not codes or rewriting.is_rewritten(codes[-1], hooks.HOOKS):
-        return (
-            "fg.adapt is in use here, but has no traceable form of this call, or the line writes into a plain array "
-            "that something else refers to. Write into a .copy() of such an array."
-        )
-    return (
-        f"fg.adapt ran {codes[-1].co_qualname} as it is. Either its source is missing or differs from the code that "
-        "runs (an edited file, or asserts that pytest rewrote), or a library, a property or an operator called it. In "
-        "the second case, decorate it with @fg.adapt."
-    )
 
 
 def adapt(f: Callable[..., Any]) -> Callable[..., Any]:

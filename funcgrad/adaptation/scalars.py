@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.tracer import Tracer, innermost, is_traced
+from funcgrad.core.tracer import Tracer, innermost
 from funcgrad.core.types import Array
 from funcgrad.numpy.operands import array
 from funcgrad.numpy.untraced import first_traced
@@ -37,13 +37,9 @@ def _following(original: Callable[..., Any], traceable: Callable[..., Array]) ->
         values = _on_values(args)
         if first_traced(values) is None and not kwargs:
             original(*values)  # for its errors: math.sqrt(-1) raises where np.sqrt gives NaN
-        return _weakened(traceable(*args, **kwargs))
+        return weaken(traceable(*args, **kwargs))
 
     return replacement
-
-
-def _weakened(x: Array) -> Any:
-    return x if is_traced(x) and x.dtype.kind == "b" else weaken(x)
 
 
 def _of(kind: type, function: Callable[..., Array]) -> Callable[..., Array]:
@@ -83,7 +79,7 @@ def item(x: Array, *index: Any) -> Any:
     if not index and x.size != 1:
         raise ValueError("can only convert an array of size 1 to a Python scalar")
     index = index[0] if len(index) == 1 and type(index[0]) is tuple else index
-    return _weakened(x[index] if len(index) > 1 else np.ravel(x)[index[0] if index else 0])
+    return weaken(x[index] if len(index) > 1 else np.ravel(x)[index[0] if index else 0])
 
 
 def tolist(x: Array) -> Any:

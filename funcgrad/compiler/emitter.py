@@ -17,6 +17,7 @@ from funcgrad.compiler.plan import COMBINE, Bands, Callback, Loop, When, walk
 from funcgrad.compiler.schedule import Schedule
 from funcgrad.core.errors import Source, blame
 from funcgrad.core.graph import Graph
+from funcgrad.core.integers import TOO_LONG
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import shapes
 
@@ -89,9 +90,8 @@ class Emitter(Schedule):
     def require_unwrapped(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
         """Python's integers never wrap around, so neither may the ones that stand for them."""
         estimate = self.expand(on_floats, *(self.cast(x, F64) for x in integers))
-        message = "a traced Python integer grew past 64 bits. Make it a float, or a static argument of jit."
         self._fail_if(
-            self.map(_wrapped, BOOL, result, estimate), functools.partial(_fail, OverflowError, message, self.source)
+            self.map(_wrapped, BOOL, result, estimate), functools.partial(_fail, OverflowError, TOO_LONG, self.source)
         )
 
     def copy(self, x: Lazy) -> View:

@@ -18,7 +18,7 @@ from funcgrad.core.errors import blame
 from funcgrad.core.graph import Atom, Graph, Literal, Node, hashable
 from funcgrad.core.nans import replayed_source
 from funcgrad.core.types import ArrayType, Shape
-from funcgrad.ops import arithmetic, floats, indexing, shapes
+from funcgrad.ops import arithmetic, floats, indexing, logic, shapes
 from funcgrad.transforms.staging import derive
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ _GROWING: dict[Any, Callable[..., Any]] = {
     **{p: p for p in (*_STEPS, arithmetic.negative, arithmetic.absolute)},
     **{p: p for p in (arithmetic.multiply, arithmetic.square, arithmetic.power)},
     floats.left_shift: lambda x, y: x * 2.0**y,
+    logic.floor_divide: lambda x, y: x / arithmetic.where(y == 0, np.inf, y),
 }
 _WRITES = indexing.setitem, indexing.add_at
 

@@ -15,13 +15,14 @@ from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.graph import Graph, hashable
 from funcgrad.core.primitive import Primitive
+from funcgrad.core.signatures import details, inner_types
 from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
 from funcgrad.core.types import Array, Params, shape_and_dtype, type_of
 from funcgrad.numpy.array_likes import is_pandas
 from funcgrad.numpy.views import as_array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
-from funcgrad.transforms import boundary
+from funcgrad.transforms import boundary, writes
 from funcgrad.transforms.effects import Run
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import Stage
@@ -63,7 +64,7 @@ class _Trace:
 
     def __init__(self, run: Run[bodies.Body], leaves: Sequence[Array]) -> None:
         body = run.result
-        self.graph, self.out_def = body.graph, body.out_def
+        self.graph, self.out_def, self.written = body.graph, body.out_def, body.written
         copy = True if run.second else None  # a later trace may overwrite a workspace that this one has filled
         self.consts = [x if is_traced(x) else np.asarray(x, order="C", copy=copy) for x in body.consts]
         self.watches = run.watches() if _repeats(body) else []
@@ -106,7 +107,7 @@ class Jitted(Wrapper):
         key: Any = None
         if not kwargs and not self._static and _ONLY_ARRAYS.issuperset(map(type, args)):
             key = tuple(map(shape_and_dtype, args))  # arrays alone need no flattening
-            if (trace := self._traces.get(key)) and trace.holds():
+            if (trace := self._traces.get(key)) and not (trace.written and len(args) > 1) and trace.holds():
                 return tree.unflatten(trace.out_def, trace.run([*trace.consts, *args]))
         try:
             return self._call(key, args, kwargs)
@@ -123,39 +124,48 @@ class Jitted(Wrapper):
 
     def _call(self, key: Any, args: tuple[Any, ...], kwargs: Params) -> Any:
         statics = self._take_statics(args, kwargs) if self._static else {}
+        dynamic = *args, kwargs or None
         if statics:
-            args = tuple(None if i in statics else x for i, x in enumerate(args))
-            kwargs = {name: x for name, x in kwargs.items() if name not in statics}
-        leaves, in_def = boundary.flatten_arrays((*args, kwargs or None), "jit: the arguments", self._constants)
+            named = {name: None if name in statics else x for name, x in kwargs.items()}
+            dynamic = *(None if i in statics else x for i, x in enumerate(args)), named or None
+        leaves, in_def = boundary.flatten_arrays(dynamic, "jit: the arguments", self._constants, enums=True)
         if key is None:
-            key = in_def, hashable(statics) if statics else None, *map(_kind, leaves)
+            key = in_def, details(dynamic), (hashable(statics), inner_types(statics)) if statics else None
+            key += tuple(map(_kind, leaves))
         try:
             trace = self._traces.get(key)
         except TypeError as error:
             raise ArgumentError(f"jit: static arguments and fields must be hashable ({error}). Use a tuple.") from None
         if trace is None or not trace.holds():
             trace = self._trace(key, leaves, in_def, statics)
+        if trace.written and writes.share_memory(leaves, trace.written):
+            if not any(map(is_traced, [*trace.consts, *leaves])):
+                return tree.map(boundary.own_copy, writes.call_with_sharing(self._function, (args, kwargs)))
+            writes.warn_of_sharing("jit")
         return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
 
     def _take_statics(self, args: Sequence[Any], kwargs: Params) -> dict[int | str, Any]:
-        given = [*enumerate(args), *sorted(kwargs.items())]
+        given = [*enumerate(args), *kwargs.items()]
         statics = {k: x for k, x in given if k in self._static or (type(k) is int and k - len(args) in self._static)}
         if any(map(is_traced, tree.leaves(list(statics.values())))):
             raise ArgumentError("jit: a static argument is traced. Take it out of static_argnums and static_argnames.")
         return statics
 
     def _trace(self, key: Hashable, leaves: Sequence[Array], in_def: tree.TreeDef, statics: dict[Any, Any]) -> _Trace:
-        f, are_arrays = self._function, [isinstance(x, np.ndarray) for x in leaves]
+        f = self._function
+
+        def prepare(tracers: Sequence[Array]) -> list[Array]:
+            pairs = zip(leaves, tracers, strict=True)  # staging takes a 0-d array for a scalar
+            return [as_array(tracer) if isinstance(x, np.ndarray) else tracer for x, tracer in pairs]
 
         @wraps(f, "jit")
         def call(*traced: Any) -> Any:
-            tracers, structure = tree.flatten(traced)
-            pairs = zip(are_arrays, tracers, strict=True)  # staging takes a 0-d array for a scalar
-            *args, kwargs = tree.unflatten(structure, [as_array(t) if is_array else t for is_array, t in pairs])
-            named = {name: x for name, x in statics.items() if type(name) is str}
-            return f(*(statics.get(i, x) for i, x in enumerate(args)), **(kwargs or {}), **named)
+            *args, kwargs = traced
+            named = {name: statics.get(name, x) for name, x in (kwargs or {}).items()}
+            return f(*(statics.get(i, x) for i, x in enumerate(args)), **named)
 
-        options: Params = {"capture": True, "repeats": _repeats, "watched": True, "precise": key in self._traces}
+        options: Params = {"capture": True, "prepare": prepare, "repeats": _repeats, "watched": True}
+        options["precise"] = key in self._traces
         trace = _Trace(bodies.stage_body("jit", call, in_def, types_of(leaves), lambda: leaves, **options), leaves)
         if trace.watches:
             self._traces = dict([*self._traces.items(), (key, trace)][-_MAX_TRACES:])

@@ -1,7 +1,8 @@
 """From lowering rules to a callable program, and the cache of compiled loops."""
 
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,11 @@ from funcgrad.compiler.realising import realise
 from funcgrad.compiler.sharing import share
 from funcgrad.control.backend import Program
 from funcgrad.control.scan import scan_p
+from funcgrad.core.graph import Graph, hashable
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import ArrayType, type_of
+from funcgrad.transforms.opaque import OpaquePrimitive
+from funcgrad.transforms.rules import Rules
 
 _BYTE = np.dtype(np.uint8)
 
@@ -61,9 +65,7 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
     return (lambda *args: program(*args, *literals)) if literals else program
 
 
-@functools.lru_cache(maxsize=256)
-def compiled(primitive: Primitive, target: Target, *items: tuple[str, Any]) -> Program | None:
-    """The program of a primitive that has a body, or None if it has a dtype that native code lacks."""
+def _compile(primitive: Primitive, target: Target, *items: tuple[str, Any]) -> Program | None:
     params, length = dict(items), AnyLength()
     types = params["body"].in_types
     if primitive is scan_p:  # its length is an argument, so that a new one costs no compile
@@ -73,3 +75,37 @@ def compiled(primitive: Primitive, target: Target, *items: tuple[str, Any]) -> P
         return compile_program(functools.partial(primitive.lower, **params), types, target)  # type: ignore[arg-type, misc]
     except NotNative:
         return None
+
+
+def _new_cache() -> Callable[[Hashable], list[Program | None]]:
+    """It gives a list for each key, which is empty until the program is put in."""
+    return functools.lru_cache(maxsize=256)(lambda key: [])
+
+
+cache: Any = _new_cache()
+
+
+def _outline(x: Any, called: list[OpaquePrimitive]) -> Hashable:
+    """What the compiler reads of a parameter, without the user's rules. Their own primitives are added to `called`."""
+    if type(x) is Rules:
+        return _outline(x.graph, called)
+    if type(x) is Graph and x.foreign:
+        called += [node.primitive for node in x.nodes if isinstance(node.primitive, OpaquePrimitive)]
+        return x.key(lambda params: hashable({name: _outline(value, called) for name, value in params.items()}))
+    return x
+
+
+def compiled(primitive: Primitive, target: Target, *items: tuple[str, Any]) -> Program | None:
+    """The program of a primitive that has a body, or None if it has a dtype that native code lacks.
+
+    A program holds the user's primitives that it calls, so the newest of them keeps it, and they are freed together.
+    """
+    called: list[OpaquePrimitive] = []
+    key = primitive, target, *((name, _outline(value, called)) for name, value in items)
+    own = cache
+    if called:
+        keeper = max(called, key=operator.attrgetter("serial"))
+        own = keeper.programs = keeper.programs or _new_cache()
+    if not (found := own(key)):
+        found.append(_compile(primitive, target, *items))
+    return found[0]

@@ -8,18 +8,17 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from funcgrad.control.labels import with_carried_labels
 from funcgrad.core import tree
-from funcgrad.core.errors import ShapeError, Source, TracingError
+from funcgrad.core.errors import Source, TracingError
 from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation
 from funcgrad.core.origins import is_library
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
-from funcgrad.ops.families import common_dtype, types_of, with_batch
+from funcgrad.ops.families import types_of, with_batch
 from funcgrad.ops.masks import Derivative
-from funcgrad.transforms import effects
+from funcgrad.transforms import effects, writes
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.boundary import flatten_arrays
 from funcgrad.transforms.effects import Run
@@ -46,9 +45,10 @@ class Body(NamedTuple):
     consts: list[Array]
     out_def: TreeDef
     out_types: list[ArrayType]
+    written: list[int]  # the positions of the arguments that the function wrote into
 
 
-def _summary(numbering: Numbering, body: Body) -> Hashable:
+def summary(numbering: Numbering, body: Body) -> Hashable:
     words = [static for static in body.out_def.statics if not callable(static[1])]
     return numbering.graph(body.graph, body.consts), body.out_def.num_leaves, *words
 
@@ -60,23 +60,32 @@ def stage_body(
     types: Sequence[ArrayType],
     examples: Callable[[], Sequence[Array]],
     capture: bool = False,
+    prepare: Callable[[Sequence[Array]], Sequence[Any]] | None = None,
     **checks: Any,
 ) -> Run[Body]:
-    """`checks` are the options of `effects.run_once`."""
+    """`checks` are the options of `effects.run_once`.
+
+    A transform that stands for one plain call gives `prepare`, which turns the tracers into what `f` gets. An enum in
+    the result then stays what it is.
+    """
     require_function(f, name)
 
     def call() -> Body:
         found: list[Any] = []
 
         def flat(*leaves: Array) -> list[Array]:
-            outs, out_def = flatten_arrays(f(*tree.unflatten(in_def, leaves)), f"{name}: the function's result")
-            found.extend((out_def, types_of(outs)))
+            given = prepare(leaves) if prepare else leaves
+            result = f(*tree.unflatten(in_def, given))
+            if result is None:
+                writes.refuse_if_written(name, given)
+            outs, out_def = flatten_arrays(result, f"{name}: the function's result", enums=bool(prepare))
+            found.extend((out_def, types_of(outs), [i for i, x in enumerate(given) if writes.is_written(x)]))
             return outs
 
         with _explaining_traced_sizes(name):
             return Body(*stage(flat, types, name, f, examples, capture), *found)
 
-    return effects.run_once(name, call, [f, *tree.structural(in_def)], _summary, **checks)
+    return effects.run_once(name, call, [f, *tree.structural(in_def)], summary, **checks)
 
 
 def single_use(body: Body) -> bool:
@@ -99,78 +108,6 @@ def _explaining_traced_sizes(name: str) -> Iterator[None]:
             "largest size with np.where.",
             lines[-1] if lines else None,
         ) from error
-
-
-def stage_loop(
-    name: str,
-    step: Callable[..., Tree],
-    args: tuple[Tree, ...],
-    other_types: Sequence[ArrayType],
-    examples: Callable[[], Sequence[Array]],
-    pair: bool = False,
-) -> tuple[Body, list[Array]]:
-    """Stage `step(carry, ...)`, which returns the next carry, or with `pair` that and an output.
-
-    `args` holds the first carry, then the other arguments for their structure. Returns the body and
-    the first carry's leaves, cast to the types that every step keeps.
-    """
-    init, carry_def = flatten_arrays(args[0], f"{name}: the first carry")
-    types, in_def = types_of(init), tree.flatten(args)[1]
-
-    def staged(labels: Any) -> Body:
-        labelled = in_def._replace(labels=labels)
-        run = stage_body(name, step, labelled, [*types, *other_types], lambda: [*init, *examples()])
-        effects.warn_of_lost_counts(run)
-        return run.result
-
-    while True:
-        body = staged(carry_def.labels)
-        _check_structure(name, body.out_def, carry_def._replace(labels=()), pair)
-        settled = [
-            _carried(old, new, name, carry_def, i)
-            for i, (old, new) in enumerate(zip(types, body.out_types, strict=False))
-        ]
-        init = [cast(x, of.dtype) for x, of in zip(init, settled, strict=True)]
-        if not any(_matters(old, new, body.graph) for old, new in zip(types, settled, strict=True)):
-            if carry_def.labels or body.out_def.labels:
-                body = with_carried_labels(name, body, carry_def.labels, len(init), staged, [*init, *examples()])
-            return body._replace(graph=with_dtypes(body.graph, tuple(of.dtype for of in settled))), init
-        types = settled
-
-
-def _check_structure(name: str, out_def: TreeDef, carry_def: TreeDef, pair: bool) -> None:
-    out = tree.unflatten(out_def, [0] * out_def.num_leaves)
-    if pair and not (isinstance(out, tuple | list) and len(out) == 2):
-        returned = "one array" if out_def == tree.LEAF else out_def
-        raise ShapeError(f"{name}: the body must return a pair (carry, y), but returns {returned}. Use None for no y.")
-    actual = tree.flatten(out[0] if pair else out)[1]
-    if actual != carry_def:
-        raise ShapeError(
-            f"{name}: the carry starts with the structure {carry_def}, but the body returns {actual}. Return the same "
-            "containers. A Python bool counts as structure, so write np.True_ for one that changes."
-        )
-
-
-def _carried(old: ArrayType, new: ArrayType, name: str, carry_def: TreeDef, leaf: int) -> ArrayType:
-    """The type of a carry that a step turns from `old` into `new`. A Python scalar takes on the other's dtype."""
-    dtype = common_dtype(old, new)
-    if old.shape != new.shape or any(of.dtype != dtype and not of.weak for of in (old, new)):
-        raise ShapeError(
-            f"{name}: {carry_def.name(leaf, 'the carry')} starts as {old}, but the body returns {new}. A carry must "
-            f"keep its shape and dtype: start from np.zeros({new.shape}, np.{new.dtype}), or convert the result."
-        )
-    return ArrayType(old.shape, dtype, old.weak and new.weak)
-
-
-def _matters(old: ArrayType, new: ArrayType, graph: Graph) -> bool:
-    """Whether the body must be staged again. A Python scalar acts as a NumPy one until it meets a narrower dtype."""
-    if old == new or old.dtype != new.dtype:
-        return old != new
-    dtypes = {var.type.dtype for var in (*graph.inputs, *(var for node in graph.nodes for var in node.outputs))}
-    return any(
-        dtype.kind != "b" and np.promote_types(dtype, old.dtype) != np.result_type(dtype, old.dtype.type().item())
-        for dtype in dtypes
-    )
 
 
 def with_dtypes(graph: Graph, dtypes: Sequence[np.dtype]) -> Graph:

@@ -10,7 +10,7 @@ from funcgrad.core.graph import Graph
 from funcgrad.core.types import Array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
-from funcgrad.transforms import boundary
+from funcgrad.transforms import boundary, writes
 from funcgrad.transforms.public import public
 from funcgrad.transforms.tape import vjp_flat
 from funcgrad.transforms.wrappers import wraps
@@ -36,18 +36,18 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(f, "checkpoint")
     @public
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        leaves, in_def = boundary.flatten_arrays((args, kwargs), "checkpoint: the arguments")
+        leaves, in_def = boundary.flatten_arrays((args, kwargs), "checkpoint: the arguments", enums=True)
 
-        @wraps(f, "checkpoint")
-        def call(*traced: Any) -> Any:
-            # A Python int stays as it is, to serve as an axis or a count.
-            mixed = (x if type(x) is int else t for x, t in zip(leaves, tree.leaves(traced), strict=True))
-            inner, named = tree.unflatten(in_def, mixed)
-            return f(*inner, **named)
+        def prepare(tracers: Sequence[Array]) -> list[Any]:
+            """A Python int stays as it is, to serve as an axis or a count."""
+            return [x if type(x) is int else tracer for x, tracer in zip(leaves, tracers, strict=True)]
 
+        call = wraps(f, "checkpoint")(lambda inner, named: f(*inner, **named))
         body = bodies.stage_body(
-            "checkpoint", call, in_def, types_of(leaves), lambda: leaves, capture=True, repeats=bodies.single_use
+            "checkpoint", call, in_def, types_of(leaves), lambda: leaves, True, prepare, repeats=bodies.single_use
         ).result
+        if writes.share_memory(leaves, body.written):
+            writes.warn_of_sharing("checkpoint")
         return tree.unflatten(body.out_def, checkpoint_p(*body.consts, *map(strong, leaves), body=body.graph))
 
     return checkpointed

@@ -21,7 +21,7 @@ from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, stop_gradient, strong
 from funcgrad.ops.families import batch_size, common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
-from funcgrad.transforms import effects
+from funcgrad.transforms import effects, writes
 from funcgrad.transforms.boundary import flatten_arrays, fresh
 from funcgrad.transforms.effects import Run
 from funcgrad.transforms.flat import spread
@@ -147,15 +147,18 @@ def cond(p: Array, if_true: Callable[..., Tree], if_false: Callable[..., Tree], 
     Both branches are staged. The one that is not taken never runs, so it cannot raise or leak a NaN.
     """
     p = as_predicate(p, "cond: the predicate")
-    leaves, in_def = flatten_arrays(operands, "cond: the operands")
+    leaves, in_def = flatten_arrays(operands, "cond: the operands", enums=True)
     args = [*map(strong, leaves)]
 
     def staged(branch: Callable[..., Tree], certain: bool = False) -> Run[Body]:
         # Work on plain closed-over values is done while staging, and must not warn for a branch that may not run.
         with nullcontext() if certain else np.errstate(all="ignore"):
-            return bodies.stage_body(
+            run = bodies.stage_body(
                 "cond", branch, in_def, types_of(leaves), lambda: leaves, capture=True, repeats=bodies.single_use
             )
+        if writes.share_memory(leaves, run.result.written):
+            writes.warn_of_sharing("cond")
+        return run
 
     if is_traced(p):
         first, second = staged(if_true), staged(if_false)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from funcgrad.control import bodies
 from funcgrad.control.bodies import cut
+from funcgrad.control.carries import stage_loop
 from funcgrad.control.loops import Limit, run_while, step_limit
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
@@ -169,7 +169,7 @@ def fixed_point(f: Callable[[Tree], Tree], init: Tree, tol: float = 1e-10, max_s
         "(x + 0.5 * (f(x) - x)) so that it contracts."
     )
     limit = step_limit("fixed_point", max_steps, message)
-    body, start = bodies.stage_loop("fixed_point", f, (init,), (), list)
+    body, start = stage_loop("fixed_point", f, (init,), (), list)
     if not all(of.inexact for of in types_of(start)):
         raise ArgumentError("fixed_point needs an x of floats. Close over any integers, and write 1.0 for 1.")
     return tree.unflatten(body.out_def, _Equation(body.graph, tol, limit).solve(*body.consts, *start))

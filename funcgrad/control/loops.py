@@ -10,6 +10,7 @@ import numpy as np
 
 from funcgrad.control import backend, bodies
 from funcgrad.control.bodies import cut
+from funcgrad.control.carries import stage_loop
 from funcgrad.control.cond import as_predicate, cond_p
 from funcgrad.control.scan import scan_p
 from funcgrad.core import tree
@@ -144,7 +145,7 @@ while_p: Primitive = Primitive(
 def run_while(
     name: str, test: Callable[[Tree], Array], step: Callable[[Tree], Tree], init: Tree, limit: Limit | None
 ) -> Tree:
-    body, carry = bodies.stage_loop(name, step, (init,), (), list)
+    body, carry = stage_loop(name, step, (init,), (), list)
     leaves = flatten_arrays(init, name)[0]
     weak = [of.weak and was.weak for of, was in zip(body.out_types, map(type_of, leaves), strict=True)]
     types = [type_of(x)._replace(weak=flag) for x, flag in zip(carry, weak, strict=True)]
@@ -199,7 +200,7 @@ def fori_loop(lo: Array, hi: Array, body: Callable[[Array, Tree], Tree], init: T
 
     start, stop = cast(lo, _COUNT.dtype), cast(hi, _COUNT.dtype)
     index = _COUNT._replace(weak=True)  # it acts as a Python int does
-    step, carry = bodies.stage_loop("fori_loop", lambda c, i: body(i, c), (init, start), [index], lambda: [start])
+    step, carry = stage_loop("fori_loop", lambda c, i: body(i, c), (init, start), [index], lambda: [start])
     args, consts = [stop, *step.consts, *carry, start], 1 + len(step.consts)
     test, counting = _counted(step.graph)
     if is_traced(lo) or is_traced(hi):

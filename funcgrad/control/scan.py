@@ -14,6 +14,7 @@ import numpy as np
 
 from funcgrad.control import backend, bodies
 from funcgrad.control.bodies import cut
+from funcgrad.control.carries import stage_loop
 from funcgrad.control.checkpoint import checkpoint_p
 from funcgrad.control.reversal import reversal
 from funcgrad.core import tree
@@ -194,9 +195,7 @@ def scan(
             example[-1 if reverse else 0] if steps and (example := example_of(x)) is not None else None for x in leaves
         ]
 
-    body, carry = bodies.stage_loop(
-        "scan", f, (init, xs), [of.unstacked() for of in types_of(leaves)], first_row, pair=True
-    )
+    body, carry = stage_loop("scan", f, (init, xs), [of.unstacked() for of in types_of(leaves)], first_row, pair=True)
     if checkpoint and steps > 1:
         results = _segmented(body.graph, body.consts, carry, leaves, steps, bool(reverse))
     else:

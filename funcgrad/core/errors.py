@@ -4,11 +4,13 @@ import linecache
 import re
 import sys
 import warnings
+from collections.abc import Iterable
 from traceback import walk_tb
 from types import FrameType
 from typing import Any, NamedTuple
 
-from funcgrad.core.origins import is_library
+from funcgrad.core.origins import is_library, origin
+from funcgrad.core.scopes import running
 
 
 class Source(NamedTuple):
@@ -75,6 +77,11 @@ class ShapeError(FuncgradError, ValueError):
 class TracingError(FuncgradError, TypeError):
     """The function did something that funcgrad cannot follow."""
 
+    def __init__(self, message: str, source: Source | None = None) -> None:
+        super().__init__(message, source)
+        if traces := running.get():
+            traces[-1].refusals += (self,)
+
 
 class ConversionError(TracingError):
     """A traced value was handed to code that needs a plain array or number."""
@@ -120,6 +127,10 @@ class StateWarning(FuncgradWarning):
     """A function that is traced once has an effect, of which it cannot be told whether it matters."""
 
 
+class TracingWarning(FuncgradWarning):
+    """The function may have taken another course than it takes on plain values."""
+
+
 _warned: dict[str, dict[Any, int]] = {}  # by file, as Python's default filter keeps it for each module
 
 
@@ -127,3 +138,12 @@ def warn(category: type[FuncgradWarning], message: str, source: Source | None = 
     """Warn at the user's line. By default Python then shows it once."""
     file, line = source or user_source() or ("<unknown>", 0)
     warnings.warn_explicit(message, category, file, line, registry=_warned.setdefault(file, {}))
+
+
+def warn_of_swallowed(refusals: Iterable[TracingError]) -> None:
+    """These were raised within a function that then returned. A traceback starts at the frame that caught it."""
+    for refusal in refusals:
+        catcher = refusal.__traceback__ and refusal.__traceback__.tb_frame
+        if catcher and origin(catcher.f_globals).package not in ("funcgrad", "numpy", "pandas"):
+            message = f"{catcher.f_code.co_qualname} caught a refusal and went on, so its result may be wrong. Let "
+            warn(TracingWarning, f"{message}fg.errors.TracingError pass, and repair this: {refusal}", refusal.source)

@@ -9,6 +9,7 @@ import numpy as np
 
 from funcgrad.core.constants import fingerprint
 from funcgrad.core.errors import Source, blame
+from funcgrad.core.integers import check_growth
 from funcgrad.core.nans import replayed_source, watching_nans
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import Setting
@@ -83,8 +84,8 @@ class Graph:
         """Whether transforming the graph runs a user's rules."""
         return any(node.primitive.foreign or any(g.foreign for g in node.subgraphs()) for node in self.nodes)
 
-    @_cached
-    def _key(self) -> tuple[Hashable, ...]:
+    def key(self, of_params: Callable[[Params], Hashable]) -> tuple[Hashable, ...]:
+        """The graph's structure, with a key for the parameters of each node."""
         variables = [*self.inputs, *(var for node in self.nodes for var in node.outputs)]
         numbers: dict[Atom, int] = {var: i for i, var in enumerate(variables)}
 
@@ -92,8 +93,12 @@ class Graph:
             return tuple(hashable(atom.value) if isinstance(atom, Literal) else numbers[atom] for atom in atoms)
 
         # The lines count, so that an error in cached code names the right one.
-        nodes = ((node.primitive, name(node.inputs), hashable(node.params), node.source) for node in self.nodes)
+        nodes = ((node.primitive, name(node.inputs), of_params(node.params), node.source) for node in self.nodes)
         return self.in_types, name(self.outputs), *nodes
+
+    @_cached
+    def _key(self) -> tuple[Hashable, ...]:
+        return self.key(hashable)
 
     @_cached
     def _hash(self) -> int:
@@ -113,6 +118,8 @@ class Graph:
                 operands = [atom.value if isinstance(atom, Literal) else values[atom] for atom in node.inputs]
                 replayed_source.set(node.source)
                 try:
+                    if operands and type(operands[0]) is int:
+                        check_growth(node.primitive.name, operands)
                     out = bind(node.primitive, operands, node.params)
                 except Exception as error:
                     blame(error, node.source)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+running: ContextVar[tuple[Any, ...]] = ContextVar("running", default=())  # the traces, outermost first
+
 
 class Scope:
     """Python handles a signal on entering any function, so a plain `__exit__` may never reach its first line.
@@ -20,17 +22,22 @@ class Scope:
     def failed(self, error: BaseException, traceback: Any) -> None:
         """Called after `restore`, if the block raised."""
 
+    def succeeded(self) -> None:
+        """Called after `restore`, if it did not."""
+
     @property
     def __exit__(self) -> Callable[..., None]:
         leave = functools.partial(self._leave)
         self._guard: object = weakref.ref(leave, self._leave)
         return leave
 
-    def _leave(self, _: object, error: BaseException | None = None, traceback: Any = None) -> None:
+    def _leave(self, kind: object, error: BaseException | None = None, traceback: Any = None) -> None:
         self.restore()
         self._guard = None
         if error is not None:
             self.failed(error, traceback)
+        elif kind is None:
+            self.succeeded()
 
 
 class Setting(Scope):

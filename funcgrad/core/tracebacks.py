@@ -9,7 +9,7 @@ from funcgrad.core.errors import Source
 from funcgrad.core.origins import is_library
 
 
-def _steps(traceback: TracebackType | None) -> Iterator[TracebackType]:
+def steps(traceback: TracebackType | None) -> Iterator[TracebackType]:
     while traceback is not None:
         yield traceback
         traceback = traceback.tb_next
@@ -24,10 +24,10 @@ def shorten(error: BaseException, seen: tuple[int, ...] = ()) -> None:
     if os.environ.get("FUNCGRAD_FULL_TRACEBACKS") or id(error) in seen:  # an error may be its own cause
         return
     kept = []
-    for _, run in itertools.groupby(_steps(error.__traceback__), lambda step: is_library(step.tb_frame.f_globals)):
-        steps = list(run)
-        if not any(_module(step).startswith("funcgrad.") for step in steps):
-            kept += steps
+    for _, run in itertools.groupby(steps(error.__traceback__), lambda step: is_library(step.tb_frame.f_globals)):
+        group = list(run)
+        if not any(_module(step).startswith("funcgrad.") for step in group):
+            kept += group
     short = None
     for step in reversed(kept):
         short = TracebackType(short, step.tb_frame, step.tb_lasti, step.tb_lineno)
@@ -38,8 +38,8 @@ def shorten(error: BaseException, seen: tuple[int, ...] = ()) -> None:
 
 def failing_source(traceback: TracebackType | None) -> Source | None:
     """The user's line whose operation failed within funcgrad or NumPy, or None if the error began elsewhere."""
-    steps = list(_steps(traceback))
-    users = [step for step in steps if not is_library(step.tb_frame.f_globals)]
-    if users and _module(steps[-1]).startswith(("funcgrad.", "numpy.")):
+    path = list(steps(traceback))
+    users = [step for step in path if not is_library(step.tb_frame.f_globals)]
+    if users and _module(path[-1]).startswith(("funcgrad.", "numpy.")):
         return Source(users[-1].tb_frame.f_code.co_filename, users[-1].tb_lineno)
     return None

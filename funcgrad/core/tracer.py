@@ -12,9 +12,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from funcgrad.core.devices import DEVICE_LEVEL, device_copies, device_types
-from funcgrad.core.errors import EscapedTracerError, Source, TracingError, blame, hidden_by_pandas
+from funcgrad.core.errors import (
+    EscapedTracerError,
+    FuncgradError,
+    Source,
+    TracingError,
+    blame,
+    hidden_by_pandas,
+    warn_of_swallowed,
+)
 from funcgrad.core.nans import check_result, watching_nans
-from funcgrad.core.scopes import Scope, Setting
+from funcgrad.core.scopes import Scope, Setting, running
 from funcgrad.core.tracebacks import failing_source
 from funcgrad.core.types import Array, ArrayType, Params, Shape, type_of
 
@@ -25,13 +33,13 @@ if TYPE_CHECKING:
 _levels = itertools.count()
 _capturing: ContextVar["Trace | None"] = ContextVar("capturing", default=None)
 _seal: ContextVar[tuple[int, str]] = ContextVar("seal", default=(-1, ""))
-running: ContextVar[tuple["Trace", ...]] = ContextVar("running", default=())  # outermost first
 
 
 class Trace(Scope):
     """One running transform. It interprets each operation whose innermost tracer is its own."""
 
     keeps_values: ClassVar[bool] = True  # whether a tracer's `value` is the value it stands for
+    refusals: tuple[TracingError, ...] = ()  # that were raised while it was the innermost
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None) -> None:
         self.name = name
@@ -56,14 +64,22 @@ class Trace(Scope):
         self.level = math.inf
         self.process = functools.partial(_refuse_escaped, self.name, self.function)  # type: ignore[method-assign]
 
+    def succeeded(self) -> None:
+        if self.refusals:
+            warn_of_swallowed(vars(self).pop("refusals"))
+
     def failed(self, error: BaseException, traceback: Any) -> None:
-        if type(error) is ValueError and isinstance(error.__cause__, TracingError):
-            # NumPy hides our error behind "setting an array element with a sequence".
+        if (refusals := vars(self).pop("refusals", ())) and (outer := running.get()):
+            outer[-1].refusals += refusals
+        if type(error) in (ValueError, SystemError) and isinstance(error.__cause__, TracingError):
+            # Compiled code hides our error, as NumPy does behind "setting an array element with a sequence".
             raise error.__cause__.with_traceback(traceback) from None
         if (refusal := hidden_by_pandas(error, failing_source(traceback))) is not None:
             raise refusal.with_traceback(traceback) from None
         if isinstance(error, Exception):
             blame(error, failing_source(traceback))
+            if refusals and not isinstance(error, FuncgradError):
+                error.add_note(f"A refusal came first, and may be the cause: {refusals[0]}")
 
     @property
     def finished(self) -> bool:

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -19,10 +20,12 @@ from funcgrad.core.errors import ShapeError
 from funcgrad.core.tracer import TRACER_TYPES
 from funcgrad.core.types import Array, Tree
 
-_NAMESPACE = "funcgrad"
+NAMESPACE = "funcgrad"
 _set_field = object.__setattr__
 _STATIC = "funcgrad.static"
 _USUAL_LEAVES = TRACER_TYPES | {np.ndarray, np.float64, np.float32, float, int}
+
+static_parts: dict[type, Callable[[Any], Any]] = {}  # for each class of nodes that has some, how to get them
 
 
 class TreeDef(NamedTuple):
@@ -65,7 +68,7 @@ def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[l
     """A tree's leaves and its structure, as `(leaves, treedef)`. A branch for which `is_leaf` holds stays whole."""
     if type(tree) in _USUAL_LEAVES:
         return [tree], LEAF
-    found, spec = optree.tree_flatten(tree, is_leaf, namespace=_NAMESPACE)
+    found, spec = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
     if _USUAL_LEAVES.issuperset(builtins.map(type, found)):
         return found, TreeDef(spec)
     unusual = {i: x for i, x in enumerate(found) if type(x) not in _USUAL_LEAVES and not (is_leaf and is_leaf(x))}
@@ -161,8 +164,9 @@ def register(
 ) -> None:
     """Make `cls` a tree: `flatten(obj) -> (children, static)`, and `unflatten(static, children) -> obj`."""
     with contextlib.suppress(ValueError):  # a later registration replaces an earlier or an automatic one
-        optree.unregister_pytree_node(cls, namespace=_NAMESPACE)
-    optree.register_pytree_node(cls, flatten, unflatten, namespace=_NAMESPACE)
+        optree.unregister_pytree_node(cls, namespace=NAMESPACE)
+    optree.register_pytree_node(cls, flatten, unflatten, namespace=NAMESPACE)
+    static_parts[cls] = lambda node: flatten(node)[1]
 
 
 class _StaticField:
@@ -214,4 +218,6 @@ def _register_record(cls: Any) -> None:
         return record
 
     with contextlib.suppress(ValueError):  # another thread was first
-        optree.register_pytree_node(cls, take_apart, rebuild, namespace=_NAMESPACE)
+        optree.register_pytree_node(cls, take_apart, rebuild, namespace=NAMESPACE)
+        if static_names:
+            static_parts[cls] = operator.attrgetter(*static_names)

@@ -7,6 +7,10 @@ from funcgrad.core.tracer import ScalarTracer, Tracer, innermost, is_traced
 from funcgrad.ops.device import is_held
 
 _OTHERWISE = "Wrap foreign code with @fg.primitive, or use fg.stop_gradient(x) for the value alone."
+INTEGER_REPAIR = (
+    "To index a plain table, write fg.numpy.take(table, i); for a slice, x[i + np.arange(n)]; for a range, "
+    "fg.fori_loop. Transform fg.adapt(f) to index tables as they are."
+)
 
 
 def _refuse(x: Tracer, target: str, repair: str) -> NoReturn:
@@ -18,9 +22,7 @@ def _refuse(x: Tracer, target: str, repair: str) -> NoReturn:
     value = innermost(x)
     if x.dtype.kind in "biu" and is_traced(value):
         raise ConversionError(
-            f"a traced integer or bool cannot become {target} under {value.owner.name}. To index a plain table, "
-            "transform fg.adapt(f) or write fg.numpy.take(table, i); for a slice, x[i + np.arange(n)]; for a range, "
-            "fg.fori_loop."
+            f"a traced integer or bool cannot become {target} under {value.owner.name}. {INTEGER_REPAIR}"
         )
     raise ConversionError(f"a traced value cannot become {target}, because {x.owner.name} would lose it. {repair}")
 

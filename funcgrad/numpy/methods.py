@@ -11,21 +11,19 @@ from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, WeakTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
-from funcgrad.numpy import dispatch, indexing, products, rearranging, ufuncs
+from funcgrad.numpy import dispatch, indexing, numbers, products, rearranging, ufuncs
 from funcgrad.numpy.array_likes import is_pandas, pandas_support, refuse_unit
+from funcgrad.numpy.conversions import INTEGER_REPAIR
 from funcgrad.numpy.operands import READY, concrete, operand, plain
 from funcgrad.numpy.outputs import store
+from funcgrad.numpy.views import refuse_shuffling
 from funcgrad.ops import arithmetic, floats, logic
 from funcgrad.ops.casts import weaken
+from funcgrad.watching import spelling
 
 _NO_PARAMS: dict[str, Any] = {}
-_PYTHON_NUMBERS = WeakTracer, int, float, complex, bool
 _AS_THEY_ARE = READY - {np.ndarray}
 _BRANCH_REPAIR = "Use np.where or fg.cond in place of `if`, and fg.while_loop in place of `while`."
-_INTEGER_REPAIR = (
-    "To index a plain table, write fg.numpy.take(table, i) or use fg.adapt; for a slice, x[i + np.arange(n)]; for a "
-    "range, fg.fori_loop."
-)
 
 
 def extend(cls: type) -> Callable[[type], type]:
@@ -42,6 +40,10 @@ def extend(cls: type) -> Callable[[type], type]:
 
 def _one_or_many(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
+
+
+def _label(x: Any) -> str:
+    return f"Traced<{type_of(x)} under {x.owner.name}>"
 
 
 @extend(Tracer)
@@ -70,31 +72,33 @@ class _Common:
         return bool(concrete(self, "a Python `if`, `while`, `and` or `or`", _BRANCH_REPAIR))
 
     def __int__(self) -> int:
-        return int(concrete(self, "a Python integer", _INTEGER_REPAIR))
+        return int(concrete(self, "a Python integer", INTEGER_REPAIR))
 
     def __index__(self) -> int:
-        return operator.index(concrete(self, "a Python integer", _INTEGER_REPAIR))
+        return operator.index(concrete(self, "a Python integer", INTEGER_REPAIR))
 
     def __copy__(self, *_: Any) -> Array:
         return snapshot(self)
 
     __deepcopy__ = __copy__
 
-    def __format__(self, spec: str) -> str:
-        return repr(self) if is_traced(value := plain(self)) else format(value, spec)
+    def __format__(self: Any, spec: str) -> str:
+        if is_traced(value := plain(self)):
+            return spelling.spell(self, _label(self), lambda example: format(example, spec))
+        return format(value, spec)
 
     def __str__(self) -> str:
         return format(self, "")
 
     def __repr__(self: Any) -> str:
         value = self if self.owner.finished else plain(self)
-        return f"Traced<{type_of(self)} under {self.owner.name}>" + ("" if is_traced(value) else f"({value})")
+        return spelling.spell(self, _label(self), repr) if is_traced(value) else f"{_label(self)}({value})"
 
     def __getitem__(self, key: Any) -> Array:
         return indexing.getitem(self, key)
 
     def __pos__(self: Any) -> Array:
-        return self if self.weak else ufuncs.positive(self)
+        return numbers.as_number(self) if self.weak else ufuncs.positive(self)
 
     def __round__(self: Any, decimals: int | None = None) -> Array:
         if decimals is None or not is_traced(innermost(self)):
@@ -149,6 +153,8 @@ class _Arrays:
         return bool(np.any(self == value))
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
+        if type(value) is ArrayTracer and value.link and value.link.parent is self:
+            refuse_shuffling()
         indexing.update(self, key, value)
 
     def fill(self, value: Any) -> None:
@@ -157,8 +163,6 @@ class _Arrays:
 
 @extend(ScalarTracer)
 class _Scalars:
-    __iter__ = None
-
     def __floor__(self) -> int:
         return int(np.floor(self))  # type: ignore[call-overload]
 
@@ -167,6 +171,9 @@ class _Scalars:
 
     def __trunc__(self: Any) -> int:
         return int(self)
+
+
+numbers.make_uniterable(ScalarTracer, WeakTracer)
 
 
 def _unary(primitive: Primitive) -> Callable[[Array], Array]:
@@ -232,26 +239,6 @@ def _in_place(name: str, method: Callable[[Array, Any], Array]) -> Callable[[Arr
     return apply
 
 
-def _weakly(method: Callable[..., Array]) -> Callable[..., Array]:
-    """Python's arithmetic on Python's numbers gives one of its numbers, which is weak in turn."""
-
-    def apply(self: Array, *other: Any) -> Array:
-        out = method(self, *other)
-        return weaken(out) if all(type(x) in _PYTHON_NUMBERS for x in other) else out
-
-    return apply
-
-
-def _weakly_compared(method: Callable[[Array, Any], Any]) -> Callable[[Array, Any], Any]:
-    """Python's numbers compare to one of its bools, which add up where NumPy's do not."""
-
-    def compare(self: Array, other: Any) -> Any:
-        out = method(self, other)
-        return bool(out) if type(out) is np.bool and type(other) in _PYTHON_NUMBERS else out
-
-    return compare
-
-
 _ARITHMETIC = {
     **{"add": arithmetic.add, "sub": arithmetic.subtract, "mul": arithmetic.multiply, "truediv": arithmetic.divide},
     **{"pow": arithmetic.power, "mod": arithmetic.remainder, "floordiv": logic.floor_divide},
@@ -270,9 +257,12 @@ _comparisons = {
 }
 for _name, _method in _operators.items():
     setattr(Tracer, f"__{_name}__", _method)
-    setattr(WeakTracer, f"__{_name}__", _weakly(_method))
+    setattr(WeakTracer, f"__{_name}__", numbers.python_operator(_name, _method))
 for _name, _method in _comparisons.items():
     setattr(Tracer, f"__{_name}__", _method)
-    setattr(WeakTracer, f"__{_name}__", _weakly_compared(_method))
+    setattr(WeakTracer, f"__{_name}__", numbers.python_comparison(_method))
+for _kind in ScalarTracer, WeakTracer:
+    for _name in "__mul__", "__rmul__":
+        setattr(_kind, _name, numbers.repeating(getattr(_kind, _name)))
 for _name in (*_ARITHMETIC, "matmul"):
     setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, getattr(Tracer, f"__{_name}__")))

@@ -71,6 +71,11 @@ def promoted(arrays: Sequence[Any], dtype: Any = None) -> list[Array]:
     return [x if x.dtype == dtype else cast(x, dtype) for x in arrays]
 
 
+def copy_mode(copy: Any) -> bool | None:
+    """NumPy's `copy` argument, which may be a member of `np._CopyMode`, as always, never or None for if needed."""
+    return None if copy is None or getattr(copy, "name", None) == "IF_NEEDED" else bool(copy)
+
+
 def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
 

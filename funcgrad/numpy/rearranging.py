@@ -15,7 +15,7 @@ from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.indexing import getitem
-from funcgrad.numpy.operands import array, as_shape, concrete, operand, promoted, reshaped, stretched
+from funcgrad.numpy.operands import array, as_shape, concrete, copy_mode, operand, promoted, reshaped, stretched
 from funcgrad.numpy.views import as_array, axis_order, laid_out, linked, memory_layout, view_of
 from funcgrad.ops import indexing, shapes
 from funcgrad.ops.casts import cast
@@ -29,7 +29,7 @@ def _outline(a: Array) -> np.ndarray:
 
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
-    if copy is not None:
+    if (copy := copy_mode(copy)) is not None:
         out = reshape(a, shape, order)
         np.reshape(memory_layout(a), shape, order, copy=copy)  # NumPy says if it can
         return np.copy(out) if copy else out

@@ -9,7 +9,7 @@ _REASONS = {
         "np.may_share_memory np.shares_memory .base .flags .setflags .strides"
     ),
     "A traced array cannot change size in place. Use np.resize.": ".resize",
-    "Its `like=` argument is not followed. Use np.zeros_like(x, shape=...) and its kin, funcgrad.numpy or fg.adapt.": (
+    "Its `like=` argument is not followed. Use np.zeros_like(x, shape=...) and its kin, or funcgrad.numpy.": (
         "np.arange np.array np.asanyarray np.asarray np.ascontiguousarray np.asfortranarray np.empty np.eye np.full "
         "np.fromfunction np.fromiter np.identity np.ones np.require np.tri np.zeros"
     ),

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.tracer import running
+from funcgrad.core.scopes import running
 from funcgrad.core.types import Array
 from funcgrad.numpy import dispatch, views
 from funcgrad.numpy.array_likes import is_pandas, pandas_support
-from funcgrad.numpy.operands import array, operand
+from funcgrad.numpy.operands import array, copy_mode, operand
 from funcgrad.numpy.untraced import adopted, apply, first_traced
 from funcgrad.numpy.untraced_methods import WRITE_FIRST_ARGUMENT
 from funcgrad.ops.reuse import Box
@@ -32,7 +32,7 @@ _OF_SEQUENCES = {
 def _array(
     object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Array:
-    x = views.as_array(array(object))
+    x, copy = views.as_array(array(object)), copy_mode(copy)
     if dtype is not None and np.dtype(dtype) != x.dtype:
         x = x.astype(dtype)
     laid_out = order not in ("C", "F") or views.memory_layout(x).flags[order]

@@ -27,6 +27,7 @@ _ASSOCIATIVE = {
     *(np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot, np.gcd),
     *(np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
 }
+_TRACED_INDICES = "Only add.at and subtract.at take traced indices, with values that fit the array's dtype."
 
 
 def reduce(
@@ -96,12 +97,12 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **kwargs: Any) -> Array:
 def at(ufunc: np.ufunc, a: Array, indices: Any, *values: Any) -> None:
     if not is_traced(a):
         views.refuse_plain_target()
-    if ufunc is np.add:
-        return indexing.update(a, indices, values[0], add_at)
-    if ufunc is np.subtract:
-        return indexing.update(a, indices, -cast(operand(values[0]), a.dtype), add_at)
+    # NumPy casts after each addition, so only a cast that keeps the kind of number can come first.
+    if ufunc in (np.add, np.subtract) and np.can_cast(array(values[0]).dtype, a.dtype, "same_kind"):
+        step = cast(operand(values[0]), a.dtype)
+        return indexing.update(a, indices, step if ufunc is np.add else -step, add_at)
     positions = indexing.getitem(np.arange(math.prod(a.shape)).reshape(a.shape), indices)
-    positions = concrete(positions, f"np.{ufunc.__name__}.at", "Only add.at and subtract.at take traced indices.")
+    positions = concrete(positions, f"np.{ufunc.__name__}.at", _TRACED_INDICES)
     operands = [np.ravel(stretched(array(x), np.shape(positions))) for x in values]
     positions, entries = np.ravel(positions), snapshot(np.ravel(a))
     waiting = np.arange(len(positions))

@@ -13,7 +13,8 @@ import numpy as np
 
 from funcgrad.core.constants import fingerprint
 from funcgrad.core.errors import ConversionError, TracingError
-from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, Untraced, is_traced, running
+from funcgrad.core.scopes import running
+from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, Untraced, is_traced
 from funcgrad.core.types import Array, Params
 from funcgrad.numpy import indexing, views
 from funcgrad.numpy.array_likes import is_pandas, pandas_support

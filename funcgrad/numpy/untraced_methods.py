@@ -12,6 +12,7 @@ from funcgrad.core.types import Array, Params
 from funcgrad.numpy import dispatch, untraced
 from funcgrad.numpy.indexing import Flat
 from funcgrad.numpy.untraced import apply, contents, first_traced, is_untraced, lend
+from funcgrad.numpy.views import refuse_shuffling
 from funcgrad.ops.casts import attach
 
 WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
@@ -72,6 +73,12 @@ def _getitem(self: Array, key: Any) -> Array:
     return apply(operator.getitem, (self, key), {})
 
 
+def _setitem(self: Array, key: Any, value: Any) -> None:
+    if type(key) is int and type(value) is Untraced and is_untraced(self) and value.payload.parent is self:
+        refuse_shuffling()
+    apply(operator.setitem, (self, key, value), {}, True)
+
+
 def _array(self: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     return np.array(lend(self), dtype, copy=copy)
 
@@ -119,7 +126,7 @@ _members: dict[str, Any] = {
     "__divmod__": _operator(divmod),
     "__rdivmod__": _reflected(divmod),
     "__getitem__": _getitem,
-    "__setitem__": _operator(operator.setitem, in_place=True),
+    "__setitem__": _setitem,
     "__iter__": lambda self: (self[i] for i in range(len(self))),
     "__copy__": _operator(copy.copy),
     "__deepcopy__": lambda self, memo: copy.copy(self),

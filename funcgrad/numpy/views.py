@@ -1,12 +1,15 @@
 """Mutation. A write rebinds a handle, and a view passes writes on to the array it was taken from."""
 
+import dis
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from funcgrad.core.errors import ConversionError, TracingError
+from funcgrad.core.origins import origin
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import (
     ArrayTracer,
@@ -22,11 +25,14 @@ from funcgrad.core.tracer import (
 from funcgrad.core.types import Array, Params, Shape
 from funcgrad.ops import indexing, reuse, shapes
 
+_WRITABLE = indexing.getitem, shapes.transpose, shapes.reshape
+_MAX_CHAIN = 8  # of views of views, past which one gather costs less
+
 
 class View:
     """Says that a handle is `primitive(parent, *arrays, **params)`, whatever has been written to `root`."""
 
-    __slots__ = ("arrays", "params", "parent", "primitive", "root")
+    __slots__ = ("arrays", "layout", "params", "parent", "primitive", "root")
 
     def __init__(self, parent: Tracer, primitive: Primitive, arrays: Sequence[Array], params: Params) -> None:
         self.parent = parent
@@ -34,10 +40,12 @@ class View:
         self.arrays = arrays
         self.params = params
         self.root: Tracer = parent if parent.link is None else parent.link.root
+        self.layout: np.ndarray | None = None  # where the primitive does not give the view's strides
 
     def sync(self, view: Tracer) -> None:
         if view.version == self.root.version:
             return
+        _shorten_chain(view)
         stale = []
         while view.version != self.root.version:
             stale.append(view)
@@ -61,6 +69,38 @@ class View:
         raise TracingError("funcgrad cannot follow a write into the real part of a complex array. Build a new array.")
 
 
+def chain(x: Tracer) -> list[Tracer]:
+    """The views that lead from `x`'s root to `x`, without the root."""
+    views = []
+    while x.link is not None:
+        views.append(x)
+        x = x.link.parent
+    return views[::-1]
+
+
+def positions(x: Tracer) -> Array:
+    """Where each entry of `x` is in its raveled root."""
+    shape = (x.link.root if x.link else x).shape
+    found = np.arange(math.prod(shape)).reshape(shape)
+    for view in chain(x):
+        if view.link.primitive in (*_WRITABLE, shapes.broadcast):
+            found = view.link.primitive(found, *view.link.arrays, **view.link.params)
+    return found
+
+
+def _shorten_chain(x: Tracer) -> None:
+    """Link some of the views that lead to `x` straight to the root, so that a write need not pass through all."""
+    views = chain(x)
+    if len(views) <= _MAX_CHAIN or any(view.link.primitive not in _WRITABLE for view in views):
+        return
+    with capturing(None):
+        flat = view_of(x.link.root, shapes.reshape, shape=(x.link.root.size,))
+        for view in views[_MAX_CHAIN - 1 :: _MAX_CHAIN]:
+            link = View(flat, indexing.getitem, [positions(view)], {"index": ()})
+            link.layout = memory_layout(view, lasting=True)
+            view.link = link
+
+
 def _read(part: Array, parent: Array) -> Array:
     """A small part of an array that has been written to is copied, so that the next write need not copy the array."""
     size = math.prod(parent.shape)
@@ -79,6 +119,8 @@ def rewritten(writer: Primitive, x: Array, *args: Array, **params: Any) -> Array
 
 def linked(out: Array, parent: Array, primitive: Primitive, arrays: Sequence[Array], params: Params) -> Array:
     if type(parent) is ArrayTracer:
+        if primitive is shapes.reshape and parent.link and parent.link.primitive is primitive:
+            parent = parent.link.parent
         if parent.version:
             out = _read(out, parent)
         if type(out) is ArrayTracer:
@@ -100,17 +142,21 @@ def as_array(x: Array) -> Array:
     return ArrayTracer(x.owner, x.value, x.payload, x.shape, x.dtype)
 
 
-def memory_layout(x: Array) -> np.ndarray:
-    """A plain array with the strides that `x` has in NumPy. Staged and batched arrays start in C order."""
+def memory_layout(x: Array, lasting: bool = False) -> np.ndarray:
+    """A plain array with the strides that `x` has in NumPy. Staged and batched arrays start in C order.
+
+    One that is `lasting` does not hold `x`'s memory.
+    """
     if not is_traced(x):
         return np.asarray(x)
     links = []
-    while x.link is not None:
+    while x.link is not None and x.link.layout is None:
         links.append(x.link)
         x = x.link.parent
-    layout = innermost(x)
+    layout = innermost(x) if x.link is None else x.link.layout
     layout = np.empty(x.shape, bool) if is_traced(layout) else np.asarray(layout)
-    if not layout.flags.forc:  # a copy may share a strided value with its original, but NumPy's has no gaps
+    # A copy may share a strided value with its original, but NumPy's has no gaps.
+    if x.link is None and (lasting or not layout.flags.forc):
         layout = np.empty_like(layout, bool, "C" if 0 in layout.strides else "K")
     for link in reversed(links):
         layout = link.primitive.forward(layout, *(0 if is_traced(i) else i for i in link.arrays), **link.params)
@@ -142,6 +188,8 @@ def laid_out(x: Array, order: Shape | None = None) -> Array:
 def write(target: Tracer, new: Array) -> None:
     """Give `target`, and so each of its aliases, a new value of the same shape and dtype."""
     check_writable(target if target.link is None else target.link.root)
+    if target.link is not None:
+        _shorten_chain(target)
     while target.link is not None:
         target, new = target.link.parent, target.link.updated_parent(new)
     new = snapshot(new)
@@ -157,3 +205,15 @@ def refuse_plain_target() -> NoReturn:
         "function in fg.adapt(f), use `import funcgrad.numpy as np`, or create the array from a traced one, as in "
         "np.zeros_like(x, shape=...)."
     )
+
+
+def refuse_shuffling() -> None:
+    """Called as one row is assigned to another. NumPy's `shuffle` takes a tracer for a list, and would swap views."""
+    frame = sys._getframe(1)
+    while frame.f_back and origin(frame.f_globals).package == "funcgrad":
+        frame = frame.f_back
+    code = frame.f_code
+    if "shuffle" in (*code.co_names, *code.co_varnames, *code.co_freevars):
+        running = [op.opname for op in dis.get_instructions(code) if op.offset <= frame.f_lasti][-1]
+        if "CALL" in running:
+            raise TracingError("shuffle cannot swap the rows of this array. Write x = x[rng.permutation(len(x))].")

@@ -15,7 +15,7 @@ from funcgrad.ops.casts import cast, strong, weaken
 from funcgrad.ops.checks import require
 from funcgrad.ops.device import beside
 from funcgrad.ops.families import with_batch
-from funcgrad.transforms import boundary, effects
+from funcgrad.transforms import boundary, effects, writes
 from funcgrad.transforms.public import public
 from funcgrad.transforms.wrappers import wraps
 
@@ -133,7 +133,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             with Batch("vmap", f) as trace:
                 given = [trace.attach(x) if i in sizes else boundary.private(x) for i, x in enumerate(leaves)]
                 *inner, named = tree.unflatten(treedef, given)
-                result = f(*inner, **named)
+                result = writes.call_on_copies("vmap", f, (args, kwargs), (inner, named))
                 outs, out_def = boundary.flatten_arrays(result, "vmap: the result")
                 return [*map(trace.unwrap, outs)], out_def, result
 

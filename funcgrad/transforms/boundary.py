@@ -8,6 +8,7 @@ import numpy as np
 from funcgrad.core import tree
 from funcgrad.core.devices import is_device_array
 from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.signatures import with_static_numbers
 from funcgrad.core.tracer import Trace, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, Tree, shape_of, type_of
@@ -15,14 +16,16 @@ from funcgrad.numpy.array_likes import is_pandas, pandas_support
 from funcgrad.numpy.operands import READY, operand
 from funcgrad.ops.casts import cast, strong
 from funcgrad.ops.device import beside, device_of
+from funcgrad.transforms import writes
 
 
-def flatten_arrays(value: Tree, what: str, constants: int = 0) -> tuple[list[Array], TreeDef]:
+def flatten_arrays(value: Tree, what: str, constants: int = 0, enums: bool = False) -> tuple[list[Array], TreeDef]:
     """A tree's leaves as operands, with an error that names any leaf that is not numeric.
 
     The labels of pandas objects join the structure. So do their entries, of more kinds as `constants` rises to 3.
+    With `enums`, so do the members of an `IntEnum` and their kin.
     """
-    leaves, treedef = tree.flatten(value)
+    leaves, treedef = with_static_numbers(*tree.flatten(value)) if enums else tree.flatten(value)
     for i, leaf in enumerate(leaves):
         if type(leaf) is not np.ndarray or leaf.dtype.kind not in "biufc":
             if type(leaf) not in READY and is_pandas(type(leaf)):
@@ -138,6 +141,7 @@ class Selection:
     def __init__(
         self, transform: str, argnums: Any, args: Sequence[Any], kwargs: dict[str, Any], allow_int: bool = False
     ) -> None:
+        self.transform = transform
         self.args, self.kwargs, self.single, count = args, kwargs, type(argnums) is int, len(args)
         if self.single and -count <= argnums < count:
             self.positions, chosen, what = [argnums % count], args[argnums], f"{transform}: argument {argnums}"
@@ -155,12 +159,15 @@ class Selection:
             self.treedef = self.treedef._replace(labels=())
 
     def call(self, f: Callable[..., Any], leaves: Iterable[Array]) -> Any:
-        chosen = tree.unflatten(self._labelled, leaves)
-        if self.single and len(self.args) == 1 and not self.kwargs:
-            return f(chosen)
+        chosen = tree.unflatten(self._labelled, leaves := list(leaves))
+        if self.single and len(self.args) == 1 == len(leaves) and not self.kwargs:
+            if (result := f(chosen)) is None:
+                writes.refuse_if_written(self.transform, leaves)
+            return result
         replaced = {self.positions[0]: chosen} if self.single else dict(zip(self.positions, chosen, strict=True))
         args = [replaced[i] if i in replaced else private(arg) for i, arg in enumerate(self.args)]
-        return f(*args, **private(self.kwargs)) if self.kwargs else f(*args)
+        given = args, private(self.kwargs) if self.kwargs else self.kwargs
+        return writes.call_on_copies(self.transform, f, (self.args, self.kwargs), given)
 
 
 def fit_derivatives(given: Tree, treedef: TreeDef, primals: Sequence[Any], what: str) -> list[Array]:

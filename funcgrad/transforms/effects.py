@@ -10,9 +10,9 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, Generic, NoReturn, TypeVar
 
-from funcgrad.core.errors import FuncgradError, StateWarning, TracingError, warn
-from funcgrad.core.scopes import Setting
-from funcgrad.core.tracer import running, sealing
+from funcgrad.core.errors import FuncgradError, StateWarning, TracingError, TracingWarning, warn
+from funcgrad.core.scopes import Setting, running
+from funcgrad.core.tracer import sealing
 from funcgrad.core.types import Array
 from funcgrad.transforms.numbering import Numbering
 from funcgrad.watching import bytecode
@@ -21,6 +21,7 @@ from funcgrad.watching.generators import global_states
 from funcgrad.watching.observer import Observer
 from funcgrad.watching.places import Place, Watch
 from funcgrad.watching.reads import Reads
+from funcgrad.watching.spelling import Spelling
 
 T = TypeVar("T")
 
@@ -47,8 +48,10 @@ class Run(Generic[T]):
         self.transform, self.reads = transform, reads
         before = global_states()
         observer = None if reads.guessing else Observer(reads)
-        with sealing(transform), observer or nullcontext():
+        spelling = Spelling(truthful=_rerunning.get())
+        with sealing(transform), spelling, observer or nullcontext():
             self.result = call()
+        self.spelled = spelling.source
         reads.finish()
         self.changes = reads.places.changes()
         self.entropy = observer is not None and observer.entropy
@@ -113,7 +116,7 @@ def run_once(
         if len(_harmless) > 4096:
             _harmless.clear()
         _harmless.add(course)
-    if not drew and not (may_differ and repeats(run.result)):
+    if not drew and not run.spelled and not (may_differ and repeats(run.result)):
         return run
     numbering = Numbering()
     expected = summary(numbering, run.result)
@@ -122,6 +125,8 @@ def run_once(
         same = summary(numbering, second.result) == expected
         if second.drew or (not same and (drew or second.entropy or second.global_draw)):
             _refuse_draws(transform)
+        if not same and run.spelled:
+            _refuse_text(run)
         if not same and watched and not second.may_differ():
             run.repeatable = False
             return run
@@ -135,6 +140,8 @@ def run_once(
             f"the function makes an unseeded random generator under {transform}, which runs it once. If a draw can "
             "reach the result, it will be repeated. Draw the noise outside and pass it in as an argument.",
         )
+    if run.spelled:
+        warn(TracingWarning, f"{_PLACEHOLDER.format(transform)}. If the result depends on it, {_NO_TEXT}.", run.spelled)
     if counters := [p for p in second.state() if p.mode & UPDATE and any(use.mode & DECIDE for use in p.uses)]:
         warn(
             StateWarning,
@@ -150,6 +157,8 @@ def _rerun(run: Run[T], call: Callable[[], T], roots: Sequence[Any], limit: floa
         with Setting(_rerunning, True):
             return Run(run.transform, call, Reads(roots, guessing=False, limit=limit))
     except Exception as error:
+        if run.spelled:
+            _refuse_text(run)
         _refuse_state(run.transform, run.state(), None if isinstance(error, FuncgradError) else error)
 
 
@@ -159,6 +168,8 @@ def values(numbering: Numbering, arrays: Iterable[Array]) -> Hashable:
 
 
 _PASS_IT = "pass it in as an argument and return its new value (in a loop, as part of the carry)"
+_PLACEHOLDER = "a traced value was turned into text, which under {} is a placeholder"
+_NO_TEXT = "make the value a static argument of jit, use a Python loop, or index an array with it"
 
 
 def _names(places: Iterable[Place]) -> str:
@@ -170,6 +181,12 @@ def _refuse_draws(transform: str) -> NoReturn:
     raise TracingError(
         f"the function drew random numbers under {transform}, which runs it once and would repeat the same draw. "
         "Draw the noise outside and pass it in as an argument."
+    )
+
+
+def _refuse_text(run: Run[Any]) -> NoReturn:
+    raise TracingError(
+        f"{_PLACEHOLDER.format(run.transform)}, and the result depends on it. To repair that, {_NO_TEXT}.", run.spelled
     )
 
 

@@ -1,5 +1,6 @@
 """Calls of code that is never traced, and the rules that a primitive needs to make them."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -111,6 +112,9 @@ def _refuse_derivative(*_: Any, call: Opaque, depth: int) -> NoReturn:
     )
 
 
+_serials = itertools.count()
+
+
 class OpaquePrimitive(Primitive):
     """A user's primitive as the traces see it. Its derivatives come from the `custom_call` around it."""
 
@@ -118,6 +122,8 @@ class OpaquePrimitive(Primitive):
         rules: dict[str, Any] = {"linearize": _refuse_derivative, "jvp": _refuse_derivative, "batch": self._batch}
         rules |= dict.fromkeys(("multiple", "nests", "foreign", "replaceable"), True)
         super().__init__(name, _forward, shape=_shape, **rules)
+        self.serial = next(_serials)
+        self.programs: Any = None  # the compiler's cache of those that call it
 
     def run(self, call: Opaque, *args: Array, depth: int = 0) -> list[Array]:
         return bind(self, args, {"call": call, "depth": depth})

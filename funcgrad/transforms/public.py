@@ -11,8 +11,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from funcgrad.core import devices, tree
+from funcgrad.core.scopes import running
 from funcgrad.core.tracebacks import shorten
-from funcgrad.core.tracer import running
 from funcgrad.ops.device import is_held, released
 
 F = TypeVar("F", bound=Callable[..., Any])

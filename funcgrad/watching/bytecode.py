@@ -179,6 +179,17 @@ def lines(code: CodeType) -> Mapping[int, Line]:
     return {number: _line(ops, own) for number, own in indices.items()}
 
 
+@functools.lru_cache(maxsize=256)
+def only_shows(code: CodeType, offset: int) -> bool:
+    """Whether the value made at `offset` goes into `print`, a `raise`, or a call whose result is dropped."""
+    rest = [op for op in dis.get_instructions(code) if op.offset + 2 > offset]
+    line = lines(code).get(rest[0].positions.lineno) if rest and rest[0].positions else None  # type: ignore[arg-type]
+    if line and any(use.name == "print" for use in line.globals):
+        return True
+    ends = (op.opname for op in rest if op.opname.startswith(("POP_", "RAISE_", "STORE_", "RETURN_", "YIELD_")))
+    return next(ends, None) in ("POP_TOP", "RAISE_VARARGS")
+
+
 def _merged(parts: Iterable[Line]) -> Line:
     *sets, writes, reflects = zip(*parts, strict=True)
     global_uses, members, imports = (frozenset().union(*column) for column in sets)

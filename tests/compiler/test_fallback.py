@@ -25,7 +25,7 @@ def fail(monkeypatch):
     monkeypatch.setattr(compiler, "_failed", set())
     monkeypatch.setattr(fallback, "_reported", set())
     monkeypatch.setattr(linker, "xxh3_128_digest", lambda text: object())  # so that no earlier code is reused
-    program.compiled.cache_clear()
+    program.cache.cache_clear()
 
     def install(stage, error):
         def broken(*args):

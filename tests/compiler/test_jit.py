@@ -377,9 +377,9 @@ def test_new_length_or_closure_costs_no_compile():
         return fg.jit(lambda x: x * table)(V)
 
     f(0.3, V), scaled(V)
-    compiles = program.compiled.cache_info().misses
+    compiles = program.cache.cache_info().misses
     assert_same([f(0.7, X[0]), scaled(V + 1)], [np.polyval(X[0], 0.7), V * (V + 1)])
-    assert program.compiled.cache_info().misses == compiles
+    assert program.cache.cache_info().misses == compiles
 
 
 def test_long_program_meets_no_recursion_limit():

@@ -108,7 +108,7 @@ def test_threads_call_at_once():
 
 def test_dropped_code_is_freed():
     def libraries():
-        program.compiled.cache_clear()
+        program.cache.cache_clear()
         gc.collect()
         return {key for key, library in linker._libraries.items() if library()}
 

@@ -30,7 +30,7 @@ def test_an_engine_is_freed_with_its_last_library(monkeypatch):
     monkeypatch.setattr(linker, "_LIBRARIES_PER_ENGINE", 2)
     engines = []
     for size in range(71, 77):
-        program.compiled.cache_clear()
+        program.cache.cache_clear()
         gc.collect()
         assert fg.jit(lambda x: x + 7)(np.zeros(size)).tolist() == [7] * size
         engines.append(weakref.ref([*linker._loaded.values()][-1][2]))

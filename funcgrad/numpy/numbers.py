@@ -1,0 +1,80 @@
+"""Where Python's numbers and NumPy's scalars differ from 0-d arrays, for the tracers that stand for them."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.errors import TracingWarning, warn
+from funcgrad.core.tracer import WeakTracer, is_traced
+from funcgrad.core.types import Array
+from funcgrad.ops.casts import cast, weaken
+
+_PYTHON_NUMBERS = WeakTracer, int, float, complex, bool
+_LOGICAL = "and", "or", "xor", "rand", "ror", "rxor"
+# In a loop, a carry that starts as a Python number may be NumPy's from the second step on.
+_CALLS = "jit", "cond", "checkpoint"
+_SEQUENCE_ITEM = 44  # Py_sq_item, in CPython's stable interface
+
+
+def as_number(x: Any) -> Any:
+    """A Python bool as the int that it is in arithmetic."""
+    if type(x) is WeakTracer and x.dtype.kind == "b":
+        return weaken(cast(x, np.dtype(int)))
+    return int(x) if type(x) is bool else x
+
+
+def python_operator(name: str, method: Callable[..., Array]) -> Callable[..., Array]:
+    """Python's arithmetic on Python's numbers gives one of its numbers, which is weak in turn."""
+
+    def unary(self: Array) -> Array:
+        if name == "invert" and self.dtype.kind == "b":
+            if self.owner.name not in _CALLS:
+                return weaken(method(self))
+            warn(TracingWarning, "`~` turns a Python bool into -1 or -2, which are both true. Use np.logical_not.")
+        return weaken(method(as_number(self)))
+
+    def binary(self: Array, other: Any) -> Array:
+        if type(other) not in _PYTHON_NUMBERS:
+            return method(self, other)
+        if self.dtype.kind == "b" and name not in _LOGICAL:
+            self = as_number(self)
+        return weaken(method(self, other))
+
+    return unary if name in ("neg", "abs", "invert") else binary
+
+
+def python_comparison(method: Callable[[Array, Any], Any]) -> Callable[[Array, Any], Any]:
+    """Python's numbers compare to one of its bools, which add up where NumPy's do not."""
+
+    def compare(self: Array, other: Any) -> Any:
+        if type(other) not in _PYTHON_NUMBERS:
+            return NotImplemented if type(other) in (list, tuple) else method(self, other)
+        out = method(self, other)
+        return weaken(out) if is_traced(out) else bool(out)
+
+    return compare
+
+
+def repeating(multiply: Callable[[Array, Any], Array]) -> Callable[[Array, Any], Any]:
+    """An integer times a list is a longer list, which Python makes once the integer declines."""
+
+    def apply(self: Array, other: Any) -> Any:
+        if self._dtype.kind in "biu" and isinstance(other, Sequence) and (self.weak or self._dtype.kind != "b"):
+            return NotImplemented
+        return multiply(self, other)
+
+    return apply
+
+
+def make_uniterable(*classes: type) -> None:
+    """Like NumPy's scalars, let instances be indexed, as in `x[None]`, but have no `__iter__` and no iteration.
+
+    Python iterates over any class of its own that has `__getitem__`, unless `__iter__` is None, which `hasattr` sees.
+    So the slot that it would use, which a class holds within itself, is cleared.
+    """
+    get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
+    for cls in classes:
+        words = (ctypes.c_void_p * (type.__basicsize__ // ctypes.sizeof(ctypes.c_void_p))).from_address(id(cls))
+        words[words[:].index(get_slot(cls, _SEQUENCE_ITEM))] = None
