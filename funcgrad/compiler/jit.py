@@ -15,7 +15,7 @@ from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.graph import Graph, hashable
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.signatures import details, inner_types
+from funcgrad.core.signatures import inner_types, signature
 from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
 from funcgrad.core.types import Array, Params, shape_and_dtype, type_of
 from funcgrad.numpy.array_likes import is_pandas
@@ -31,6 +31,7 @@ from funcgrad.watching.observer import listening, observers
 
 _MAX_TRACES = 64  # that one function keeps
 _ONLY_ARRAYS = {np.ndarray}
+_USUAL = {np.ndarray, np.float64, np.float32, np.int64, float, int}
 
 
 def _kind(x: Array) -> Any:
@@ -105,10 +106,18 @@ class Jitted(Wrapper):
     @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         key: Any = None
+        leaves: Sequence[Array] = args
         if not kwargs and not self._static and _ONLY_ARRAYS.issuperset(map(type, args)):
             key = tuple(map(shape_and_dtype, args))  # arrays alone need no flattening
-            if (trace := self._traces.get(key)) and not (trace.written and len(args) > 1) and trace.holds():
-                return tree.unflatten(trace.out_def, trace.run([*trace.consts, *args]))
+        elif not self._static:
+            leaves, structure = signature((*args, kwargs or None))
+            key = (structure, *map(_kind, leaves)) if _USUAL.issuperset(map(type, leaves)) else None
+        try:
+            trace = self._traces.get(key)
+        except TypeError:  # a static field has no hash, which `_call` explains
+            trace = None
+        if trace and not (trace.written and len(leaves) > 1) and trace.holds():
+            return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
         try:
             return self._call(key, args, kwargs)
         except TracingError:
@@ -130,8 +139,9 @@ class Jitted(Wrapper):
             dynamic = *(None if i in statics else x for i, x in enumerate(args)), named or None
         leaves, in_def = boundary.flatten_arrays(dynamic, "jit: the arguments", self._constants, enums=True)
         if key is None:
-            key = in_def, details(dynamic), (hashable(statics), inner_types(statics)) if statics else None
-            key += tuple(map(_kind, leaves))
+            key = signature(dynamic)[1], *map(_kind, leaves)
+            if statics or in_def.statics or in_def.labels:
+                key += in_def, hashable(statics), inner_types(tuple(statics.values()))
         try:
             trace = self._traces.get(key)
         except TypeError as error:

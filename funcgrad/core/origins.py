@@ -47,5 +47,10 @@ def origin_of_name(module: str | None) -> Origin:
     return origin(getattr(found, "__dict__", {}))
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_well_known(name: str | None, file: str | None) -> bool:
+    return _origin(name or "", file).well_known
+
+
 def is_library(namespace: Mapping[str, Any]) -> bool:
-    return origin(namespace).well_known
+    return _is_well_known(namespace.get("__name__"), namespace.get("__file__"))

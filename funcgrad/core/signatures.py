@@ -17,6 +17,7 @@ _SIMPLE = {str, int, bool, bytes, type(None)}  # equal values of one of these ty
 _MAPPINGS = {dict, collections.OrderedDict, collections.defaultdict}
 _UNREMARKABLE = TRACER_TYPES | {np.ndarray, np.float64, np.float32, float, int, bool, str, type(None), tuple, list}
 _NUMBERS = int, float, complex
+_TEXT = {str}
 _MAX_DEPTH = 8
 
 
@@ -41,33 +42,31 @@ def inner_types(x: Any, depth: int = _MAX_DEPTH) -> Hashable:
     return kind, *(inner_types(part, depth - 1) for part in parts)
 
 
-def _nodes(value: Tree) -> list[Any]:
-    found: list[Any] = []
-    optree.tree_flatten(value, found.append, namespace=tree.NAMESPACE)  # type: ignore[arg-type]
-    return found
-
-
 def _details(nodes: list[Any]) -> Iterator[Hashable]:
     for x in nodes:
         kind: Any = type(x)
-        if kind in _UNREMARKABLE:
-            continue
         if kind in _MAPPINGS:
-            yield (keys := tuple(x)), inner_types(keys)
+            yield tuple(x) if _TEXT.issuperset(map(type, x)) else (*x, inner_types(tuple(x)))
         elif kind in tree.static_parts:
             yield inner_types(tree.static_parts[kind](x))
-        else:
+        elif kind not in _UNREMARKABLE and not issubclass(kind, np.ndarray):
             yield kind
 
 
-def details(value: Tree) -> tuple[Hashable, ...]:
-    """The order of a flattened tree's dicts, and the types of its keys and static values."""
-    nodes = _nodes(value)
-    return () if _UNREMARKABLE.issuperset(map(type, nodes)) else tuple(_details(nodes))
+def signature(value: Tree) -> tuple[list[Any], Hashable]:
+    """All that `optree` takes for a tree's leaves, and a key for the rest of it.
+
+    Unlike a `TreeDef`, the key has the order of each dict, and the types of keys and static values.
+    """
+    nodes: list[Any] = []
+    leaves, spec = optree.tree_flatten(value, nodes.append, namespace=tree.NAMESPACE)  # type: ignore[arg-type]
+    return leaves, spec if _UNREMARKABLE.issuperset(map(type, nodes)) else (spec, *_details(nodes))
 
 
 def key_orders(value: Tree) -> list[list[Any]]:
-    return [list(x) for x in _nodes(value) if type(x) in _MAPPINGS]
+    nodes: list[Any] = []
+    optree.tree_flatten(value, nodes.append, namespace=tree.NAMESPACE)  # type: ignore[arg-type]
+    return [list(x) for x in nodes if type(x) in _MAPPINGS]
 
 
 def with_static_numbers(leaves: list[Any], treedef: TreeDef) -> tuple[list[Any], TreeDef]:

@@ -4,6 +4,7 @@ Most functions plainly have no effect on what they read. Any other is run twice,
 """
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext
@@ -109,7 +110,8 @@ def run_once(
         suffices = guess.is_exact() or (course in _harmless and not (guess.truncated or guess.makes_generators))
     run = Run(transform, call, guess if suffices else Reads(roots, guessing=False, limit=limit))
     drew = run.drew or run.global_draw
-    if drew and threading.active_count() == 1:
+    # Another thread may have drawn, and Dask draws to estimate sizes. Then the second run decides.
+    if drew and threading.active_count() == 1 and (run.drew or "dask" not in sys.modules):
         _refuse_draws(transform)
     may_differ = run.may_differ()
     if course is not None and not (drew or may_differ or run.reads.generators or run.reads.makes_generators):

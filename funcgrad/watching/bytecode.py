@@ -32,7 +32,8 @@ _WRITERS = {
     *("put_along_axis", "append", "appendleft", "extend", "add", "insert", "remove", "pop", "popleft", "popitem"),
     *("update", "setdefault", "clear", "rotate", "reverse", "setattr", "setitem", "heappush", "heappop", "inplace"),
 }
-_REFLECTION = {"vars", "dir", "globals", "modules", "__dict__", "__getattribute__", "attrgetter", "methodcaller"}
+_ALL_FIELDS = "vars", "__dict__"
+_REFLECTION = {*_ALL_FIELDS, "dir", "globals", "modules", "__getattribute__", "attrgetter", "methodcaller"}
 
 
 class Item(NamedTuple):
@@ -70,6 +71,7 @@ class Line(NamedTuple):
     imports: frozenset[str]
     writes: bool  # it may change an object in place
     reflects: bool  # it reads attributes whose names it computes
+    reflects_on_results: bool  # and their owner comes from a call or an index, so no name leads to it
 
 
 def _is_call(op: dis.Instruction) -> bool:
@@ -122,6 +124,17 @@ def _constant_getattr(ops: Sequence[dis.Instruction], i: int) -> bool:
     return _key_of_call(ops, i) > 0
 
 
+def _owner_is_result(ops: Sequence[dis.Instruction], i: int, own: Sequence[dis.Instruction]) -> bool:
+    """Whether what `getattr`, `vars` or `.__dict__` at `i` looks into is anything but `x.y.z`."""
+    if ops[i].opname == "LOAD_ATTR":
+        while ops[i].opname == "LOAD_ATTR":
+            i -= 1
+        return not ops[i].opname.startswith("LOAD_")
+    first = ops[i + 1 + _is_call(ops[i + 1])]  # past the hook that `adapt` puts around it
+    from_there = (op for op in own if (op.positions or ())[::2] == (first.positions or ())[::2])
+    return not all(op.opname.startswith("LOAD_") for op in from_there)
+
+
 def _name(op: dis.Instruction) -> str:
     return CELL + op.argval if op.opname.endswith("DEREF") else op.argval
 
@@ -153,6 +166,8 @@ def _line(ops: Sequence[dis.Instruction], indices: Sequence[int]) -> Line:
     reflects = bool(names & _REFLECTION) or any(op.opname == "MATCH_CLASS" for op in own)
     if getattrs or reflects or "format" in names:
         found += [(False, Use(word, (), READ)) for x in strings for word in re.findall(r"\w+", x)]
+    computed = [i for i in getattrs if not _constant_getattr(ops, i)]
+    computed += [i for i in indices if ops[i].opname in (*_LOADS, "LOAD_ATTR") and ops[i].argval in _ALL_FIELDS]
     in_place = any(
         op.opname in (*_ITEM_STORES, "STORE_SLICE") or (op.opname == "BINARY_OP" and "=" in op.argrepr) for op in own
     )
@@ -161,7 +176,8 @@ def _line(ops: Sequence[dis.Instruction], indices: Sequence[int]) -> Line:
         frozenset(classed(use) for is_global, use in found if not is_global),
         frozenset([*(op.argval for op in own if op.opname == "IMPORT_NAME"), *strings * ("import_module" in names)]),
         in_place or bool(written) or not _WRITERS.isdisjoint([*names, *strings]),
-        reflects or not all(_constant_getattr(ops, i) for i in getattrs),
+        reflects or bool(computed),
+        any(_owner_is_result(ops, i, own) for i in computed),
     )
 
 
@@ -191,9 +207,9 @@ def only_shows(code: CodeType, offset: int) -> bool:
 
 
 def _merged(parts: Iterable[Line]) -> Line:
-    *sets, writes, reflects = zip(*parts, strict=True)
+    *sets, writes, reflects, on_results = zip(*parts, strict=True)
     global_uses, members, imports = (frozenset().union(*column) for column in sets)
-    return Line(global_uses, members, imports, any(writes), any(reflects))
+    return Line(global_uses, members, imports, any(writes), any(reflects), any(on_results))
 
 
 def nested(code: CodeType) -> list[CodeType]:

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import gc
+import os
 import pathlib
 import sys
 import threading
@@ -39,12 +40,16 @@ _STATELESS = (
     *(types.CodeType, types.FrameType, types.TracebackType, types.GenericAlias, pathlib.PurePath, range, np.ufunc),
     *(np.dtype, np.number, types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
 )
-_UNOBSERVED_PACKAGES = SILENT_PACKAGES | {"funcgrad", "numpy", "pandas", "attr", "attrs", "optree", "llvmlite"}
+_UNOBSERVED_PACKAGES = {*SILENT_PACKAGES, "funcgrad", "numpy", "pandas", "attr", "attrs", "optree", "llvmlite", "dask"}
 _OUR_HOLDERS = "funcgrad.nn", "funcgrad.optim", "funcgrad.transforms.custom"
 _PLAIN_BASES = object, types.SimpleNamespace, threading.local
 _COMPILED = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which no class that is written in Python has
 # Their functions give another result each time.
-SOURCES_OF_CHANGE = {"time", "datetime", "_datetime", "posix", "nt", "uuid", "secrets", "_random"}
+_SOURCES_OF_CHANGE = {"time", "datetime", "_datetime", "uuid", "secrets", "_random"}
+
+
+def is_source_of_change(x: Any, package: str) -> bool:
+    return package in _SOURCES_OF_CHANGE or x is os.urandom or x is os.times
 
 
 def is_observed(where: Origin) -> bool:

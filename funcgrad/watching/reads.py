@@ -132,7 +132,7 @@ class Reads:
         if line.writes:
             self.writes = True
             self.places.catch_up()
-        if line.reflects and self.guessing:
+        if line.reflects and (self.guessing or line.reflects_on_results):
             self._index.expose_all()
         self._index.add_uses(line.members)
         if namespace is None:
@@ -277,7 +277,7 @@ class Reads:
     def _unfollowed(self, x: Any) -> None:
         """Note what a function or a class may do, where its lines are not seen."""
         package = (where := origin_of_name(x.__module__)).package
-        self.hidden_state |= package in objects.SOURCES_OF_CHANGE
+        self.hidden_state |= objects.is_source_of_change(x, package)
         if type(x) is BuiltinFunctionType and package not in ("scipy", "") and objects.is_observed(where):
             self.libraries.add(x.__qualname__)
             self.hidden_state |= not self.guessing

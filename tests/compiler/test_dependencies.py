@@ -275,8 +275,10 @@ def test_traces_that_share_a_workspace(size):
         w[:] = 1 / len(x)
         return w @ x
 
-    np.testing.assert_allclose([mean(np.ones(size * (1 + i % 2))) for i in range(20)], 1)
-    assert len(traces) <= 6
+    for _ in range(2):
+        traces.clear()
+        np.testing.assert_allclose([mean(np.ones(size * (1 + i % 2))) for i in range(6)], 1)
+    assert not traces
 
 
 def test_a_thread_never_gets_a_trace_that_is_another_threads():

@@ -1,8 +1,8 @@
 """`custom_vjp` and `custom_jvp`."""
 
+import concurrent.futures
 import dataclasses
 import functools
-import queue
 
 import numpy as np
 import pytest
@@ -104,10 +104,9 @@ def test_a_write_into_a_closed_over_traced_array_raises(custom):
 @pytest.mark.parametrize("transform", [fg.grad, fg.jacfwd, fg.vmap])
 def test_a_traced_value_that_a_library_hides_raises(transform):
     def outer(p):
-        hidden = queue.Queue()
-        hidden.put(p)
-        f = fg.custom_vjp(lambda x: x * hidden.queue[0])
-        f.defvjp(lambda x: (x * hidden.queue[0], None), lambda _, g: (g,))
+        (hidden := concurrent.futures.Future()).set_result(p)
+        f = fg.custom_vjp(lambda x: x * hidden.result())
+        f.defvjp(lambda x: (x * hidden.result(), None), lambda _, g: (g,))
         return f(p).sum()
 
     with raises_here(TracingError, "cannot find.*as an argument"):
