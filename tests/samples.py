@@ -174,6 +174,11 @@ SPREAD = np.array([[5, 1, 2], [1, -3, 1], [-1, 1, 1]])  # its eigenvalues, singu
 TURNING = np.array([[1, -4], [2, 1]])  # its eigenvalues are complex
 
 
+def weighted_factors(a):
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return u * np.exp(s) @ vh
+
+
 def near(matrix):
     return lambda dtype: st.tuples(arrays(matrix.shape, -0.1, 0.1, dtype).map(lambda x: x + matrix.astype(dtype)))
 
@@ -282,6 +287,7 @@ SAMPLES = [
     by_itself("eigh", np.linalg.eigh, near(SPREAD), takes_complex=True),
     by_itself("eig", np.linalg.eigvals, near(TURNING)),
     by_itself("svd", partial(np.linalg.svd, full_matrices=False), near(SPREAD[:, :2]), takes_complex=True),
+    by_itself("recomposed", weighted_factors, near(np.eye(3, 2) * [2, 1]), takes_complex=True),
     by_itself("qr", np.linalg.qr, near(SPREAD[:, :2]), takes_complex=True),
     by_itself("pinv", np.linalg.pinv, near(SPREAD[:2]), takes_complex=True),
     by_itself("fft", np.fft.fft, shaped((2, 3)), takes_complex=True),

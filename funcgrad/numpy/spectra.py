@@ -7,7 +7,7 @@ import numpy as np
 
 from funcgrad.core.tracer import innermost, is_traced
 from funcgrad.core.types import Array
-from funcgrad.numpy import dispatch
+from funcgrad.numpy import dispatch, factors
 from funcgrad.numpy.dispatch import implements
 from funcgrad.numpy.lapack import lapack_dtype, matrices, square
 from funcgrad.numpy.operands import array
@@ -30,12 +30,16 @@ def _held_real(anchors: Array) -> Array:
     return stop_gradient(phases) / phases
 
 
-def eigh_by(routine: Callable[..., Any], a: Any, triangle: str) -> tuple[Array, Array]:
+def eigh_by(routine: Callable[..., Any], a: Any, triangle: str, values_only: bool = False) -> Any:
     if triangle not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    values, vectors = decompositions.eigh(square(a), triangle=triangle, routine=routine)
+    a = square(a)
+    values, vectors = decompositions.eigh(a, triangle=triangle, routine=routine)
+    if values_only:
+        return values
     if vectors.dtype.kind == "c":
         vectors = vectors * _held_real(vectors[..., :1, :] if triangle == "L" else vectors[..., -1:, :])
+    factors.watch(a, vectors, values, lower=triangle == "L")
     return values, vectors
 
 
@@ -46,7 +50,7 @@ def eigh(a: Any, UPLO: str = "L") -> tuple[Array, Array]:
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Array:
-    return eigh(a, UPLO)[0]
+    return eigh_by(np.linalg.eigh, a, UPLO.upper(), values_only=True)
 
 
 _EIG_MAY_BE_REAL = np.isrealobj(np.linalg.eig(_EMPTY).eigenvalues)  # from NumPy 2.5 on, they never are
@@ -95,6 +99,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     if a.dtype.kind == "c" and a.size:
         turns, k = _held_real((u if a.shape[-2] < a.shape[-1] else v)[..., :1, :]), s.shape[-1]
         u, v = (np.concatenate([x[..., :k] * turns, x[..., k:]], -1) for x in (u, v))
+    factors.watch(a, u, s, v)
     return _SvdResult(u, s, adjoint(v))
 
 

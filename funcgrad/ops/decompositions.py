@@ -10,26 +10,36 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.primitive import Primitive, Rule
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.ops.linalg import adjoint, conjugate, hermitian, inv, lower_half, solve
 from funcgrad.ops.masks import Derivative, Masked, dense
 
+ROUNDING = 32  # units in the last place, within which two computed numbers count as equal
 
-def _decomposition(name: str, forward: Rule, shape: Rule, tangents: Rule, cotangent: Rule) -> Primitive:
-    """The rules are `tangents(t, *outs)` and `cotangent(gs, *outs)`. The second is an adjoint, not a transpose."""
+
+def _decomposition(
+    name: str, forward: Rule, shape: Rule, tangents: Rule, cotangent: Rule, reads_matrix: bool = False
+) -> Primitive:
+    """The rules are `tangents(t, *outs)` and `cotangent(gs, *outs)`. The second is an adjoint, not a transpose.
+
+    With `reads_matrix`, the matrix follows the results.
+    """
 
     def jvp(ts: Sequence[Derivative], x: Array, **params: Any) -> Any:
         outs = primitive(x, **params)
+        read = [*outs, x] if reads_matrix else outs
         with np.errstate(all="ignore"):
-            return outs, tangents(dense(ts[0]), *outs, **params) if x.size else [None] * len(outs)
+            return outs, tangents(dense(ts[0]), *read, **params) if x.size else [None] * len(outs)
 
     def linearize(wanted: Sequence[bool], keep: Any, x: Array, **params: Any) -> Any:
         outs, empty = primitive(x, **params), not x.size
+        read = [*outs, x] if reads_matrix else outs
 
         def pullback(gs: Sequence[Derivative]) -> tuple[Derivative]:
-            return (None if empty else _conjugated(cotangent([*map(_conjugated, gs)], *outs, **params)),)
+            return (None if empty else conjugated(cotangent([*map(conjugated, gs)], *read, **params)),)
 
         return outs, pullback
 
@@ -43,7 +53,7 @@ def _decomposition(name: str, forward: Rule, shape: Rule, tangents: Rule, cotang
     return primitive
 
 
-def _conjugated(d: Derivative) -> Derivative:
+def conjugated(d: Derivative) -> Derivative:
     return None if d is None else masks.pointwise(conjugate, d, (), {})
 
 
@@ -54,6 +64,24 @@ def _live_columns(g: Derivative) -> Array:
 def _in_columns(g: Derivative, x: Array) -> Array:
     """`x`, without the columns that `g` discards."""
     return np.where(_live_columns(g), x, 0) if type(g) is Masked else x
+
+
+def known_entries(x: Array) -> Array:
+    """The plain entries of `x`, behind the axes of any batches, or None if they come only when the program runs."""
+    while is_traced(x):
+        x = x.value
+    return x
+
+
+def _surely_all(flags: Array) -> bool:
+    return (flags := known_entries(flags)) is not None and bool(flags.all())
+
+
+def _nan_unless(ok: Array, d: Derivative) -> Derivative:
+    """`d`, with NaN where it is neither `ok` nor discarded."""
+    if d is None or _surely_all(ok):
+        return d
+    return masks.pointwise(lambda d: d * np.where(ok, 1, np.finfo(d.dtype).dtype.type(np.nan)), d, (), {})
 
 
 def _identity(values: Array) -> np.ndarray:
@@ -68,17 +96,38 @@ def _on_diagonal(g: Derivative, values: Array) -> Array:
     return np.where(_identity(values), dense(g, values)[..., None, :], 0)
 
 
-def _reciprocal(x: Array, values: Array) -> Array:
-    """1 / x, or NaN where x is lost in the rounding of the largest of the values."""
-    noise = 32 * np.finfo(x.dtype).eps * np.max(abs(stop_gradient(values)), -1)[..., None, None]
+def largest(x: Array) -> Array:
+    return abs(stop_gradient(x)).max(-1, keepdims=True)
+
+
+def gap_noise(column: Array, row: Array, scale: Array) -> Array:
+    """The distance at which each of two values is lost in the other's rounding, or in that of the largest, `scale`.
+
+    The values of a large float32 matrix are crowded, and one close pair is a small share of any derivative. So the
+    largest value counts for less there, down to where ties in the data, which rounding splits by less, still show.
+    """
+    eps, count = np.finfo(row.dtype).eps, row.shape[-1]
+    if eps < np.finfo(np.float32).eps or count <= 32:
+        return ROUNDING * eps * scale
+    own = np.maximum(abs(stop_gradient(column)), abs(stop_gradient(row)))
+    return ROUNDING * eps * np.maximum(own / 2, scale * max(32 / count, 1 / 8))
+
+
+def _reciprocal(x: Array, noise: Array) -> Array:
+    """1 / x, or NaN where x is lost in the noise."""
     return np.where(abs(x) > noise, 1, x.dtype.type(np.nan)) / x
 
 
+def _noise(values: Array) -> Array:
+    return ROUNDING * np.finfo(values.dtype).eps * largest(values)[..., None]
+
+
 def _over_gaps(values: Array) -> Array:
-    return np.where(_identity(values), 0, _reciprocal(values[..., None, :] - values[..., None], values))
+    column, row = values[..., None], values[..., None, :]
+    return np.where(_identity(values), 0, _reciprocal(row - column, gap_noise(column, row, largest(row))))
 
 
-def _shared(d: Array, values: Array) -> Array:
+def shared(d: Array, values: Array) -> Array:
     """Equal values share their slopes equally, as ties in `max` do."""
     tied = (values[..., None] == values[..., None, :]) | _identity(values)
     return np.sum(np.where(tied, d[..., None, :], 0), -1) / np.sum(tied, -1, values.dtype)
@@ -90,12 +139,12 @@ def _real_values(x: ArrayType) -> ArrayType:
 
 def _eigh_tangents(t: Array, w: Array, v: Array, *, triangle: str, routine: Rule) -> list[Array]:
     inner = adjoint(v) @ hermitian(t, triangle == "L") @ v
-    return [_shared(np.real(_diagonal(inner)), w), v @ (inner * _over_gaps(w))]
+    return [shared(np.real(_diagonal(inner)), w), v @ (inner * _over_gaps(w))]
 
 
 def _eigh_cotangent(gs: Sequence[Derivative], w: Array, v: Array, *, triangle: str, routine: Rule) -> Derivative:
     g_w, g_v = gs
-    left = v * _shared(dense(g_w, w), w)[..., None, :]
+    left = v * shared(dense(g_w, w), w)[..., None, :]
     if g_v is not None:
         left = left + v @ _in_columns(g_v, adjoint(v) @ dense(g_v) * _over_gaps(w))
     full, read = left @ adjoint(v), np.tri(w.shape[-1], dtype=bool)
@@ -114,23 +163,35 @@ eigh = _decomposition(
 )
 
 
-def _left_vectors(v: Array) -> Array:
-    """The inverse of the eigenvectors. It is NaN if they are all but dependent, as those of a Jordan block are."""
-    inverse = inv(v)
-    largest = np.max(abs(stop_gradient(inverse)), (-2, -1), keepdims=True)
-    return inverse * np.where(largest < np.finfo(v.dtype).eps ** -0.4, 1, v.dtype.type(np.nan))
+def _left_vectors(w: Array, v: Array, x: Array) -> tuple[Array, Array]:
+    """The inverse of the eigenvectors, and which of its rows can be trusted. Those of a Jordan block cannot."""
+    units = largest(v)  # of the coordinates, which must not decide the pivots
+    units = np.where(units > np.finfo(v.dtype).tiny, units, 1)
+    inverse, eps = inv(v / units) / units.mT, np.finfo(v.dtype).eps
+    independent = np.max(largest(inverse), -2) < eps**-0.4
+    if _surely_all(independent):
+        return inverse, independent
+    # Vectors may look dependent only because of those units. These bounds on each value's error are free of them.
+    w, v, x, left = map(stop_gradient, (w, v, x, inverse))
+    right_errors = eps * (abs(x) @ abs(v)) + abs(x @ v - v * w[..., None, :])
+    errors = np.sum(abs(left) * right_errors.mT + abs(left @ x - w[..., None] * left) * abs(v).mT, -1)
+    gaps = np.min(np.where(_identity(w), np.inf, abs(w[..., None] - w[..., None, :])), -1)
+    return inverse, independent | (errors < eps**0.25 * gaps)
 
 
-def _eig_tangents(t: Array, w: Array, v: Array) -> list[Array]:
-    inner = _left_vectors(v) @ t @ v
+def _eig_tangents(t: Array, w: Array, v: Array, x: Array) -> list[Array]:
+    left, trusted = _left_vectors(w, v, x)
+    inner = _nan_unless(trusted[..., None], left @ t @ v)
     return [_diagonal(inner), v @ (inner * _over_gaps(w))]
 
 
-def _eig_cotangent(gs: Sequence[Derivative], w: Array, v: Array) -> Array:
-    inner = _on_diagonal(gs[0], w)
+def _eig_cotangent(gs: Sequence[Derivative], w: Array, v: Array, x: Array) -> Array:
+    left, trusted = _left_vectors(w, v, x)
+    inner = _on_diagonal(_nan_unless(trusted, gs[0]), w)
     if gs[1] is not None:
-        inner = inner + _in_columns(gs[1], adjoint(v) @ dense(gs[1]) * conjugate(_over_gaps(w)))
-    return adjoint(_left_vectors(v)) @ inner @ adjoint(v)
+        turns = _nan_unless(trusted[..., None], adjoint(v) @ dense(gs[1]) * conjugate(_over_gaps(w)))
+        inner = inner + _in_columns(gs[1], turns)
+    return adjoint(left) @ inner @ adjoint(v)
 
 
 def _complex(x: Any) -> np.dtype:
@@ -143,6 +204,7 @@ eig = _decomposition(
     lambda x: [ArrayType(x.shape[:-1], _complex(x)), ArrayType(x.shape, _complex(x))],
     _eig_tangents,
     _eig_cotangent,
+    reads_matrix=True,
 )
 
 
@@ -169,7 +231,7 @@ def _folded(g: Derivative, basis: Array, k: int) -> Derivative:
 
 def _over_sums(s: Array, vectors: Array) -> Array:
     """The diagonal turns a phase, which real vectors lack."""
-    out = _reciprocal(s[..., None, :] + s[..., None], s)
+    out = _reciprocal(s[..., None, :] + s[..., None], _noise(s))
     return out if vectors.dtype.kind == "c" else np.where(_identity(s), 0, out)
 
 
@@ -179,7 +241,7 @@ def _singular_tangent(basis: Array, s: Array, image: Array) -> Array:
     inner = adjoint(u) @ image
     t = u @ ((inner + adjoint(inner)) * _over_gaps(s) + (inner - adjoint(inner)) * _over_sums(s, u)) / 2
     if u.shape[-2] > u.shape[-1]:
-        t = t + (image - u @ inner) * _reciprocal(s[..., None, :], s)
+        t = t + (image - u @ inner) * _reciprocal(s[..., None, :], _noise(s))
     return _completed(t, basis)
 
 
@@ -190,20 +252,20 @@ def _image_cotangent(basis: Array, s: Array, g: Derivative) -> Array:
     even, odd = _in_columns(g, inner * _over_gaps(s)), _in_columns(g, inner * _over_sums(s, u))
     out = u @ (even + adjoint(even) + odd - adjoint(odd)) / 2
     if u.shape[-2] > u.shape[-1]:
-        out = out + _in_columns(g, (dense(g) - u @ inner) * _reciprocal(s[..., None, :], s))
+        out = out + _in_columns(g, (dense(g) - u @ inner) * _reciprocal(s[..., None, :], _noise(s)))
     return out
 
 
 def _svd_tangents(t: Array, u: Array, s: Array, v: Array, *, full: bool) -> list[Array]:
     left, right = u[..., : s.shape[-1]], v[..., : s.shape[-1]]
     image = t @ right
-    t_s = _shared(np.real(np.sum(conjugate(left) * image, -2)), s)
+    t_s = shared(np.real(np.sum(conjugate(left) * image, -2)), s)
     return [_singular_tangent(u, s, image), t_s, _singular_tangent(v, s, adjoint(t) @ left)]
 
 
 def _svd_cotangent(gs: Sequence[Derivative], u: Array, s: Array, v: Array, *, full: bool) -> Array:
     (g_u, g_s, g_v), left, right = gs, u[..., : s.shape[-1]], v[..., : s.shape[-1]]
-    image = left * _shared(dense(g_s, s), s)[..., None, :]
+    image = left * shared(dense(g_s, s), s)[..., None, :]
     out = (image if g_u is None else image + _image_cotangent(u, s, g_u)) @ adjoint(right)
     return out if g_v is None else out + left @ adjoint(_image_cotangent(v, s, g_v))
 
@@ -232,17 +294,54 @@ def _upper_part(x: Array) -> Array:
     return x - lower_half(x) + adjoint(lower_half(x))
 
 
+def _lost_pivots(r: Array) -> tuple[Array, Array, Array]:
+    """Which pivots are lost in the rounding of their columns, and the sizes of both."""
+    pivots, sizes = np.diagonal(r := abs(r), 0, -2, -1), r.max(-2)
+    return pivots <= 8 * np.finfo(r.dtype).eps * sizes, pivots, sizes
+
+
+def _regular(q: Array, r: Array) -> tuple[Array, Array, Array]:
+    """What to add to the diagonal of `r` to make it regular, and which columns of `q` and entries of `r` have slopes.
+
+    A column that depends on those before it leaves its own vector and the later ones to rounding. The earlier
+    vectors are those of any matrix that starts alike, such as the regular one.
+    """
+    if (known := known_entries(r)) is not None and not _lost_pivots(known)[0].any():
+        return None, np.True_, np.True_
+    (dependent, pivots, sizes), count = _lost_pivots(stop_gradient(r)), r.shape[-1]
+    shift = np.where(dependent, np.where(sizes > 0, sizes, 1), 0)[..., None, :]
+    if q.shape[-2] == count and q.dtype.kind == "f":  # the others leave the last vector no choice
+        dependent = dependent & (np.arange(count) < count - 1)
+    so_far = np.cumsum(dependent, -1)
+    # The first lost pivot is the length of a residual, and has a slope as a norm does.
+    residual = _identity(pivots) & (dependent & (so_far == 1) & (pivots > 0))[..., None]
+    return shift, (so_far == 0)[..., None, :], (so_far == 0)[..., None] | residual
+
+
+def _shifted(r: Array, shift: Array) -> Array:
+    return r if shift is None else r + np.where(_identity(r), shift, 0)
+
+
 def _qr_tangents(t: Array, basis: Array, r: Array, *, full: bool) -> list[Derivative]:
-    q, image = basis[..., : r.shape[-1]], solve(r.mT, t.mT).mT
-    upper = _upper_part(adjoint(q) @ image)
-    return [_completed(image - q @ upper, basis), masks.masked(upper @ r, np.tri(r.shape[-1], dtype=bool).T)]
+    q = basis[..., : r.shape[-1]]
+    shift, in_q, in_r = _regular(q, r)
+    r = _shifted(r, shift)
+    image = solve(r.mT, t.mT).mT
+    inner = adjoint(q) @ image
+    upper = _upper_part(inner)
+    t_r = upper @ r if shift is None else upper @ r + (inner - upper) * shift
+    t_q = _completed(_nan_unless(in_q, image - q @ upper), basis)
+    return [t_q, masks.masked(_nan_unless(in_r, t_r), np.tri(r.shape[-1], dtype=bool).T)]
 
 
 def _qr_cotangent(gs: Sequence[Derivative], basis: Array, r: Array, *, full: bool) -> Array:
     q = basis[..., : r.shape[-1]]
-    g_q = dense(_folded(gs[0], basis, r.shape[-1]), q)
-    inner = np.triu(dense(gs[1], r)) @ adjoint(r) - adjoint(q) @ g_q
-    return adjoint(solve(r, adjoint(g_q + q @ (inner - lower_half(inner - adjoint(inner))))))
+    shift, in_q, in_r = _regular(q, r)
+    g_q = dense(_nan_unless(in_q, _folded(gs[0], basis, r.shape[-1])), q)
+    g_r = np.triu(dense(_nan_unless(in_r, gs[1]), r))
+    inner = g_r @ adjoint(r) - adjoint(q) @ g_q
+    inner = inner - lower_half(inner - adjoint(inner))
+    return adjoint(solve(_shifted(r, shift), adjoint(g_q + q @ (inner if shift is None else inner + g_r * shift))))
 
 
 def _qr(x: np.ndarray, *, full: bool) -> list[np.ndarray]:

@@ -259,7 +259,7 @@ def test_the_null_vector_of_a_singular_matrix_has_a_slope():
 
 
 @cases(
-    *((lambda a: (v := la.eigh(a))[1] * np.exp(v[0]) @ v[1].T, a) for a in REPEATED),
+    *((lambda a: (v := la.eigh(a))[1] * np.exp(v[0]), a) for a in REPEATED),
     (lambda a: la.svd(a)[0], REPEATED[1]),
     (lambda a: la.svd(a)[0][:, 3], normal(4, 2)),
     (lambda a: la.qr(a, "complete")[0][:, 3], normal(4, 2)),
