@@ -8,6 +8,7 @@ import numpy as np
 
 from funcgrad.control import bodies
 from funcgrad.control.bodies import Body
+from funcgrad.control.labels import with_shared_labels
 from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
@@ -20,7 +21,7 @@ from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, stop_gradient, strong
 from funcgrad.ops.families import batch_size, common_dtype, types_of, with_batch
 from funcgrad.ops.masks import Derivative
-from funcgrad.transforms import effects
+from funcgrad.transforms import effects, writes
 from funcgrad.transforms.boundary import flatten_arrays, fresh
 from funcgrad.transforms.effects import Run
 from funcgrad.transforms.flat import spread
@@ -122,6 +123,8 @@ def as_predicate(p: Any, what: str) -> Array:
 
 def _matched(true: Body, false: Body) -> list[Body]:
     """The branches with equal result types. A Python scalar takes on the other branch's dtype."""
+    if true.out_def.labels or false.out_def.labels:
+        true, false = with_shared_labels(true, false)
     if true.out_def != false.out_def:
         raise ShapeError(
             f"cond: one branch returns {true.out_def} and the other {false.out_def}. Return the same containers. A "
@@ -144,15 +147,18 @@ def cond(p: Array, if_true: Callable[..., Tree], if_false: Callable[..., Tree], 
     Both branches are staged. The one that is not taken never runs, so it cannot raise or leak a NaN.
     """
     p = as_predicate(p, "cond: the predicate")
-    leaves, in_def = flatten_arrays(operands, "cond: the operands")
+    leaves, in_def = flatten_arrays(operands, "cond: the operands", enums=True)
     args = [*map(strong, leaves)]
 
     def staged(branch: Callable[..., Tree], certain: bool = False) -> Run[Body]:
         # Work on plain closed-over values is done while staging, and must not warn for a branch that may not run.
         with nullcontext() if certain else np.errstate(all="ignore"):
-            return bodies.stage_body(
+            run = bodies.stage_body(
                 "cond", branch, in_def, types_of(leaves), lambda: leaves, capture=True, repeats=bodies.single_use
             )
+        if writes.share_memory(leaves, run.result.written):
+            writes.warn_of_sharing("cond")
+        return run
 
     if is_traced(p):
         first, second = staged(if_true), staged(if_false)

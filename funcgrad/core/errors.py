@@ -1,12 +1,16 @@
 """The errors that funcgrad raises. Each names its cause, its repair and the user's line."""
 
 import linecache
+import re
 import sys
 import warnings
+from collections.abc import Iterable
+from traceback import walk_tb
 from types import FrameType
 from typing import Any, NamedTuple
 
-from funcgrad.core.origins import is_library
+from funcgrad.core.origins import is_library, origin
+from funcgrad.core.scopes import running
 
 
 class Source(NamedTuple):
@@ -44,6 +48,24 @@ def blame(error: BaseException, source: Source | None) -> None:
         error.add_note(f"  at {source}")
 
 
+def hidden_by_pandas(error: BaseException, source: Source | None) -> FuncgradError | None:
+    """The refusal that an error of pandas' stands for, if it stands for one."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if not frames or not frames[-1].f_globals.get("__name__", "").startswith("pandas."):
+        return None
+    if isinstance(error, AttributeError) and error.obj is NotImplemented:  # `+=` did not expect `+` to defer
+        return ConversionError("a plain pandas object cannot take a traced value in place. Write s = s + x.", source)
+    if type(error) in (TypeError, NotImplementedError) and re.search(
+        r"Tracer|Traced<|<Column>|^No matching signature|^Column does", str(error)
+    ):
+        repair = "Transform fg.adapt(f), or take each column's .to_numpy() and go on with NumPy."
+        return ConversionError(f"pandas cannot do this with a traced value ({error}). {repair}", source)
+    cause = error.__cause__
+    while cause is not None and not isinstance(cause, TracingError):
+        cause = cause.__cause__
+    return cause
+
+
 class ArgumentError(FuncgradError, TypeError):
     """A transform or a layer got, or a function returned, the wrong kind of value."""
 
@@ -54,6 +76,11 @@ class ShapeError(FuncgradError, ValueError):
 
 class TracingError(FuncgradError, TypeError):
     """The function did something that funcgrad cannot follow."""
+
+    def __init__(self, message: str, source: Source | None = None) -> None:
+        super().__init__(message, source)
+        if traces := running.get():
+            traces[-1].refusals += (self,)
 
 
 class ConversionError(TracingError):
@@ -100,6 +127,10 @@ class StateWarning(FuncgradWarning):
     """A function that is traced once has an effect, of which it cannot be told whether it matters."""
 
 
+class TracingWarning(FuncgradWarning):
+    """The function may have taken another course than it takes on plain values."""
+
+
 _warned: dict[str, dict[Any, int]] = {}  # by file, as Python's default filter keeps it for each module
 
 
@@ -107,3 +138,12 @@ def warn(category: type[FuncgradWarning], message: str, source: Source | None = 
     """Warn at the user's line. By default Python then shows it once."""
     file, line = source or user_source() or ("<unknown>", 0)
     warnings.warn_explicit(message, category, file, line, registry=_warned.setdefault(file, {}))
+
+
+def warn_of_swallowed(refusals: Iterable[TracingError]) -> None:
+    """These were raised within a function that then returned. A traceback starts at the frame that caught it."""
+    for refusal in refusals:
+        catcher = refusal.__traceback__ and refusal.__traceback__.tb_frame
+        if catcher and origin(catcher.f_globals).package not in ("funcgrad", "numpy", "pandas"):
+            message = f"{catcher.f_code.co_qualname} caught a refusal and went on, so its result may be wrong. Let "
+            warn(TracingWarning, f"{message}fg.errors.TracingError pass, and repair this: {refusal}", refusal.source)
