@@ -22,7 +22,9 @@ def _sums(bins: Array, weights: Any, length: int) -> Array:
     weights = stretched(np.intp(1), bins.shape) if weights is None else array(weights)
     if weights.shape != bins.shape:
         raise ShapeError(f"weights of shape {weights.shape} do not fit data of shape {bins.shape}.")
-    return add_at(np.zeros(length, weights.dtype), weights, bins, index=())
+    # As in NumPy, a float32 bin does not take its terms one at a time, which would cost it most of its digits.
+    wide = np.promote_types(weights.dtype, float) if weights.dtype.kind in "fc" else weights.dtype
+    return cast(add_at(np.zeros(length, wide), cast(weights, wide), bins, index=()), weights.dtype)
 
 
 @implements(np.bincount)

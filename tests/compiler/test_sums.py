@@ -114,3 +114,10 @@ def test_sums_over_a_scans_steps(steps, batch, width, target):
             scalar, row = gradient(p, xs)
             assert_accurate(scalar, column * width)
             assert_accurate(row, np.full(width, column))
+
+
+def test_a_weighted_histogram():
+    weights = np.full(500_000, 0.1, np.float32)
+    counts = fg.jit(lambda w: np.histogram(w, 1, (0, 1), weights=w)[0])(weights)
+    assert counts.dtype == np.float32
+    assert_accurate(counts, weights.sum(dtype=float, keepdims=True))
