@@ -174,6 +174,11 @@ SPREAD = np.array([[5, 1, 2], [1, -3, 1], [-1, 1, 1]])  # its eigenvalues, singu
 TURNING = np.array([[1, -4], [2, 1]])  # its eigenvalues are complex
 
 
+def trusted_eigenvalues(a):
+    w, v = np.linalg.eig(a)
+    return fg.registry["eig_trusted"](w, v, np.linalg.inv(v), a)
+
+
 def weighted_factors(a):
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     return u * np.exp(s) @ vh
@@ -286,6 +291,7 @@ SAMPLES = [
 
     by_itself("eigh", np.linalg.eigh, near(SPREAD), takes_complex=True),
     by_itself("eig", np.linalg.eigvals, near(TURNING)),
+    sample("eig_trusted", lambda a: np.ones(3, bool), near(SPREAD), call=trusted_eigenvalues),
     by_itself("svd", partial(np.linalg.svd, full_matrices=False), near(SPREAD[:, :2]), takes_complex=True),
     by_itself("recomposed", weighted_factors, near(np.eye(3, 2) * [2, 1]), takes_complex=True),
     by_itself("qr", np.linalg.qr, near(SPREAD[:, :2]), takes_complex=True),

@@ -26,6 +26,7 @@ from funcgrad.ops.recomposition import recomposed
 _DECOMPOSITIONS, _PARTS = 4, 48
 _DEEPEST = 50  # operations from the decomposition, since weights are worked out by recursion
 _NEAR = 1e-8  # the relative gap at which a difference has lost half of float64's digits
+_CHEAP = 1 << 18  # multiplications, up to which a product may be done again in another order
 
 # What an axis runs over. An axis of the stack has its own number, and one of length 1 has None.
 _ENTRIES, _COLUMNS = "entries", "columns"
@@ -68,6 +69,7 @@ class _Part(NamedTuple):
     weights: Callable[[], _Weights] = _Weights  # they are worked out only if a product needs them
     conjugated: bool = False
     depth: int = 0
+    through: Array = None  # a matrix that has multiplied the vectors from the left
 
     def weighted(self, weights: Callable[[], _Weights], *sources: "_Part") -> "_Part":
         return self._replace(weights=functools.cache(weights), depth=1 + max(p.depth for p in (self, *sources)))
@@ -193,11 +195,16 @@ class _Decomposition:
     def _is_matrix(self, part: Any, *last: str) -> bool:
         """Whether this is a stack of vectors as the decomposition had it, with these two last axes."""
         stack = _named(self.stack, range(len(self.stack)))
-        return type(part) is _Part and part.factor != "s" and part.axes == (*stack, *last)
+        if type(part) is not _Part or part.factor == "s":
+            return False
+        one_entry = tuple(None if axis == _ENTRIES else axis for axis in last)  # after a product with a vector
+        return part.axes in ((*stack, *last), (*stack, *one_entry))
 
     def _is_orthogonal(self, part: Any) -> bool:
         whole = self._is_matrix(part, _ENTRIES, _COLUMNS) or self._is_matrix(part, _COLUMNS, _ENTRIES)
-        return part is _ORTHOGONAL or (whole and part.weights is _Weights and self.u.dtype.kind == "f")
+        return part is _ORTHOGONAL or (
+            whole and part.weights is _Weights and part.through is None and self.u.dtype.kind == "f"
+        )
 
     def replacement(self, primitive: Primitive, args: Sequence[Array], found: Sequence[Any]) -> Array:
         """The result of an operation whose own rule would go through the slopes of the vectors, or None."""
@@ -212,15 +219,30 @@ class _Decomposition:
             return None
         with contextlib.suppress(FuncgradError), np.errstate(all="ignore"):  # a weight may have no derivative
             weights = left.weights().times(right.weights())
-            if left.conjugated:
-                return self._recomposed(y.mT, x.mT, right, left, weights).mT
+            if left.through is not None or right.through is not None:
+                return self._regrouped(x, y, left, right, weights)
             out = self._recomposed(x, y, left, right, weights)
             if x.shape[-1] == x.shape[-2] == y.shape[-1] and self._is_orthogonal(left) and self._is_orthogonal(right):
                 self.note(out, _ORTHOGONAL)
             return out
         return None
 
+    def _regrouped(self, x: Array, y: Array, left: _Part, right: _Part, weights: _Weights) -> Array:
+        """`(p @ u) @ vh`, with the derivative of `p @ (u @ vh)`. The value keeps the program's own rounding."""
+        u, v = (np.take(self.u if part.factor == "u" else self.v, part.columns, -1) for part in (left, right))
+        if max(*u.shape[-2:], x.shape[-2]) * u.shape[-2] * max(v.shape[-2], y.shape[-1]) > _CHEAP:
+            return None
+        u, v = (z.conj() if part.conjugated else z for z, part in ((u, left), (v, right)))
+        u, v = casts.cast(u * weights.total(), x.dtype), casts.cast(v, x.dtype)
+        model = self._recomposed(u, v.mT, left, right, weights)
+        model = model if left.through is None else left.through @ model
+        model = model if right.through is None else model @ right.through.mT
+        value = matmul(casts.stop_gradient(x), casts.stop_gradient(y))
+        return np.where(np.isfinite(model), value + (model - casts.stop_gradient(model)), value + model)
+
     def _recomposed(self, x: Array, y: Array, left: _Part, right: _Part, weights: _Weights) -> Array:
+        if left.conjugated:
+            return self._recomposed(y.mT, x.mT, right, left, weights).mT
         a, s, count = self.matrix(), self.s[..., None, :], self.count
         u, v = (z if z.shape[-1] == count else z[..., :count] for z in (self.u, self.u if self.v is None else self.v))
         if left.factor == "v":
@@ -240,7 +262,7 @@ class _Decomposition:
         if primitive is indexing.setitem:
             return self._written(args, found, params["index"])
         if primitive is matmul:
-            return self._times_diagonal(args, found, out.shape)
+            return self._times_diagonal(args, found, out.shape) or self._through_matrix(args, found, out.shape)
         if primitive is casts.attach and _is_plain_diagonal(args[0]):
             return _Diagonal()
         if primitive in (shapes.contiguous, casts.attach):
@@ -282,7 +304,7 @@ class _Decomposition:
         part = part._replace(axes=(None,) * (out.ndim - len(part.axes)) + part.axes)
         if part.factor == "s":
             return self._function_of_values(primitive, args, found, params, part)
-        if primitive is arithmetic.conjugate:
+        if primitive is arithmetic.conjugate and part.through is None:
             flipped = part._replace(conjugated=part.conjugated != (self.u.dtype.kind == "c"))
             return flipped if part.weights is _Weights else flipped.weighted(lambda: part.weights().map(np.conjugate))
         if primitive is arithmetic.negative:
@@ -342,7 +364,11 @@ class _Decomposition:
             return None
         if type(whole) is _Part and type(new) is _Part and whole.factor == new.factor != "s":
             picked = _picked(whole, target.shape, arrays, index, value.shape)
-            if not picked or (new.axes, new.conjugated) != (picked[0], whole.conjugated):
+            if (
+                not picked
+                or new.through is not whole.through
+                or (new.axes, new.conjugated) != (picked[0], whole.conjugated)
+            ):
                 return None
             if new.columns != tuple(whole.columns[i] for i in picked[1]):
                 return None
@@ -374,6 +400,16 @@ class _Decomposition:
         return part.weighted(
             lambda: part.weights().times(_Weights(fixed=np.diagonal(matrix, 0, -2, -1).copy()[..., None, :]))
         )
+
+    def _through_matrix(self, args: Sequence[Array], found: Sequence[Any], shape: Shape) -> _Part | None:
+        for at, last in enumerate([(_COLUMNS, _ENTRIES), (_ENTRIES, _COLUMNS)]):
+            part, matrix = found[at], args[1 - at]
+            if not self._is_matrix(part, *last) or part.through is not None or shape[:-2] != self.stack:
+                continue
+            if matrix.size <= _CHEAP:
+                axes = _named(shape, (*range(len(self.stack)), *last))
+                return part._replace(axes=axes, through=_held(matrix) if at else _held(matrix).mT)
+        return None
 
 
 class _Watcher:

@@ -163,20 +163,34 @@ eigh = _decomposition(
 )
 
 
-def _left_vectors(w: Array, v: Array, x: Array) -> tuple[Array, Array]:
-    """The inverse of the eigenvectors, and which of its rows can be trusted. Those of a Jordan block cannot."""
-    units = largest(v)  # of the coordinates, which must not decide the pivots
-    units = np.where(units > np.finfo(v.dtype).tiny, units, 1)
-    inverse, eps = inv(v / units) / units.mT, np.finfo(v.dtype).eps
-    independent = np.max(largest(inverse), -2) < eps**-0.4
-    if _surely_all(independent):
-        return inverse, independent
-    # Vectors may look dependent only because of those units. These bounds on each value's error are free of them.
-    w, v, x, left = map(stop_gradient, (w, v, x, inverse))
-    right_errors = eps * (abs(x) @ abs(v)) + abs(x @ v - v * w[..., None, :])
-    errors = np.sum(abs(left) * right_errors.mT + abs(left @ x - w[..., None] * left) * abs(v).mT, -1)
+def _trusted(w: np.ndarray, v: np.ndarray, left: np.ndarray, x: np.ndarray) -> np.ndarray:
+    eps = np.finfo(v.dtype).eps
+    independent = abs(left).max((-2, -1))[..., None] < np.full(w.shape, eps**-0.4)
+    if independent.all():
+        return independent
+    # Vectors may look dependent only because of their units. These bounds on each value's error are free of them.
+    with np.errstate(all="ignore"):
+        right_errors = eps * (abs(x) @ abs(v)) + abs(x @ v - v * w[..., None, :])
+        errors = np.sum(abs(left) * right_errors.mT + abs(left @ x - w[..., None] * left) * abs(v).mT, -1)
     gaps = np.min(np.where(_identity(w), np.inf, abs(w[..., None] - w[..., None, :])), -1)
-    return inverse, independent | (errors < eps**0.25 * gaps)
+    return independent | (errors < eps**0.25 * gaps)
+
+
+# Which eigenvalues `w` of `x` have right and left vectors that can be trusted. Those of a Jordan block do not.
+_eig_trusted: Primitive = Primitive(
+    "eig_trusted",
+    _trusted,
+    shape=lambda w, *matrices: ArrayType(w.shape, np.dtype(bool)),
+    vjps=(),
+    batch=lambda batched, *args: _eig_trusted(*args),  # all come from one matrix, and so are batched together
+)
+
+
+def _left_vectors(w: Array, v: Array, x: Array) -> tuple[Array, Array]:
+    """The inverse of the eigenvectors, and which of its rows can be trusted."""
+    units = largest(v) + np.finfo(v.dtype).tiny  # of the coordinates, which must not decide the pivots
+    left = inv(v / units) / units.mT
+    return left, _eig_trusted(w, v, left, x)
 
 
 def _eig_tangents(t: Array, w: Array, v: Array, x: Array) -> list[Array]:
@@ -312,7 +326,7 @@ def _regular(q: Array, r: Array) -> tuple[Array, Array, Array]:
     shift = np.where(dependent, np.where(sizes > 0, sizes, 1), 0)[..., None, :]
     if q.shape[-2] == count and q.dtype.kind == "f":  # the others leave the last vector no choice
         dependent = dependent & (np.arange(count) < count - 1)
-    so_far = np.cumsum(dependent, -1)
+    so_far = np.sum(dependent[..., None, :] & np.tri(count, dtype=bool), -1)
     # The first lost pivot is the length of a residual, and has a slope as a norm does.
     residual = _identity(pivots) & (dependent & (so_far == 1) & (pivots > 0))[..., None]
     return shift, (so_far == 0)[..., None, :], (so_far == 0)[..., None] | residual

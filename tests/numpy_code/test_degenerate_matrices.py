@@ -88,6 +88,10 @@ PRODUCTS = (
         )
     ),
     (of_svd(flipped_row), MIRRORED),
+    (of_svd(lambda u, s, vh: (normal(5, 3) @ u @ vh, u @ (vh @ normal(3)))), np.eye(3)),
+    (of_eigh(lambda w, v: (normal(5, 3) @ v / np.sqrt(w) @ v.T, v @ (v.T @ normal(3) / w))), TIED),
+    (of_eigh(lambda w, v: v @ (np.exp(1j * w) * (v.conj().T @ normal(3)))), hermitian([1, 1, 2], complex)),
+    (lambda a: of_eigh(lambda w, v: (a @ v * w) @ (v.T @ a))(a), TIED),
 )
 
 
@@ -177,6 +181,8 @@ def swapped(u, s, vh):
     (of_svd(flipped_in_place), np.diag([1.0, 1, -1])),
     (of_svd(written_over), np.eye(2)),
     (of_svd(swapped), np.eye(2)),
+    (of_svd(lambda u, s, vh: normal(2, 2) @ u * s[:, None] @ vh), np.eye(2)),
+    (of_svd(lambda u, s, vh: la.det(normal(2, 2) @ u)), np.eye(2)),
     (lambda a: la.svd(a)[0] @ la.svd(a * a)[2], np.eye(2)),
     (of_eigh(lambda w, v: v * w @ v.mT), STACK),
     (of_eigh(lambda w, v: v * abs(w) @ v.T), np.diag([-1e-17, 1e-17, 1])),
