@@ -1,12 +1,14 @@
 """Where Python's numbers and NumPy's scalars differ from 0-d arrays, for the tracers that stand for them."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from funcgrad.core.errors import TracingWarning, warn
+from funcgrad.core.origins import is_library
 from funcgrad.core.tracer import WeakTracer, is_traced
 from funcgrad.core.types import Array
 from funcgrad.ops.casts import cast, weaken
@@ -30,7 +32,7 @@ def python_operator(name: str, method: Callable[..., Array]) -> Callable[..., Ar
 
     def unary(self: Array) -> Array:
         if name == "invert" and self.dtype.kind == "b":
-            if self.owner.name not in _CALLS:
+            if self.owner.name not in _CALLS or is_library(sys._getframe(1).f_globals):
                 return weaken(method(self))
             warn(TracingWarning, "`~` turns a Python bool into -1 or -2, which are both true. Use np.logical_not.")
         return weaken(method(as_number(self)))

@@ -10,7 +10,7 @@ from funcgrad.core.types import Array, ArrayType, Shape, shape_of, type_of
 from funcgrad.ops import masks
 from funcgrad.ops.masks import Derivative
 
-_WEAK = {"i": int, "f": float, "c": complex}
+_WEAK: dict[str, Any] = {"b": bool, "i": int, "f": float, "c": complex}
 
 
 def align(batched: Sequence[bool], args: Sequence[Array], rank: int | None = None) -> list[Array]:
@@ -38,7 +38,7 @@ def shifted(axes: Sequence[int]) -> tuple[int, ...]:
 
 def promotable(of: Any) -> Any:
     """A type as `ufunc.resolve_dtypes` takes it."""
-    return _WEAK[of.dtype.kind] if of.weak else of.dtype
+    return _WEAK[of.dtype.kind] if of.weak and of.dtype.kind != "b" else of.dtype
 
 
 def common_dtype(*types: Any) -> np.dtype:

@@ -1,5 +1,6 @@
 """Telling a `Reads` which lines run, with the hook that debuggers use."""
 
+import gc
 import random
 import sys
 from collections.abc import Callable
@@ -26,6 +27,7 @@ class Observer(Scope):
         self.reads = reads
         self.entropy = False  # the block made an unseeded generator, or drew from the system's
         self._outer: Any = sys.gettrace()
+        self._collecting = gc.isenabled()
         self._all = [self, *listening()]
         self._silent_frame: FrameType | None = None
         self._handlers: dict[tuple[int, int], Any] = {}
@@ -33,6 +35,8 @@ class Observer(Scope):
     def __enter__(self) -> None:
         if self._outer is None or type(getattr(self._outer, "__self__", None)) is Observer:
             observers.add(self)
+            if self._collecting:
+                gc.disable()  # it runs finalizers and callbacks, which would count as the function's own code
             sys.settrace(self._on_call)
         else:
             self.reads.start_guessing()
@@ -43,6 +47,8 @@ class Observer(Scope):
                 sys.settrace(self._outer)
             else:  # a breakpoint took it
                 self.reads.start_guessing()
+            if self._collecting:
+                gc.enable()
             observers.discard(self)
         self._all, self._handlers = [], {}
         vars(self).pop("reads", None)  # the hooks are in cycles, and must not keep the user's arrays

@@ -5,12 +5,14 @@ import copy
 import ctypes
 import dataclasses
 import functools
+import gc
 import importlib.util
 import math
 import operator
 import os
 import sys
 import threading
+import time
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -329,3 +331,22 @@ def test_the_hook_is_left_as_it_was(hook):
     with pytest.raises(ZeroDivisionError):
         fg.jit(lambda x: 1 / 0)(X)
     assert sys.gettrace() is before
+
+
+def test_the_garbage_collectors_callbacks_are_not_the_functions():
+    data, traces, collections = np.ones(50_000), [], Box(count=0)
+
+    def note(phase, info):
+        collections.count = collections.count + time.time()
+
+    @fg.jit
+    def f(x):
+        traces.append([[] for _ in range(5000)])
+        return x * data[0]
+
+    gc.callbacks.append(note)
+    try:
+        assert [f(1.0), gc.collect() * 0, f(2.0)] == [1, 0, 2]
+    finally:
+        gc.callbacks.remove(note)
+    assert len(traces) == 1 and gc.isenabled()

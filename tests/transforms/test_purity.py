@@ -24,7 +24,7 @@ CALLS = {
     "jacfwd": lambda f, x: fg.jacfwd(f)(x),
     "jacrev": lambda f, x: fg.jacrev(f)(x),
     "vmap": lambda f, x: fg.vmap(f)(x[None]),
-    "vmap, unmapped": lambda f, x: fg.vmap(lambda _, x: f(x), (0, None), None)(x, x),
+    "vmap, unmapped": lambda f, x: fg.vmap(lambda _, x: f(x), (0, None), None)(np.ones(2), x),
     "scan": lambda f, x: fg.scan(lambda c, row: (c, (f(c), f(row))), x, x[None]),
     "empty scan": lambda f, x: fg.scan(lambda c, _: (c, f(c)), x, length=0),
     "cond": lambda f, x: fg.cond(True, f, f, x),
