@@ -215,7 +215,7 @@ def jit(
     """`f` as native code, specialised on its arguments' shapes and dtypes.
 
     Python ints and floats are traced, unless they are static. `f` is traced again when a static
-    argument differs, or a global, closure cell, attribute or array that it can reach has changed.
+    argument differs, or a global, closure cell, attribute or array that it read has changed.
     Without `f` it returns a decorator, as in `@jit(static_argnums=1)`.
     """
     if f is None:

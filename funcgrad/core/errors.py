@@ -144,6 +144,6 @@ def warn_of_swallowed(refusals: Iterable[TracingError]) -> None:
     """These were raised within a function that then returned. A traceback starts at the frame that caught it."""
     for refusal in refusals:
         catcher = refusal.__traceback__ and refusal.__traceback__.tb_frame
-        if catcher and origin(catcher.f_globals).package not in ("funcgrad", "numpy", "pandas"):
+        if catcher and origin(catcher.f_globals).package not in ("funcgrad", "pandas"):
             message = f"{catcher.f_code.co_qualname} caught a refusal and went on, so its result may be wrong. Let "
             warn(TracingWarning, f"{message}fg.errors.TracingError pass, and repair this: {refusal}", refusal.source)

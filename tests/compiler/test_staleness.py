@@ -1,4 +1,4 @@
-"""`jit` traces again when something that the function can reach has changed, and only then."""
+"""`jit` traces again when something that the function read has changed, and only then."""
 
 import argparse
 import array
