@@ -47,10 +47,17 @@ def gelu(x: Any) -> Array:
     return x * transcendental.sigmoid(bounded * (_GELU_SLOPE + _GELU_SLOPE * 0.044715 * np.square(bounded)))
 
 
+def _largest(x: Array, axis: Any) -> Array:
+    return stop_gradient((np.max if x.size else np.sum)(x, axis, keepdims=True))
+
+
+def _finite(peak: Array) -> Array:
+    return np.where(np.isfinite(peak), peak, 0)
+
+
 def _peak(x: Array, axis: Any) -> Array:
     """The largest entries along `axis`, or 0 where none is finite. Callers' results do not depend on this shift."""
-    peak = stop_gradient((np.max if x.size else np.sum)(x, axis, keepdims=True))
-    return np.where(np.isfinite(peak), peak, 0)
+    return _finite(_largest(x, axis))
 
 
 def _total(weights: Array, axis: Any, keepdims: bool) -> Array:
@@ -82,11 +89,14 @@ def log_softmax(x: Any, axis: Any = -1) -> Array:
 
 @public
 def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """`log(sum(exp(x)))` along `axis`, or over all of `x`."""
+    """`log(sum(exp(x)))` along `axis`, or over all of `x`. Entries of `-inf` have slope 0, even if all are."""
     x = floats(x, "logsumexp")
-    peak = _peak(x, axis)
-    total = _log_total(x - peak, axis, keepdims)
-    return total + peak.reshape(total.shape)
+    largest = _largest(x, axis)
+    with np.errstate(divide="ignore", over="ignore"):  # only where the right result is infinite
+        total = _total(np.exp(x - _finite(largest)), axis, keepdims)
+        largest = largest.reshape(total.shape)
+        # An impossible row gets its -inf from the second term, so that no slope divides by its total of 0.
+        return cast(np.log(total + (largest == -np.inf)), x.dtype) + largest
 
 
 @public
