@@ -8,14 +8,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import mpmath
 import numpy as np
 import scipy.linalg
 import scipy.special as sp
+import scipy.stats
 from hypothesis import strategies as st
 
 import funcgrad as fg
 import funcgrad.scipy.special
+import funcgrad.scipy.stats
 from funcgrad.ops.families import types_of
+from funcgrad.ops.hankel import hankel_expansion
 from funcgrad.ops.special import BY_UFUNC, count
 from funcgrad.scipy import linalg
 from funcgrad.testing import arrays, broadcastable, positive_definite
@@ -187,13 +191,25 @@ def of_scipy(name, use, arguments):
     return sample(name, partial(use, scipy.linalg), arguments, call=partial(use, linalg))
 
 
+def of_doubles(name, reference, arguments, **params):
+    def call(*args):
+        return fg.registry[f"special_{name}"](*(x.astype(float) for x in args), **params)
+
+    return sample(f"special_{name}", lambda *args: reference(*map(np.float64, args)), arguments, call=call)
+
+
+def in_first(integral):
+    """The slope in its first shape of one of mpmath's integrals from 0."""
+    return np.vectorize(lambda a, *rest: mpmath.diff(lambda a: integral(a, *rest[:-1], 0, rest[-1]), a), [float])
+
+
 def special(ufunc):
-    """Orders and shape parameters have no derivative, so they are constants."""
+    """Orders have no derivative, so they are constants."""
     fixed = ufunc.nin - 1 if ufunc.__name__ in WITH_CONSTANTS else 0
     return by_itself(f"special_{ufunc.__name__}", partial(ufunc, *[2] * fixed), floats(ufunc.nin - fixed, 0.25, 0.75))
 
 
-WITH_CONSTANTS = {"jv", "yv", "iv", "kv", "ive", "kve", "gammainc", "gammaincc", "betainc"}
+WITH_CONSTANTS = {"jv", "yv", "iv", "kv", "ive", "kve"}
 
 # fmt: off
 SAMPLES = [
@@ -232,6 +248,14 @@ SAMPLES = [
     sample("sech_squared", lambda x: np.cosh(x) ** -2, floats(1)),
     sample("sigmoid_slope", lambda x: sigmoid(x) * sigmoid(-x), floats(1, -20, 20)),
     sample("per_length", np.divide, floats(2, 0.1)),
+    sample("ratio", np.divide, floats(2, 0.1)),
+    sample("cosine", lambda x, y: x / np.hypot(x, y), floats(2, 0.1),
+           call=lambda x, y: fg.registry["cosine"](x, y, np.hypot(x, y))),
+    sample("lorentzian", lambda x: np.cos(np.arctan(x)) ** 2, floats(1), **C),
+    sample("gaussian", lambda x: np.exp(-(x**2)), floats(1, -1, 1), **C),
+    sample("one_minus_square", lambda x: 1 - x**2, floats(1), **C),
+    sample("stays_at", np.equal, integers(2)),
+    sample("student_spread", lambda x, y: (y + 1) * np.log(1 + x / y), floats(2, 0.1)),
     sample("root", np.sqrt, floats(1, 0.1)),
 
     sample("astype", lambda x: x.astype(complex), floats(1), dtype=np.dtype(complex), **C),
@@ -293,6 +317,17 @@ SAMPLES = [
     of_scipy("row_order", lambda s, a: s.lu_solve(s.lu_factor(a), a.T), near(TURNING)),
     *map(special, BY_UFUNC),
     sample("special_zeta", partial(sp.zeta, 3), floats(1, 0.5, 2), call=partial(funcgrad.scipy.special.zeta, 3)),
+    of_doubles("polygamma", partial(sp.polygamma, 1), floats(1, 0.5), order=1),
+    of_doubles("psi_difference", lambda x, y: sp.psi(x + y) - sp.psi(x), floats(2, 0.5), order=0),
+    of_doubles("gamma_density", lambda a, x: scipy.stats.gamma.pdf(x, a), floats(2, 0.5)),
+    of_doubles("beta_density", lambda a, b, x: scipy.stats.beta.pdf(x, a, b), floats(3, 0.25, 0.75)),
+    of_doubles("gamma_in_shape", in_first(partial(mpmath.gammainc, regularized=True)), floats(2, 0.5), order=1),
+    of_doubles("beta_in_shapes", in_first(partial(mpmath.betainc, regularized=True)), floats(3, 0.25, 0.75),
+               orders=(1, 0)),
+    sample("special_hankel_expansion", lambda x: sp.i0e(np.float64(x) + 600), floats(1),
+           call=lambda x: hankel_expansion(0.0, x.astype(float) + 600, order=0, first_kind=True)),
+    sample("special_riemann_zeta", lambda x, s: x * sp.zeta(s), shaped((2,), arrays((2,), 2, 5, np.int64)),
+           call=lambda x, s: x * funcgrad.scipy.special.zeta(s)),
     sample("special_count", np.multiply, shaped((2,), arrays((2,), 0, 5, np.int64)), call=lambda x, k: x * count(k)),
 
     sample("rnn", rnn, cell(1, 1, 1, flags((3, 2, 1))), reverse=True),

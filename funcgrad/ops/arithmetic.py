@@ -1,13 +1,15 @@
 """Elementwise arithmetic and selection."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.ops.casts import cast
-from funcgrad.ops.families import common_dtype, elementwise
+from funcgrad.ops.families import common_dtype, elementwise, ufunc_dtypes
 from funcgrad.ops.masks import Derivative, masked
 
 
@@ -110,4 +112,25 @@ where = elementwise(
     lambda g, x: masked(g, np.logical_not(x)),
     dtypes=_where_dtypes,
     lower=lambda m, condition, x, y: m.where(condition, x, y),
+)
+
+
+def patched(usual: Array, rare: Array, formula: Callable[[], Array]) -> Array:
+    """`usual`, but `formula()` at the `rare` entries. It is not called if there are known to be none."""
+    return np.where(rare, formula(), usual) if is_traced(rare) or np.count_nonzero(rare) else usual
+
+
+def _quotient(x: Array, y: Array) -> Array:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where((x == 0) & (y == 0), 0, np.divide(x, y))[()]
+
+
+# The slope of x log(y) in y. It is 0 where x is, even at y = 0, and so are its own slopes in y.
+ratio: Primitive = elementwise(
+    _quotient,
+    lambda g, y: g / y,
+    lambda g, out, y: -ratio(out, y) * g,
+    name="ratio",
+    dtypes=ufunc_dtypes(np.divide),
+    lower=lambda m, x, y: m.where(x.equals(0) & y.equals(0), x.like(0), x / y),
 )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from funcgrad.ops.families import elementwise
+from funcgrad.ops.families import elementwise, ufunc_dtypes
 
 imag = elementwise(
     lambda x: np.array(x.imag)[()],
@@ -25,6 +25,10 @@ ldexp = elementwise(np.ldexp, lambda g, y: np.ldexp(g, y), lambda g: None)
 nextafter = elementwise(np.nextafter, lambda g: g, lambda g: None)
 
 exponent = elementwise(lambda x: np.frexp(x)[1], name="exponent", dtypes=lambda x: (x.dtype, np.dtype(np.intc)))
+# Whether `x == y`, and stays so as the inputs of every derivative move. A differentiating trace answers for itself.
+stays_at = elementwise(
+    lambda x, y: np.equal(x, y), name="stays_at", dtypes=ufunc_dtypes(np.equal), lower=lambda m, x, y: x.equals(y)
+)
 signbit = elementwise(np.signbit)
 spacing = elementwise(np.spacing)
 gcd = elementwise(np.gcd)

@@ -30,9 +30,20 @@ root = elementwise(
     lower=lambda m, x: m.sqrt(x),
 )
 
+# x / z, where z is hypot(x, y). Its slopes include those through z, which would cancel the others when y is small.
+cosine = elementwise(
+    lambda x, y, z: _per_length(x, z),
+    lambda g, y, z: np.square(y / z) / z * g,
+    lambda g, out, y, z: -out * (y / z) / z * g,
+    lambda g: None,
+    name="cosine",
+    dtypes=lambda x, y, z: (z.dtype,) * 4,
+    lower=lambda m, x, y, z: m.where(z.equals(z.like(0)), z.like(0), x / z),
+)
+
 hypot = elementwise(
     np.hypot,
-    lambda g, out, x: per_length(x, out) * g,
-    lambda g, out, y: per_length(y, out) * g,
+    lambda g, out, x, y: cosine(x, y, out) * g,
+    lambda g, out, x, y: cosine(y, x, out) * g,
     lower=lambda m, x, y: m.libm("hypot", x, y),
 )

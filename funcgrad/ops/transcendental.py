@@ -8,6 +8,8 @@ import numpy as np
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array
+from funcgrad.ops.arithmetic import patched
+from funcgrad.ops.casts import strong
 from funcgrad.ops.families import elementwise, ufunc_dtypes
 
 exp = elementwise(np.exp, lambda g, out: g * out, lower=lambda m, x: m.exp(x))
@@ -27,17 +29,46 @@ def _libm(ufunc: np.ufunc, c_name: str, *partials: Rule) -> Primitive:
 
 def _over_squared_length(side: Array, x: Array, y: Array) -> Array:
     length = np.hypot(x, y)  # its square would overflow or vanish long before the slope does
-    return side / length / length
+    return patched(side / length / length, length == np.inf, lambda: 0 * np.minimum(abs(x), abs(y)))
+
+
+def _finite_unless_flat(x: Array, out: Array) -> Array:
+    """`x`, but 0 where `out` has decayed to 0, so that their product is 0 at infinity too."""
+    return np.where(out == 0, 0, x)
+
+
+_FLOAT_DTYPES = ufunc_dtypes(np.exp)
+# The slopes of arctan and erf, and a factor in those of arcsin, arccos and arctanh.
+lorentzian = elementwise(
+    lambda x: 1 / (1 + x * x),
+    lambda g, out, x: -2 * (_finite_unless_flat(x, out) * out) * out * g,
+    name="lorentzian",
+    dtypes=_FLOAT_DTYPES,
+    lower=lambda m, x: 1 / (1 + x * x),
+)
+gaussian = elementwise(
+    lambda x: np.exp(-x * x),
+    lambda g, out, x: -2 * (_finite_unless_flat(x, out) * out) * g,
+    name="gaussian",
+    dtypes=_FLOAT_DTYPES,
+    lower=lambda m, x: m.decay(x * x),
+)
+one_minus_square = elementwise(
+    lambda x: (1 - x) * (1 + x),  # it keeps its digits next to 1, and its slope keeps them next to 0
+    lambda g, x: -2 * x * g,
+    name="one_minus_square",
+    dtypes=_FLOAT_DTYPES,
+    lower=lambda m, x: (1 - x) * (1 + x),
+)
 
 
 exp2 = _libm(np.exp2, "exp2", lambda g, out: math.log(2) * out * g)
 log2 = _libm(np.log2, "log2", lambda g, x: g / x / math.log(2))
 log10 = _libm(np.log10, "log10", lambda g, x: g / x / math.log(10))
-# `1 - x * x` would lose digits next to 1.
-arcsin = _libm(np.arcsin, "asin", lambda g, x: g / np.sqrt((1 - x) * (1 + x)))
-arccos = _libm(np.arccos, "acos", lambda g, x: -g / np.sqrt((1 - x) * (1 + x)))
-arctanh = _libm(np.arctanh, "atanh", lambda g, x: g / ((1 - x) * (1 + x)))
-arctan = _libm(np.arctan, "atan", lambda g, x: g / (1 + x * x))
+arcsin = _libm(np.arcsin, "asin", lambda g, x: g / np.sqrt(one_minus_square(strong(x))))
+arccos = _libm(np.arccos, "acos", lambda g, x: -g / np.sqrt(one_minus_square(strong(x))))
+arctanh = _libm(np.arctanh, "atanh", lambda g, x: g / one_minus_square(strong(x)))
+arctan = _libm(np.arctan, "atan", lambda g, x: lorentzian(strong(x)) * g)
 arcsinh = _libm(np.arcsinh, "asinh", lambda g, out: g / np.cosh(out))
 arccosh = _libm(np.arccosh, "acosh", lambda g, out: g / np.sinh(out))
 arctan2 = _libm(
@@ -46,8 +77,6 @@ arctan2 = _libm(
     lambda g, x, y: _over_squared_length(y, x, y) * g,
     lambda g, x, y: -_over_squared_length(x, x, y) * g,
 )
-
-_FLOAT_DTYPES = ufunc_dtypes(np.exp)
 
 
 def _sech_squared(x: Array) -> Array:

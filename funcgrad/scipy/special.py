@@ -42,9 +42,10 @@ def _inexact(*values: Any) -> list[Array]:
 
 def _peak(x: Array, axis: Any) -> Array:
     """What to subtract so that no exponential overflows. The result does not depend on it."""
-    if not x.size:
-        return np.sum(stop_gradient(x), axis, keepdims=True)
-    peak = np.max(np.real(stop_gradient(x)), axis, keepdims=True)
+    return (np.max if x.size else np.sum)(np.real(stop_gradient(x)), axis, keepdims=True)
+
+
+def _finite(peak: Array) -> Array:
     return np.where(np.isfinite(peak), peak, 0)
 
 
@@ -54,15 +55,18 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
         if b is None:
             a = np.atleast_1d(*_inexact(a))
             peak = _peak(a, axis)
-            terms = np.exp(a - peak)
+            terms = np.exp(a - _finite(peak))
         else:
             a, b = map(np.atleast_1d, _inexact(a, b))
             peak = _peak(np.where(b == 0, -np.inf, a), axis)
             # A term of weight 0 is 0, and has a slope in that weight. Where that slope overflows, so does sqrt's.
-            powers = np.exp(a - peak)
-            terms = np.where((b == 0) & ~np.isfinite(powers), np.sqrt(b), b * powers)
+            powers = np.exp(a - _finite(peak))
+            steep = ~np.isfinite(powers) | ((peak == -np.inf) & (a != -np.inf))
+            terms = np.where((b == 0) & steep, np.sqrt(b), b * powers)
         total = np.sum(terms, axis, keepdims=keepdims)
-        out = np.log(abs(total) if return_sign else total) + np.reshape(peak, total.shape)
+        peak = np.reshape(peak, total.shape)
+        # An impossible row gets its -inf from the peak, so that no slope divides by its total of 0.
+        out = np.log((abs(total) if return_sign else total) + (peak == -np.inf)) + peak
     return (out, np.sign(total)) if return_sign else out
 
 
@@ -76,14 +80,14 @@ def softmax(x: Any, axis: Any = None) -> Array:
 @replaces(sp.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Array:
     (x,) = _inexact(x)
-    shifted = x - _peak(x, axis)
+    shifted = x - _finite(_peak(x, axis))
     with np.errstate(divide="ignore"):
         return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
 @replaces(sp.zeta)
-def zeta(x: Any, q: Any) -> Array:
-    return primitives.zeta(*_inexact(x, q))
+def zeta(x: Any, q: Any = None) -> Array:
+    return primitives.riemann_zeta(*_inexact(x)) if q is None else primitives.zeta(*_inexact(x, q))
 
 
 @replaces(sp.polygamma)

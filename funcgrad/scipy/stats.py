@@ -26,10 +26,10 @@ class _Distribution:
 
     def __init__(self, log_density: Function, density: str = "pdf", **others: Function) -> None:
         self._original = getattr(scipy.stats, log_density.__name__)
-        quiet = np.errstate(all="ignore")(log_density)  # the formula runs outside the support too
-        exponential = functools.wraps(quiet)(lambda *args, **kwargs: np.exp(quiet(*args, **kwargs)))
-        methods: dict[str, Function] = {f"log{density}": quiet, density: exponential, **others}
-        self._methods = {name: stand_in(getattr(self._original, name), method) for name, method in methods.items()}
+        exponential = functools.wraps(log_density)(lambda *a, **kw: densities.exponential(log_density(*a, **kw)))
+        methods: dict[str, Function] = {f"log{density}": log_density, density: exponential, **others}
+        quiet = np.errstate(all="ignore")  # a formula runs outside the support too
+        self._methods = {name: stand_in(getattr(self._original, name), quiet(f)) for name, f in methods.items()}
         _by_type[type(self._original)] = self
         replacements[id(self._original)] = stand_in(self._original, self)
 
@@ -90,7 +90,7 @@ def _normal_tail(integral: np.ufunc, side: int) -> Function:
         # An infinite limit stays where it is as the parameters move.
         return densities.if_valid(integral(np.where(np.isinf(x), side * np.sign(x) * np.inf, z)), scale > 0)
 
-    return np.errstate(all="ignore")(tail)
+    return tail
 
 
 def _normal_quantile(q: Any, loc: Any = 0, scale: Any = 1) -> Array:
@@ -113,6 +113,6 @@ lognorm = _Distribution(densities.lognorm)
 expon = _Distribution(densities.expon)
 multivariate_normal = _Distribution(densities.multivariate_normal)
 dirichlet = _Distribution(densities.dirichlet)
-poisson = _Distribution(densities.poisson, "pmf")
-binom = _Distribution(densities.binom, "pmf")
-nbinom = _Distribution(densities.nbinom, "pmf")
+poisson = _Distribution(densities.poisson, "pmf", pmf=densities.poisson_mass)
+binom = _Distribution(densities.binom, "pmf", pmf=densities.binom_mass)
+nbinom = _Distribution(densities.nbinom, "pmf", pmf=densities.nbinom_mass)

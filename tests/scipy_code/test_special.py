@@ -7,7 +7,7 @@ import pytest
 import scipy.special as sp
 
 import funcgrad as fg
-from funcgrad.scipy import special
+from funcgrad.scipy import special, stats
 from tests.numpy_code.harness import assert_same, cases, check, check_gradient, check_raises, check_values, normal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -92,8 +92,43 @@ def test_xlogy_is_flat_where_its_factor_is_zero():
     check_gradient(lambda y: np.sum(sp.xlogy([0, 0, 2], y)), np.array([0.0, 1, 4]), [0, 0, 0.5])
 
 
+def test_zeta_of_one_argument():
+    s = np.array([-1.0, 0.5, 2])
+    np.testing.assert_allclose(fg.jit(special.zeta)(s), [-1 / 12, float(mpmath.zeta(0.5)), np.pi**2 / 6])
+
+
+@np.errstate(invalid="ignore")
+def test_softmax_of_an_infinity_is_all_nan():
+    assert np.isnan(fg.vjp(special.softmax, np.array([np.inf, 1]))[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "slope", "curvature"),
+    [
+        (lambda x: sp.gammainc(1, x), 0, 1, -1),
+        (lambda x: sp.gammainc(2, x), 0, 0, 1),
+        (lambda x: sp.gammainc(2.5, x), np.inf, 0, 0),
+        (lambda x: sp.betainc(2, 3, x), 0, 0, 12),
+        (lambda x: sp.betainc(3, 2, x), 1, 0, -12),
+        (lambda x: sp.poch(x, 3), -1, -1, 0),
+        (lambda x: sp.poch(x, 3), 0, 2, 6),
+        (lambda x: stats.poisson.pmf(1, x), 0, 1, -2),
+        (lambda x: stats.poisson.pmf(2, x), 0, 0, 1),
+        (lambda x: stats.poisson.pmf(20, x), 0, 0, 0),
+        (lambda x: stats.binom.pmf(1, 3, x), 0, 3, -12),
+        (lambda x: stats.binom.pmf(1, 3, x), 1, 0, 6),
+        (lambda x: stats.nbinom.pmf(1, 3, x), 1, -3, -18),
+    ],
+)
+def test_closed_forms_at_the_ends_of_a_range(f, x, slope, curvature):
+    for mode in (fg.grad, fg.jacfwd):
+        both = fg.jit(lambda x, mode=mode: (mode(f)(x), mode(mode(f))(x)))
+        for found in (both(np.float64(x)), (mode(f)(np.float64(x)), mode(mode(f))(np.float64(x)))):
+            np.testing.assert_allclose(found, (slope, curvature), atol=1e-12)
+
+
 def test_what_has_no_rule_raises():
-    for f in (lambda v: sp.jv(v, 1.0), lambda a: sp.gammainc(a, 1.0), lambda x: sp.psi(x * 1j).real, sp.ellipe):
+    for f in (lambda v: sp.jv(v, 1.0), special.zeta, lambda x: sp.psi(x * 1j).real, sp.ellipe):
         for transform in (fg.grad, fg.jacfwd):
             with pytest.raises(TypeError):
                 transform(f)(1.5)
