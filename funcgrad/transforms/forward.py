@@ -1,27 +1,38 @@
 """Forward mode: each tracer carries its tangent."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.nans import InRule, current_source, in_rule, watching_nans
-from funcgrad.core.primitive import Primitive
+from funcgrad.core.primitive import OUT, Primitive
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, is_traced, snapshot, tracer_on
-from funcgrad.core.types import Array, Params, Tree
+from funcgrad.core.types import Array, Params, Tree, shape_of
 from funcgrad.ops.casts import cast_derivative
 from funcgrad.ops.checks import require
-from funcgrad.ops.masks import Derivative
-from funcgrad.transforms import boundary, nan_checks
+from funcgrad.ops.floats import stays_at
+from funcgrad.ops.masks import Derivative, restrict
+from funcgrad.transforms import activity, boundary, magnitudes, nan_checks
+from funcgrad.transforms.activity import ABSORBING, Activity, Edge, may_absorb
 from funcgrad.transforms.boundary import Selection
+from funcgrad.transforms.magnitudes import MAGNITUDES, Magnitude
 from funcgrad.transforms.public import public
 from funcgrad.transforms.reverse import finished
 
 
+class _Noted(NamedTuple):
+    """A tangent, with what else is known of its value."""
+
+    tangent: Derivative
+    activity: Activity | None
+    magnitude: Magnitude | None
+
+
 class Forward(Trace):
-    """A tracer's payload is its tangent, which may be None or masked."""
+    """A tracer's payload is its tangent, which may be None or masked, or a `_Noted`."""
 
     def attach(self, value: Array, tangent: Derivative) -> Array:
         if type(value) is type(tangent) is np.ndarray and (dtype := value.dtype) == tangent.dtype and dtype.kind == "f":
@@ -35,40 +46,93 @@ class Forward(Trace):
 
     def unwrap(self, x: Array) -> tuple[Array, Derivative]:
         x = snapshot(x)
-        return (x.value, x.payload) if is_traced(x) and x.owner is self else (x, None)
+        return (x.value, _noted(x.payload).tangent) if is_traced(x) and x.owner is self else (x, None)
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
-        values, tangents, moving = list(args), [None] * len(args), False
+        values, tangents, moving = list(args), [None] * len(args), 0
+        noted: dict[int, _Noted] = {}
         for i, arg in enumerate(args):
             if type(arg) in TRACER_TYPES and arg.owner is self:
                 values[i], tangents[i] = arg.value, arg.payload
-                moving = moving or arg.payload is not None
+                if type(arg.payload) is _Noted:
+                    noted[i], tangents[i] = arg.payload, arg.payload.tangent
+                moving += tangents[i] is not None
         if primitive.vjps == ():
-            return bind(primitive, values, params)
+            out = bind(primitive, values, params)
+            if primitive is stays_at and moving:
+                return activity.still_at(out, noted[0].activity if noted else None)
+            return out
+        known = None
         if not moving:
             out = bind(primitive, values, params)
             tangent: Any = [None] * len(out) if primitive.multiple else None
         elif watching_nans.get():
-            out, tangent = _checked_jvp(primitive, tangents, values, params)
+            out, tangent, known = _checked_jvp(primitive, tangents, values, params, noted)
+        elif noted or (primitive in ABSORBING and moving < len(args) and may_absorb(primitive, values, tangents)):
+            out, tangent, known = _analysed_jvp(primitive, tangents, values, params, noted)
         else:
             out, tangent = primitive.jvp(tangents, *values, **params)  # type: ignore[misc]
-        return [*map(self.attach, out, tangent)] if primitive.multiple else self.attach(out, tangent)
+        if primitive.multiple:
+            return [*map(self.attach, out, tangent)]
+        out = self.attach(out, tangent)
+        if tangent is None or not (known or noted or primitive in MAGNITUDES) or out.dtype.kind not in "fc":
+            return out
+        notes = [noted[i].magnitude if i in noted else None for i in range(len(args))]
+        out, magnitude = magnitudes.follow(primitive, args, params, notes, out)
+        if known or magnitude:
+            out.payload = _Noted(_noted(out.payload).tangent, known, magnitude)
+        return out
 
 
-def _checked_jvp(primitive: Primitive, tangents: Sequence[Derivative], args: Sequence[Array], params: Params) -> Any:
+def _noted(payload: Any) -> _Noted:
+    return payload if type(payload) is _Noted else _Noted(payload, None, None)
+
+
+def _analysed_jvp(
+    primitive: Primitive,
+    tangents: Sequence[Derivative],
+    args: Sequence[Array],
+    params: Params,
+    noted: dict[int, _Noted],
+) -> tuple[Any, Any, Activity | None]:
+    """The JVP rule's results, and the activity of the value."""
+    if noted and activity.is_special(primitive):
+        tangents = list(tangents)
+        for i, note in noted.items():
+            tangents[i] = restrict(tangents[i], note.activity.varies) if note.activity else tangents[i]
+    out, tangent = primitive.jvp(tangents, *args, **params)  # type: ignore[misc]
+    if tangent is None:
+        return out, None, None
+    edges = []
+    for i, t in enumerate(tangents):
+        if t is not None:
+            vjp = primitive.vjps[i] if primitive.pointwise and primitive.vjps else None
+            saved = [out if read == OUT else args[read] for read in vjp.reads] if vjp else args[1:]
+            edges.append(Edge(i, shape_of(args[i]), saved, noted[i].activity if i in noted else None))
+    known = activity.activity_of(primitive, params, edges)
+    return out, activity.cleared(tangent, known, primitive), known
+
+
+def _checked_jvp(
+    primitive: Primitive,
+    tangents: Sequence[Derivative],
+    args: Sequence[Array],
+    params: Params,
+    noted: dict[int, _Noted],
+) -> tuple[Any, Any, Activity | None]:
     """The JVP rule under `debug_nans`. Within another rule, only the check that ends that rule looks at tangents."""
     source, name = current_source(), primitive.label(params)
     with in_rule(source):
-        out, tangent = primitive.jvp(tangents, *args, **params)  # type: ignore[misc]
+        out, tangent, known = _analysed_jvp(primitive, tangents, args, params, noted)
         if type(source) is InRule and primitive is not require:
-            return out, tangent
+            return out, tangent, known
         in_args = nan_checks.has_nan(args)
         in_either = in_args if primitive is require else in_args | nan_checks.has_nan(tangents)
         what = "a second derivative" if primitive is require else f"the derivative of {name}"
         outs, ts = (out, tangent) if primitive.multiple else ([out], [tangent])
         outs = [nan_checks.checked(x, in_args, name, source) for x in outs]
         ts = [nan_checks.checked(t, in_either, what, source) for t in ts]
-    return (outs, ts) if primitive.multiple else (outs[0], ts[0])
+    return (outs, ts, known) if primitive.multiple else (outs[0], ts[0], known)
 
 
 def jvp_flat(

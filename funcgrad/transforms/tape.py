@@ -12,19 +12,28 @@ from funcgrad.core.nans import current_source, in_rule, watching_nans
 from funcgrad.core.primitive import OUT, Primitive, Rule
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, snapshot, tracer_on
 from funcgrad.core.types import Array, Params
+from funcgrad.ops.floats import stays_at
 from funcgrad.ops.indexing import Scattered, Unwrite
 from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.ops.reuse import Box, giving_up
-from funcgrad.transforms import cotangents, nan_checks
+from funcgrad.transforms import activity, cotangents, magnitudes, nan_checks
+from funcgrad.transforms.activity import known_entries
 from funcgrad.transforms.cotangents import SUMS, Slot, Wide, settled
+from funcgrad.transforms.magnitudes import MAGNITUDES, Magnitude
+from funcgrad.transforms.tape_activity import Activities, faults
 
 
 class Tape(Trace):
     """A tracer's payload is its `Slot`. An entry of the tape is one of:
 
-    - `(number, edges, params, pointwise)`, with an edge `(rule, saved, slot)` per traced argument;
-    - `(numbers, pullback, parents, None)` for a joint rule, with a `(position, slot)` per traced argument.
+    - `(number, edges, params, primitive)`, with an edge `(rule, saved, slot)` per traced argument;
+    - `(numbers, pullback, parents, primitive)` for a joint rule, with a `(position, slot)` per traced argument.
     """
+
+    # Few tapes need these, so each is made on first use.
+    notes: dict[int, Magnitude] | None = None
+    activities: Activities | None = None
+    staged = False  # whether any value is
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None, lasting: bool = False) -> None:
         super().__init__(name, function)
@@ -72,11 +81,12 @@ class Tape(Trace):
             self.origins[len(self.entries)] = primitive.label(params), current_source(), [*map(snapshot, values)]
         vjps = primitive.vjps
         if vjps is None:
-            return self._process_joint(primitive, args, values, traced, params)
+            out = self._process_joint(primitive, args, values, traced, params)
+            return self._following_magnitudes(primitive, args, params, out) if self.notes else out
         out = bind(primitive, values, params) if nested else primitive.forward(*values, **params)
         dtype = out.dtype
         if not vjps or dtype.kind not in "fc":
-            return out
+            return self._still_at(out, args[0]) if primitive is stays_at and traced else out
         edges = []
         for position in traced:
             rule, reads = vjps[position]  # type: ignore[misc]
@@ -88,10 +98,27 @@ class Tape(Trace):
                     saved.append(values[read] if read in traced else self.keeper.keep(values[read]))
             edges.append((rule, saved, slot))
         number, shape = next(self.numbers), out.shape
-        self.entries.append((number, edges, params, primitive.pointwise))
+        self.entries.append((number, edges, params, primitive))
         if type(out) is np.ndarray:
             return ArrayTracer(self, out, (number, shape, dtype), shape, dtype)
-        return tracer_on(self, out, (number, shape, dtype))
+        out = tracer_on(self, out, (number, shape, dtype))
+        if nested:
+            self.staged = self.staged or known_entries(out) is None
+            if self.notes or primitive in MAGNITUDES:
+                return self._following_magnitudes(primitive, args, params, out)
+        return out
+
+    def _following_magnitudes(self, primitive: Primitive, args: Sequence[Array], params: Params, out: Any) -> Any:
+        noted = self.notes = self.notes or {}
+        notes = [noted.get(x.payload[0]) if type(x) in TRACER_TYPES and x.owner is self else None for x in args]
+        out, note = magnitudes.follow(primitive, args, params, notes, out)
+        if note:
+            noted[out.payload[0]] = note
+        return out
+
+    def _still_at(self, found: Array, x: Array) -> Array:
+        self.activities = self.activities or Activities(self.entries)
+        return activity.still_at(found, self.activities.of(x.payload[0]))
 
     def _process_joint(
         self, primitive: Primitive, args: Sequence[Array], values: list[Array], traced: list[int], params: Params
@@ -107,10 +134,10 @@ class Tape(Trace):
             return out
         else:
             numbers = result.payload[0]
-        self.entries.append((numbers, pullback, [(i, args[i].payload) for i in traced], None))
+        self.entries.append((numbers, pullback, [(i, args[i].payload) for i in traced], primitive))
         return result
 
-    @np.errstate(all="ignore")  # rules run on discarded entries too
+    @np.errstate(all="ignore", divide="call", invalid="call", call=faults)  # rules run on discarded entries too
     def pull(
         self, slots: Iterable[Slot | None], seeds: Iterable[Derivative], once: bool = False, wide: bool = False
     ) -> list[Derivative]:
@@ -125,24 +152,29 @@ class Tape(Trace):
             if slot is not None and seed is not None:
                 sums[slot[0]] = cotangents.add(sums[slot[0]], seed) if slot[0] in sums else seed
         entries = self.entries if once else self.entries.copy()
+        known = Activities(entries, -1 if self.staged else faults.count)
         while entries and self.debugging:
-            self._pull_checked(sums, entries.pop(), *self.origins[len(entries)])
+            self._pull_checked(sums, known, entries.pop(), *self.origins[len(entries)])
         while entries:
-            self._pull_entry(sums, *entries.pop())
+            self._pull_entry(sums, known, *entries.pop())
         return [settled(d, wide=wide) if type(d := slot and sums.get(slot[0])) in SUMS else d for slot in self.inputs]
 
-    def _pull_entry(self, sums: dict, number: Any, edges: Any, params: Any, pointwise: bool | None) -> None:
-        if pointwise is None:
+    def _pull_entry(
+        self, sums: dict, known: Activities, number: Any, edges: Any, params: Any, primitive: Primitive
+    ) -> None:
+        if primitive.vjps is None:
             return self._pull_joint(sums, number, edges, params)
         g, apply = sums.pop(number, None), None
         if type(g) is not np.ndarray or g.size > cotangents.SMALL:
             if g is None:
                 return None
-            g = settled(g, wide=pointwise)
-            apply = pointwise and cotangents.applier(g)
+            g = settled(g, wide=primitive.pointwise)
+            apply = primitive.pointwise and cotangents.applier(g)
         for rule, saved, (parent, shape, dtype) in edges:
             d = apply(rule, g, saved, params) if apply else rule(g, *saved, **params)
             if d is not None:
+                if known.faults != faults.count:
+                    d = known.cleared(d, parent, (number, edges, params, primitive))
                 if d.shape != shape or d.dtype != dtype:
                     d = cotangents.fit(d, shape, dtype)
                 sums[parent] = cotangents.add(sums[parent], d) if parent in sums else d
@@ -171,16 +203,18 @@ class Tape(Trace):
                     d = cotangents.fit(d, slot[1], slot[2])
                 sums[parent] = cotangents.add(sums[parent], d) if parent in sums else d
 
-    def _pull_checked(self, sums: dict, entry: tuple, name: str, source: Source | None, args: list[Array]) -> None:
+    def _pull_checked(
+        self, sums: dict, known: Activities, entry: tuple, name: str, source: Source | None, args: list[Array]
+    ) -> None:
         """Pull an entry, and raise if that puts a NaN into the cotangent of one of its arguments."""
-        numbers, edges, parents, pointwise = entry
+        numbers, edges, parents, primitive = entry
         results = [n for n in (numbers if type(numbers) is list else [numbers]) if n in sums]
         if not results:
             return
-        targets = {edge[-1][0] for edge in (parents if pointwise is None else edges)}
+        targets = {edge[-1][0] for edge in (parents if primitive.vjps is None else edges)}
         with in_rule(source):
             excused = nan_checks.has_nan([*args, *(settled(sums.get(n)) for n in (*results, *targets))])
-            self._pull_entry(sums, *entry)
+            self._pull_entry(sums, known, *entry)
             for n in targets & sums.keys():
                 d = nan_checks.checked(settled(sums[n], wide=True), excused, f"the derivative of {name}", source)
                 sums[n] = Wide(d) if type(sums[n]) is Wide else d

@@ -64,7 +64,7 @@ def test_slopes_keep_their_digits(f, x, expected):
     check_sum(f, x, expected)
 
 
-@pytest.mark.parametrize("f", [np.linalg.norm, lambda x: np.linalg.norm(x) ** 2, np.std, lambda x: np.hypot(*x)])
+@pytest.mark.parametrize("f", [np.linalg.norm, lambda x: np.cos(np.linalg.norm(x)), np.std, lambda x: np.hypot(*x)])
 @pytest.mark.parametrize("outer", [fg.jacfwd, fg.jacrev])
 def test_a_length_has_no_curvature_at_zero(f, outer):
     with np.errstate(all="ignore"):

@@ -1,0 +1,70 @@
+"""Reading activity off a tape. It is done late, so that a gradient which meets no singular point pays nothing."""
+
+import itertools
+from typing import Any
+
+from funcgrad.core.primitive import Primitive
+from funcgrad.ops.indexing import getitem
+from funcgrad.ops.masks import Derivative
+from funcgrad.transforms import activity
+from funcgrad.transforms.activity import Activity, Edge
+
+
+class _Faults:
+    """Counts the divisions by zero and the invalid operations that NumPy reports in backward passes."""
+
+    count = 0
+
+    def __call__(self, *_: Any) -> None:
+        self.count += 1
+
+
+faults = _Faults()
+
+
+class Activities:
+    """The activity of a tape's values by number, found from its entries once something needs it.
+
+    A backward pass needs it only after a fault. A staged one cannot wait for that, and has `faults` at -1.
+    """
+
+    __slots__ = ("entries", "faults", "found")
+
+    def __init__(self, entries: list[tuple[Any, ...]], faults: int = -1) -> None:
+        self.entries, self.faults = entries, faults
+        self.found: dict[int, Activity | None] = {}
+
+    def of(self, number: int, *popped: tuple[Any, ...]) -> Activity | None:
+        """`popped` is the entry that a backward pass has just taken off the tape."""
+        if number not in self.found:
+            new = itertools.takewhile(lambda entry: _number(entry) not in self.found, reversed(self.entries))
+            for entry in [*reversed([*new]), *popped]:
+                self.found[_number(entry)] = self._of_entry(*entry[1:])
+        return self.found.get(number)
+
+    def cleared(self, d: Derivative, parent: int, entry: tuple[Any, ...]) -> Derivative:
+        """What a popped entry's rule gave for the value `parent`, without the NaNs of constant entries."""
+        number, *_, primitive = entry
+        found = self.of(number, entry)
+        if activity.is_special(primitive):
+            return activity.zeroed(d, self.found.get(parent))
+        if found and self.faults >= 0:  # SciPy's infinite slopes come with no fault, which shows only now
+            found = found._replace(singular=True)
+        return activity.cleared(d, found, primitive)
+
+    def _of_entry(self, edges: Any, params: Any, primitive: Primitive) -> Activity | None:
+        if primitive.vjps is not None:
+            rules = [vjp and vjp.rule for vjp in primitive.vjps]
+            operands = [(rules.index(rule), saved, slot) for rule, saved, slot in edges]
+        elif primitive is getitem:
+            (scattered,), ((_, slot),) = edges(None), params
+            operands, params = [(0, scattered.arrays, slot)], {"index": scattered.at}
+        else:
+            operands = [(position, (), slot) for position, slot in params]
+        known = [Edge(position, slot[1], saved, self.found.get(slot[0])) for position, saved, slot in operands]
+        return activity.activity_of(primitive, params, known)
+
+
+def _number(entry: tuple[Any, ...]) -> int:
+    """A key for an entry. One with several results has no activity, and any key of its own will do."""
+    return entry[0] if type(entry[0]) is int else -id(entry)
