@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special as sp
 
+from funcgrad.core.devices import is_device_array
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array
 from funcgrad.ops.arithmetic import patched, ratio
@@ -17,11 +18,16 @@ _LARGE_SHAPE = 1000
 _STIRLING_SERIES = -1 / 360, 1 / 12  # of n log(n! / Stirling's formula), in 1 / n**2
 
 
-def on_doubles(name: str, forward: Rule, *partials: Rule) -> Primitive:
-    """An elementwise primitive whose forward rule gets arrays of doubles, and is free to divide by 0."""
+def on_doubles(name: str, forward: Rule, *partials: Rule, on_device: Rule | None = None) -> Primitive:
+    """An elementwise primitive whose forward rule gets arrays of doubles, and is free to divide by 0.
+
+    That rule searches them for rare cases, which would wait for a device. There `on_device` gives the usual formula.
+    """
 
     @np.errstate(all="ignore")
     def quietly(*args: Array, **params: Any) -> Array:
+        if on_device and is_device_array(args[0]):
+            return on_device(*args, **params)
         return np.asarray(forward(*(np.asarray(x, float) for x in args), **params))[()]
 
     dtypes = (np.dtype(float),) * (len(partials) + 1)
@@ -55,7 +61,7 @@ def _reflected_zeta(s: Array, q: Array) -> Array:
 
 def hurwitz_zeta(s: Array, q: Array) -> Array:
     """SciPy's `zeta`, which adds a term for each integer between a negative `q` and 0, but by reflection far out."""
-    if not np.count_nonzero(left := q < -100):
+    if is_device_array(q) or not np.count_nonzero(left := q < -100):
         return sp.zeta(s, q)
     left = left & (q != np.floor(q)) & (s == np.floor(s))
     return _amended(sp.zeta(s, np.where(left, 1, q)), left, _reflected_zeta, s, q)[()]
@@ -68,19 +74,23 @@ def _polygamma(x: Array, *, order: int) -> Array:
 polygamma: Primitive = on_doubles("polygamma", _polygamma, lambda g, x, *, order: polygamma(x, order=order + 1) * g)
 
 
+def _plain_difference(x: Array, step: Array, *, order: int) -> Array:
+    return _polygamma(x + step, order=order) - _polygamma(x, order=order)
+
+
 def _psi_difference(x: Array, step: Array, *, order: int) -> Array:
     def integrated(x: Array, step: Array) -> Array:
         return step * (_WEIGHTS @ _polygamma(x + _NODES * step, order=order + 1))
 
     if not np.count_nonzero((x <= 0) | (step < _SHORT * x)):
-        return _polygamma(x + step, order=order) - _polygamma(x, order=order)
+        return _plain_difference(x, step, order=order)
     mirrored, from_pole = None, x
     if np.count_nonzero(np.minimum(x, x + step) <= 0):
         # Over a whole step the poles of the two terms cancel, and reflection takes both clear of them.
         mirrored = (x < 0.5) & (x + step < 0.5) & (step % 1 == 0)
         x = np.where(mirrored, 1 - x - step, x)
         from_pole = np.where(x > 0, x, abs(x - np.rint(x)))
-    out = _polygamma(x + step, order=order) - _polygamma(x, order=order)
+    out = _plain_difference(x, step, order=order)
     out = _amended(out, (abs(step) < _SHORT * from_pole) & (step != 0), integrated, x, step)
     return out if mirrored is None or order % 2 else np.where(mirrored, -out, out)
 
@@ -91,6 +101,7 @@ psi_difference: Primitive = on_doubles(
     _psi_difference,
     lambda g, x, y, *, order: psi_difference(x, y, order=order + 1) * g,
     lambda g, x, y, *, order: polygamma(x + y, order=order + 1) * g,
+    on_device=_plain_difference,
 )
 
 
@@ -141,6 +152,7 @@ gamma_density: Primitive = on_doubles(
     lambda a, x: np.where(x < 0, np.nan, np.exp(log_gamma_density(a, x))),
     lambda g, out, x, y: times_density(out, np.log(y) - sp.psi(x)) * g,
     lambda g, out, x, y: (_slope_of_power(out, x, y, lambda: gamma_density(x - 1, y)) - out) * g,
+    on_device=lambda a, x: np.exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a)),
 )
 beta_density: Primitive = on_doubles(
     "beta_density",
@@ -148,4 +160,5 @@ beta_density: Primitive = on_doubles(
     lambda g, out, x, y, z: times_density(out, np.log(z) + psi_difference(x, y, order=0)) * g,
     lambda g, out, x, y, z: times_density(out, np.log1p(-z) + psi_difference(y, x, order=0)) * g,
     _beta_density_slope,
+    on_device=lambda a, b, x: np.exp(sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b)),
 )

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from funcgrad.core.devices import is_device_array
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array
 from funcgrad.ops.families import elementwise
 
-_MAX_TERMS = 40
+_FEW_TERMS, _MANY_TERMS = 8, 40
 
 
 def is_far(v: Array, x: Array) -> Array:
@@ -16,24 +17,28 @@ def is_far(v: Array, x: Array) -> Array:
     return abs(x) > 500 + v * v / 8
 
 
-def _expansion(v: Array, x: Array, *, order: int, first_kind: bool) -> Array:
-    """The derivative of this order in `x`, term by term. It is 0 where `x` is not far."""
-    far = np.asarray(is_far(v, x))
-    out = np.zeros(far.shape)
-    if not far.any():
-        return out[()]
-    v, x = (np.broadcast_to(operand, far.shape)[far] for operand in (v, x))
-    size, step = abs(x), (-0.125 if first_kind else 0.125) / abs(x)
-    term, total = np.full(x.shape, math.gamma(order + 0.5) / math.gamma(0.5)), np.zeros(x.shape)
-    for k in range(_MAX_TERMS):
-        total += term
-        term = term * step * (4 * v * v - (2 * k + 1) ** 2) / (k + 1) * (k + order + 0.5) / (k + 0.5)
-        if np.all(abs(term) <= 1e-17 * abs(total)):
-            break
+def _series(v: Array, x: Array, terms: int, order: int, first_kind: bool) -> Array:
+    """The derivative of this order in `x`, term by term."""
+    step = (-0.125 if first_kind else 0.125) / abs(x)
+    term = total = math.gamma(order + 0.5) / math.gamma(0.5)
+    for k in range(terms):
+        term = term * step * (4 * v * v - (2 * k + 1) ** 2) * ((k + order + 0.5) / (k + 0.5) / (k + 1))
+        total = total + term
     # On the left only the first kind of whole order is real. It is even or odd as that order is.
-    parity = np.where(x > 0, 1, np.where(first_kind & (v % 1 == 0), 1 - 2 * (v % 2), np.nan))
+    parity = np.where(x > 0, 1, np.where((v % 1 == 0) & first_kind, 1 - 2 * (v % 2), np.nan))
     scale = math.sqrt(0.5 / math.pi if first_kind else math.pi / 2)
-    out[far] = parity * scale * total / np.sqrt(size) * (-1 / x) ** order
+    return parity * scale * total / np.sqrt(abs(x)) * (-1 / x) ** order
+
+
+def _expansion(v: Array, x: Array, *, order: int, first_kind: bool) -> Array:
+    """It is 0 where `x` is not far."""
+    far = is_far(v, x)
+    if is_device_array(x):  # which has only the orders 0 and 1
+        return np.where(far, _series(v, x, _FEW_TERMS, order, first_kind), 0)
+    out = np.zeros(np.shape(far))
+    if np.count_nonzero(far):
+        v, x = (np.broadcast_to(operand, out.shape)[far] for operand in (v, x))
+        out[far] = _series(v, x, _FEW_TERMS if abs(v).max() < 3 else _MANY_TERMS, order, first_kind)
     return out[()]
 
 

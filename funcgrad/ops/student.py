@@ -11,7 +11,7 @@ from funcgrad.ops.families import elementwise, ufunc_dtypes
 
 def _spread(squared: Array, df: Array) -> Array:
     with np.errstate(invalid="ignore"):
-        return patched((df + 1) * np.log1p(squared / df), df == np.inf, lambda: squared)[()]
+        return np.where(np.equal(df, np.inf), squared, (df + 1) * np.log1p(squared / df))[()]
 
 
 def _lower(m: Any, squared: Any, df: Any) -> Any:

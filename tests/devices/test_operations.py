@@ -139,6 +139,15 @@ def test_an_operation_that_has_no_device_rule_is_refused(device):
         fg.grad(lambda a: np.linalg.cholesky(a).sum())(device.put(np.eye(2)))
 
 
+def test_slopes_that_take_another_formula_on_the_device(device):
+    def f(x):
+        s = scipy.special
+        gammas = s.betaln(x, 2) + s.beta(x, x) + s.poch(x, 1.5) + s.rgamma(x) + s.gammainc(2, x) + s.betainc(2, 3, x)
+        return np.sum(gammas + s.i0e(x) + 1e3 * s.k0e(1000 * x) + s.k1e(x) + s.erfcx(x) + s.xlogy(x, x))
+
+    device.assert_same_as_host(fg.grad(f), np.array([0.2, 0.7]))
+
+
 def test_a_special_function_that_the_device_has(device, draw):
     x = draw(4)
     gradient = fg.grad(lambda x: scipy.special.erf(x).sum())(device.put(x))
