@@ -1,11 +1,9 @@
 """The errors that funcgrad raises. Each names its cause, its repair and the user's line."""
 
 import linecache
-import re
 import sys
 import warnings
 from collections.abc import Iterable
-from traceback import walk_tb
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -46,24 +44,6 @@ def blame(error: BaseException, source: Source | None) -> None:
     """Add the user's line to an error that is not ours, such as NumPy's."""
     if source and not isinstance(error, FuncgradError) and not hasattr(error, "__notes__"):
         error.add_note(f"  at {source}")
-
-
-def hidden_by_pandas(error: BaseException, source: Source | None) -> FuncgradError | None:
-    """The refusal that an error of pandas' stands for, if it stands for one."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    if not frames or not frames[-1].f_globals.get("__name__", "").startswith("pandas."):
-        return None
-    if isinstance(error, AttributeError) and error.obj is NotImplemented:  # `+=` did not expect `+` to defer
-        return ConversionError("a plain pandas object cannot take a traced value in place. Write s = s + x.", source)
-    if type(error) in (TypeError, NotImplementedError) and re.search(
-        r"Tracer|Traced<|<Column>|^No matching signature|^Column does", str(error)
-    ):
-        repair = "Transform fg.adapt(f), or take each column's .to_numpy() and go on with NumPy."
-        return ConversionError(f"pandas cannot do this with a traced value ({error}). {repair}", source)
-    cause = error.__cause__
-    while cause is not None and not isinstance(cause, TracingError):
-        cause = cause.__cause__
-    return cause
 
 
 class ArgumentError(FuncgradError, TypeError):

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
@@ -12,15 +13,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from funcgrad.core.devices import DEVICE_LEVEL, device_copies, device_types
-from funcgrad.core.errors import (
-    EscapedTracerError,
-    FuncgradError,
-    Source,
-    TracingError,
-    blame,
-    hidden_by_pandas,
-    warn_of_swallowed,
-)
+from funcgrad.core.errors import EscapedTracerError, FuncgradError, Source, TracingError, blame, warn_of_swallowed
+from funcgrad.core.inside_pandas import INFERRING, pandas_refusal, warn_of_objects
 from funcgrad.core.nans import check_result, watching_nans
 from funcgrad.core.scopes import Scope, Setting, running
 from funcgrad.core.tracebacks import failing_source
@@ -74,7 +68,7 @@ class Trace(Scope):
         if type(error) in (ValueError, SystemError) and isinstance(error.__cause__, TracingError):
             # Compiled code hides our error, as NumPy does behind "setting an array element with a sequence".
             raise error.__cause__.with_traceback(traceback) from None
-        if (refusal := hidden_by_pandas(error, failing_source(traceback))) is not None:
+        if (refusal := pandas_refusal(error, traceback)) is not None:
             raise refusal.with_traceback(traceback) from None
         if isinstance(error, Exception):
             blame(error, failing_source(traceback))
@@ -148,14 +142,18 @@ class ScalarTracer(Tracer):
     """Stands for a NumPy scalar. It is never written, so `s += 1` reaches no alias."""
 
     __slots__ = ()
-    __class__ = property(lambda self: self.dtype.type)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if sys._getframe(1).f_code.co_name in INFERRING:  # the only sign that pandas is storing it
+            warn_of_objects()
+        return type(self.dtype.type().item()) if self.weak else self.dtype.type
 
 
 class WeakTracer(ScalarTracer):
     """Stands for a Python scalar."""
 
     __slots__ = ()
-    __class__ = property(lambda self: type(self.dtype.type().item()))
     weak = True
 
 

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,10 +13,11 @@ from funcgrad.core.errors import ArgumentError, FuncgradWarning, warn
 OPERATORS = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"
 COMPARISONS = "lt", "le", "eq", "ne", "gt", "ge"
 _PROTOCOLS = "__array_ufunc__", "__array_function__"
+# Comparisons are left out: tables such as astropy's override them only for the sake of strings.
 _ARITHMETIC = (
     *_PROTOCOLS,
     *(f"__{side}{name}__" for name in OPERATORS for side in ("", "r", "i")),
-    *(f"__{name}__" for name in (*COMPARISONS, "neg", "abs")),
+    *(f"__{name}__" for name in ("neg", "abs")),
     *("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "cumsum", "cumprod", "dot", "clip"),
 )
 _LABELLED = {("pandas", "NDFrame"), ("pandas", "Index"), ("funcgrad", "Column")}
@@ -25,18 +27,23 @@ def _package(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
-@functools.lru_cache(maxsize=256)
+def _cached(test: Callable[[type], bool]) -> Callable[[type], bool]:
+    return functools.lru_cache(maxsize=256)(test)
+
+
+@_cached
 def is_pandas(kind: type) -> bool:
     """Whether this is the type of a Series, a DataFrame, an Index or a traced column of one."""
     return any((_package(base), base.__name__) in _LABELLED for base in kind.__mro__)
 
 
+@functools.cache
 def pandas_support() -> Any:
     """The package that follows pandas. It imports pandas, so it waits until a pandas object has been met."""
     return importlib.import_module("funcgrad.pandas")
 
 
-@functools.lru_cache(maxsize=256)
+@_cached
 def has_own_arithmetic(kind: type) -> bool:
     """Whether a type overrides NumPy's protocols, or the operators or reductions of an ndarray or of pandas."""
     if issubclass(kind, np.ndarray):
@@ -49,8 +56,7 @@ def has_own_arithmetic(kind: type) -> bool:
 def refuse_own_arithmetic(x: Any, what: str) -> NoReturn:
     raise ArgumentError(
         f"{what} is a {type(x).__name__}, whose operations differ from an ndarray's, and funcgrad cannot follow them. "
-        "Take its numbers with np.asarray, once they are in the units and the order that you want, and apply any mask "
-        "with np.where."
+        "Take its numbers with np.asarray (a Quantity's with .to_value(unit)), and apply any mask with np.where."
     )
 
 

@@ -7,7 +7,7 @@ becomes a subclass of Series or DataFrame, which adds NumPy's protocols and the 
 from funcgrad.pandas.adapting import adapted_call, writable
 from funcgrad.pandas.labels import map_values, take_labels
 from funcgrad.pandas.operations import apply_function, apply_ufunc, operate, operate_in_place
-from funcgrad.pandas.storage import first_tracer, promoted, values
+from funcgrad.pandas.storage import first_tracer, own_copy, promoted, values
 
 __all__ = [
     "adapted_call",
@@ -17,6 +17,7 @@ __all__ = [
     "map_values",
     "operate",
     "operate_in_place",
+    "own_copy",
     "promoted",
     "take_labels",
     "values",

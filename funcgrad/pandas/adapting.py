@@ -31,9 +31,9 @@ def adapted_call(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
             return promoted(callee(*args, **kwargs))
         if name == "insert" and first_traced(given) is not None:
             return tables.TracedFrame.insert(owner, *args, **kwargs)
-        if not kwargs.get("inplace") and name not in ("pop", "update", "isetitem"):
-            if name == "assign" or first_traced([owner, *given]) is not None:
-                callee = getattr(promoted(owner), name, callee)
+        in_place = kwargs.get("inplace") or name in ("pop", "update", "isetitem")
+        if not in_place and (name == "assign" or first_traced([owner, *given]) is not None):
+            callee = getattr(promoted(owner), name, callee)
     result = Box(callee(*args, **kwargs))
     return adopted(result) if result.value is owner or not isinstance(result.value, TABLES) else settled(result.value)
 

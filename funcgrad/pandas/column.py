@@ -1,6 +1,7 @@
 """A traced vector as an `ExtensionArray`: the form in which a Series or a DataFrame can hold it."""
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -10,7 +11,8 @@ from pandas.api.extensions import ExtensionArray, ExtensionDtype, no_default
 from pandas.api.indexers import check_array_indexer
 
 from funcgrad.core import tree
-from funcgrad.core.errors import ConversionError, TracingError, user_source
+from funcgrad.core.errors import ConversionError, TracingError, TracingWarning, user_source, warn
+from funcgrad.core.origins import is_library
 from funcgrad.core.tracer import Tracer, capturing, example_of, innermost, is_traced, snapshot
 from funcgrad.core.types import Array
 from funcgrad.numpy.array_likes import COMPARISONS, OPERATORS, is_called_from
@@ -41,6 +43,18 @@ class ColumnDtype(ExtensionDtype):
     def __init__(self, numpy_dtype: np.dtype) -> None:
         self.numpy_dtype = numpy_dtype
 
+    def __eq__(self, other: object) -> bool:
+        """To the user, as in `frame.dtypes == float`, it is NumPy's dtype. pandas must not take it for that."""
+        asker = sys._getframe(1)
+        if isinstance(other, ExtensionDtype) or (
+            is_library(asker.f_globals) and asker.f_code.co_name != "comp_method_OBJECT_ARRAY"
+        ):
+            return bool(super().__eq__(other))
+        return bool(self.numpy_dtype == other)
+
+    __hash__ = ExtensionDtype.__hash__
+    __ne__ = object.__ne__
+
     @classmethod
     def construct_array_type(cls) -> Any:
         return Column
@@ -61,6 +75,18 @@ def is_numeric(dtype: Any) -> bool:
     return dtype.kind in "biufc" and isinstance(numpy_dtype(dtype), np.dtype)
 
 
+def _without_markers(x: ExtensionArray) -> np.ndarray:
+    if x.dtype.kind not in "biuf" or not np.any(x.isna()):
+        return np.asarray(x)
+    if x.dtype.na_value is pd.NA:
+        warn(
+            TracingWarning,
+            f"a column of dtype {x.dtype} meets a traced value, and its pd.NA becomes NaN. Sums and means skip both, "
+            "but a comparison gives False for NaN. Convert it with .astype(float) if that is what you mean.",
+        )
+    return x.to_numpy(float, na_value=np.nan)
+
+
 def numbers(x: Any) -> Array:
     """What pandas stores, or hands to an `ExtensionArray`, as an operand. Its markers for a missing value are NaN."""
     if isinstance(x, Column):
@@ -68,7 +94,7 @@ def numbers(x: Any) -> Array:
     if x is None or x is pd.NA:
         return np.nan
     if isinstance(x, ExtensionArray):
-        x = x.to_numpy(float, na_value=np.nan) if x.dtype.kind in "biuf" and x.isna().any() else np.asarray(x)
+        x = _without_markers(x)
     if type(x) is np.ndarray and x.dtype == object and x.ndim == 1 and not any(isinstance(item, str) for item in x):
         x = [*map(numbers, x)]
     return operand(x)
@@ -113,7 +139,8 @@ class Column(ExtensionArray):
 
     def __init__(self, data: Array, position: int | None = None) -> None:
         self._dtype, self._length, self.position = ColumnDtype(data.dtype), data.shape[0], position
-        self._vector, self.matrix = (data, None) if position is None else (None, data)
+        self._vector: Array = data if position is None else None
+        self.matrix: Array = None if position is None else data
 
     @property
     def data(self) -> Array:
@@ -195,6 +222,17 @@ class Column(ExtensionArray):
         sources = (sources.ffill if method in ("pad", "ffill") else sources.bfill)(limit=limit, limit_area=limit_area)
         return self.take(sources.fillna(-1), allow_fill=True)
 
+    def interpolate(self, *, method: str, index: Any, axis: int = 0, copy: bool = True, **limits: Any) -> "Column":
+        """pandas interpolates the positions, and a fractional position tells how to weigh its two neighbours."""
+        reductions.check_followed(method, ("linear", "index", "values", "time"))
+        missing = self.isna()
+        ranks = pd.Series(np.cumsum(~missing) - 1, index).mask(missing).interpolate(method, **limits).fillna(-1)
+        if method != "linear" and not index.is_monotonic_increasing:
+            reductions.refuse("interpolate along an unsorted index")
+        low, high = (reductions.gathered(self.data[~missing], f(ranks).to_numpy(int)) for f in (np.floor, np.ceil))
+        share = (ranks % 1).to_numpy(self.data.dtype)
+        return Column(np.where(share > 0, low + share * (high - low), low))
+
     def fillna(self, value: Any, limit: int | None = None, **_: Any) -> "Column":
         missing = self.data != self.data
         return self._where(~missing if limit is None else ~missing | (np.cumsum(missing) > limit), value)
@@ -223,7 +261,7 @@ class Column(ExtensionArray):
             snapshot(self.data)  # it raises if the transform has returned
             raise ConversionError(
                 f"this call needs a traced column as a plain array, and {self.data.owner.name} would lose it. "
-                "Transform fg.adapt(f), or take each column's .to_numpy() and go on with NumPy."
+                "Take each column's .to_numpy() and go on with NumPy. Or transform fg.adapt(f), which follows more."
             )
         return np.array(self.data, dtype, copy=copy)
 
@@ -308,7 +346,8 @@ for _name in OPERATORS:
 for _name in ("__neg__", "__pos__", "__abs__", "__invert__"):
     setattr(Column, _name, lambda self, name=_name: self._wrapped(getattr(self.data, name)()))
 # A frame that is not of our subclass gives a Column as `frame["a"].values`, where the user expects an ndarray.
-for _name in "all any clip cumprod cumsum dot flatten max mean min prod reshape std sum var".split():
+_ARRAY_METHODS = "all any clip cumprod cumsum dot flatten max mean min prod reshape std sum var"
+for _name in _ARRAY_METHODS.split():
     setattr(Column, _name, _array_method(_name))
 
 

@@ -34,7 +34,7 @@ class Labels:
 
     def __init__(self, table: Any, constant: bool) -> None:
         self._constant = table.copy() if constant else None
-        self._axes = [axis.copy() for axis in table.axes] if isinstance(table, TABLES) else []
+        self._axes = [axis.view() for axis in table.axes] if isinstance(table, TABLES) else []
         self._name = getattr(table, "name", None) if table.ndim == 1 else None
         self._attrs = pickle.dumps(table.attrs) if getattr(table, "attrs", None) else None
         self._shape = table.shape
@@ -63,7 +63,7 @@ class Labels:
             return data
         if not self._axes:
             return TracedIndex(data) if is_traced(data) else pd.Index(data, name=self._name)
-        table = labelled(data, *(axis.copy() for axis in self._axes), name=self._name)
+        table = labelled(data, *(axis.view() for axis in self._axes), name=self._name)
         for i, dtype in enumerate(self._dtypes):
             if dtype != data.dtype:
                 table.isetitem(i, table.iloc[:, i].array.astype(dtype))

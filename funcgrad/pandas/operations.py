@@ -9,15 +9,27 @@ import pandas as pd
 
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.tracer import is_traced
+from funcgrad.core.types import Array
 from funcgrad.numpy.array_likes import has_own_arithmetic, refuse_own_arithmetic
-from funcgrad.numpy.operands import array, operand
+from funcgrad.numpy.operands import READY, array, operand
 from funcgrad.numpy.outputs import store
-from funcgrad.pandas.column import Column, TracedIndex, computed, on_numbers
-from funcgrad.pandas.storage import TABLES, demoted, labelled, labelled_like, promoted, settled, storable, values
+from funcgrad.pandas.column import Column, TracedIndex, computed, numpy_dtype, on_numbers
+from funcgrad.pandas.storage import (
+    TABLES,
+    demoted,
+    labelled,
+    labelled_like,
+    pandas_class,
+    promoted,
+    settled,
+    storable,
+    values,
+    with_numpy_dtypes,
+)
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 # pandas answers these ufuncs with its operators.
-_OPERATORS = {
+_OPERATORS: dict[Any, str] = {
     **{np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "truediv", np.floor_divide: "floordiv"},
     **{np.remainder: "mod", np.power: "pow", np.matmul: "matmul"},
     **{np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor"},
@@ -46,7 +58,7 @@ def _rank(x: Any) -> int:
 def as_operand_of(table: Any, x: Any, axis: Any = "columns") -> Any:
     """`x` in a form that pandas combines with `table` as it would the plain value, and does not defer to."""
     if isinstance(x, TABLES):
-        return demoted(x)
+        return demoted(with_numpy_dtypes(x))
     if not isinstance(storable(x), (Column, *TABLES)) and not is_traced(x):
         return x
     x = operand(x)
@@ -62,6 +74,20 @@ def as_operand_of(table: Any, x: Any, axis: Any = "columns") -> Any:
     return column if table.ndim == 1 else pd.Series(column, labels, copy=False)
 
 
+def _needs_no_alignment(table: Any, other: Any) -> bool:
+    """The usual case, which is several times quicker without pandas: a Series of float64, and a number or its like."""
+    if table.ndim != 1 or numpy_dtype(table._values.dtype) != np.float64:
+        return False
+    if isinstance(other, pd.Series):
+        same_rows = table.index.is_(other.index) or table.index.identical(other.index)
+        return same_rows and numpy_dtype(other._values.dtype) == np.float64
+    return type(other) in (int, float) or (type(other) in READY and np.shape(other) in ((), table.shape))
+
+
+def _entries(x: Any) -> Array:
+    return values(x) if isinstance(x, pd.Series) else operand(x)
+
+
 def operate(name: str, x: Any, y: Any) -> Any:
     """`x + y` for the name "add", and so on."""
     reflected = _rank(y) > _rank(x)
@@ -71,9 +97,13 @@ def operate(name: str, x: Any, y: Any) -> Any:
     if not isinstance(table, TABLES):
         out = computed(getattr(operator, f"__{name}__"), operand(x), operand(y))
         return labelled_like(table, out) if _rank(table) and out.ndim == 1 else out
-    method = _MIRRORED.get(name, f"r{name}") if reflected else name
-    base = pd.Series if table.ndim == 1 else pd.DataFrame
-    return settled(getattr(base, f"__{method}__")(promoted(table), as_operand_of(table, other)))
+    if _needs_no_alignment(table, other):
+        result = labelled_like(table, computed(getattr(operator, f"__{name}__"), _entries(x), _entries(y)))
+        if isinstance(other, pd.Series) and other.name != table.name:
+            result.name = None
+        return result
+    method = getattr(pandas_class(table), f"__{_MIRRORED.get(name, f'r{name}') if reflected else name}__")
+    return settled(method(promoted(with_numpy_dtypes(table)), as_operand_of(table, other)))
 
 
 def operate_in_place(name: str, x: Any, table: Any) -> Any:

@@ -1,28 +1,47 @@
 """pandas' reductions, running totals and covariances, on arrays. A NaN that is skipped has a derivative of 0."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from funcgrad.core.errors import TracingError
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.numpy.mathematics import inexact
 
-REDUCTIONS = {"sum", "prod", "mean", "median", "min", "max", "var", "std", "sem", "any", "all"}
-_RUNNING = {
+REDUCTIONS = {"sum", "prod", "mean", "median", "min", "max", "var", "std", "sem", "skew", "kurt", "any", "all"}
+RUNNING = {
     "cumsum": (np.add, 0),
     "cumprod": (np.multiply, 1),
     "cummax": (np.maximum, -np.inf),
     "cummin": (np.minimum, np.inf),
 }
-NUMPY_REPAIR = (
-    "Compute it with NumPy from .to_numpy(), or use fg.stop_gradient if no derivative should flow through it."
-)
+
+
+def refuse(name: str) -> NoReturn:
+    raise TracingError(
+        f"funcgrad cannot follow pandas' {name} on a traced value. Compute it with NumPy from .to_numpy(), or use "
+        "fg.stop_gradient if no derivative should flow through it."
+    )
 
 
 def check_followed(name: str, known: Any) -> None:
     if name not in known:
-        raise TracingError(f"funcgrad cannot follow pandas' {name} on a traced value. {NUMPY_REPAIR}")
+        refuse(name)
+
+
+def _shape_statistic(name: str, x: Array, axis: int | None) -> Array:
+    """The unbiased skewness or excess kurtosis, which is 0 for constant data."""
+    n = np.sum(x == x, axis).astype(x.dtype)
+    centred = np.where(x == x, x - np.nanmean(x, axis, keepdims=True), 0)
+    varies = np.nanmax(x, axis) > np.nanmin(x, axis)
+    squares = np.where(varies, np.sum(centred**2, axis), 1)
+    if name == "skew":
+        out = n * np.sqrt(n - 1) / np.maximum(n - 2, 1) * np.sum(centred**3, axis) / squares**1.5
+    else:
+        excess = n * (n + 1) * np.sum(centred**4, axis) / squares**2 - 3 * (n - 1)
+        out = excess * (n - 1) / np.maximum((n - 2) * (n - 3), 1)
+    return np.where(n >= (3 if name == "skew" else 4), np.where(varies, out, 0), np.nan)[()]
 
 
 @np.errstate(all="ignore")
@@ -34,20 +53,23 @@ def reduced(name: str, x: Array, axis: int | None, skipna: bool = True, min_coun
         x = inexact(x)
     if not x.size:
         return np.full(np.empty(x.shape).sum(axis).shape, {"sum": 0, "prod": 1}.get(name, np.nan), x.dtype)[()]
-    count = np.sum(x == x, axis)
-    function = getattr(np, "nan" * bool(skipna) + name.replace("sem", "std"))
+    present = x == x
+    if name in ("skew", "kurt"):
+        return np.where(np.all(present, axis) | skipna, _shape_statistic(name, x, axis), np.nan)[()]
+    skipping = skipna and (is_traced(present) or not present.all())
+    function = getattr(np, "nan" * bool(skipping) + name.replace("sem", "std"))
     if name in ("var", "std", "sem"):
         out, min_count = function(x, axis, ddof=ddof), ddof + 1
     else:
         out = function(x, axis)
     if name == "sem":
-        out = out / np.sqrt(count).astype(out.dtype)
-    return np.where(count >= min_count, out, np.nan)[()] if min_count > 0 else out
+        out = out / np.sqrt(np.sum(present, axis)).astype(out.dtype)
+    return np.where(np.sum(present, axis) >= min_count, out, np.nan)[()] if min_count > 0 else out
 
 
 def accumulated(name: str, x: Array, axis: int, skipna: bool = True) -> Array:
-    check_followed(name, _RUNNING)
-    ufunc, identity = _RUNNING[name]
+    check_followed(name, RUNNING)
+    ufunc, identity = RUNNING[name]
     if not skipna or x.dtype.kind != "f":
         return ufunc.accumulate(x, axis)
     return np.where(x == x, ufunc.accumulate(np.where(x == x, x, identity), axis), np.nan)
@@ -66,18 +88,18 @@ def grouped(name: str, x: Array, ids: np.ndarray, groups: int, skipna: bool = Tr
 
     Groups become the rows of a matrix, padded with NaN. Those of like size share one, so padding at most doubles `x`.
     """
-    check_followed(name, {*REDUCTIONS, *_RUNNING, "first", "last"})
+    check_followed(name, {*REDUCTIONS, *RUNNING, "first", "last"})
     members = np.argsort(ids, kind="stable")[np.count_nonzero(ids < 0) :]
     sizes = np.bincount(ids[members], minlength=groups)
     starts, size_classes = np.cumsum(sizes) - sizes, np.frexp(sizes)[1]
-    parts, places = [x[:0]], np.full(len(x) if name in _RUNNING else groups, -1)
+    parts, places = [x[:0]], np.full(len(x) if name in RUNNING else groups, -1)
     for size_class in np.unique(size_classes):
         chosen = np.flatnonzero(size_classes == size_class)
         steps = np.arange(max(sizes[chosen].max(), 1))
         inside = steps < sizes[chosen, None]
         positions = gathered(members, np.where(inside, starts[chosen, None] + steps, -1), -1)
         rows, done = gathered(x, positions), sum(map(len, parts))
-        if name in _RUNNING:
+        if name in RUNNING:
             part, targets = accumulated(name, rows, 1, skipna)[inside], positions[inside]
         else:
             part, targets = _of_rows(name, rows, inside, skipna, **options), chosen

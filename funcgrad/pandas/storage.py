@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
-from funcgrad.core.errors import ArgumentError
+from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.tracer import TRACER_TYPES, is_traced, snapshot
 from funcgrad.core.types import Array
 from funcgrad.numpy.operands import array, operand
@@ -14,7 +15,13 @@ from funcgrad.pandas.column import Column, TracedIndex, numbers, stored
 
 TABLES = pd.Series, pd.DataFrame
 # By number of axes. They are defined on top of this module, and enter themselves here.
-traced_classes: dict[int, type] = {}
+traced_classes: dict[int, Any] = {}
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_SeriesManager = type(pd.Series([0.0])._mgr)
+
+
+def pandas_class(table: Any) -> Any:
+    return pd.Series if table.ndim == 1 else pd.DataFrame
 
 
 def columns_of(table: Any) -> list[Any]:
@@ -47,11 +54,11 @@ def values(table: Any, what: str = "an operand") -> Array:
     """The entries of a pandas object, by position."""
     columns = columns_of(table)
     if not isinstance(table, Column) and all(type(x) is np.ndarray and x.dtype.kind in "iufc" for x in columns):
-        return np.asarray(table)
+        return pandas_class(table).values.fget(table) if isinstance(table, TABLES) else np.asarray(table)
     matrix = getattr(columns[0], "matrix", None) if table.ndim == 2 else None
-    if matrix is not None and matrix.shape == table.shape:
-        if all(isinstance(x, Column) and x.matrix is matrix and x.position == i for i, x in enumerate(columns)):
-            return snapshot(matrix)
+    in_place = (isinstance(x, Column) and x.matrix is matrix and x.position == i for i, x in enumerate(columns))
+    if matrix is not None and matrix.shape == table.shape and all(in_place):
+        return snapshot(matrix)
     try:
         arrays = [*map(numbers, columns)]
     except ArgumentError:
@@ -62,13 +69,17 @@ def values(table: Any, what: str = "an operand") -> Array:
     return arrays[0] if table.ndim == 1 else np.stack(arrays, 1)
 
 
-def labelled(data: Array, index: Any, columns: Any = None, name: Any = None) -> Any:
+def labelled(data: Array, index: Any, columns: Any = None, *, name: Any = None) -> Any:
     """A Series of a vector or a DataFrame of a matrix. It is of pandas' own class unless the data is traced."""
     if not is_traced(data):
         return pd.Series(data, index, name=name) if data.ndim == 1 else pd.DataFrame(data, index, columns)
     data = snapshot(data)
     if data.ndim == 1:
-        return traced_classes[1](Column(data), index, name=name, copy=False)
+        index = pd.RangeIndex(len(data)) if index is None else index
+        # The constructor would take longer than the arithmetic.
+        series = traced_classes[1]._from_mgr(_SeriesManager.from_array(Column(data), index), [index])
+        object.__setattr__(series, "_name", name)
+        return series
     frame = traced_classes[2]({i: Column(data, i) for i in range(data.shape[1])}, index, copy=False)
     frame.columns = pd.RangeIndex(data.shape[1]) if columns is None else columns
     return frame
@@ -93,21 +104,38 @@ def promoted(table: Any) -> Any:
     return traced_classes[table.ndim](table, copy=False).__finalize__(table)
 
 
+def own_copy(table: Any) -> Any:
+    """A copy that a function may write into. Since pandas 3, the entries are copied only when it does."""
+    return table.copy(deep=not _COPIES_ON_WRITE) if isinstance(table, TABLES) else table.copy()
+
+
 def demoted(table: Any) -> Any:
     """A Series or a DataFrame as one of pandas' own class, on the same data."""
-    return (pd.Series if table.ndim == 1 else pd.DataFrame)(table, copy=False).__finalize__(table)
+    return pandas_class(table)(table, copy=False).__finalize__(table)
 
 
 def settled(table: Any) -> Any:
-    """A new Series or DataFrame, promoted if it holds anything traced. It then stores just what is traced as Columns."""
+    """A new Series or DataFrame, promoted if it holds anything traced, with just that stored as Columns."""
     if not isinstance(table, TABLES):
         return table
     for i, column in enumerate(columns_of(table)):
         if first_tracer(column) is None if isinstance(column, Column) else _stray_tracer(column) is not None:
+            if column.dtype == object and any(isinstance(item, str) for item in column):
+                raise TracingError("a row or a column cannot mix text and traced values. Select the numeric columns.")
             if table.ndim == 1:
                 return labelled_like(table, numbers(column))
             table.isetitem(i, stored(numbers(column)))
     return table if first_tracer(table) is None else promoted(table)
+
+
+def with_numpy_dtypes(table: Any) -> Any:
+    """A Series or a DataFrame whose nullable numbers are plain arrays, the only kind that defers to a Column."""
+    for i, column in enumerate(columns_of(table)):
+        if isinstance(column, ExtensionArray) and not isinstance(column, Column) and column.dtype.kind in "biuf":
+            if table.ndim == 1:
+                return labelled_like(table, numbers(column))
+            (table := table.copy(deep=False)).isetitem(i, numbers(column))
+    return table
 
 
 def storable(x: Any) -> Any:

@@ -8,22 +8,17 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import no_default
 
-from funcgrad.core.errors import TracingError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.numpy.array_likes import COMPARISONS, OPERATORS, is_called_from
 from funcgrad.numpy.operands import array, operand
 from funcgrad.numpy.untraced import first_traced
-from funcgrad.pandas import indexing, operations, reductions, storage
+from funcgrad.pandas import indexing, operations, reductions, storage, windows
 from funcgrad.pandas.column import Column, computed, is_numeric, numbers
 from funcgrad.pandas.operations import as_operand_of
-from funcgrad.pandas.storage import TABLES, labelled, labelled_like, promoted, settled, values
+from funcgrad.pandas.storage import TABLES, labelled, labelled_like, pandas_class, promoted, settled, values
 
 _FLEXIBLE = "add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow"
-
-
-def _pandas_class(table: Any) -> Any:
-    return pd.Series if table.ndim == 1 else pd.DataFrame
 
 
 def _if_traced(method: Callable[..., Any], name: str = "") -> Callable[..., Any]:
@@ -32,7 +27,7 @@ def _if_traced(method: Callable[..., Any], name: str = "") -> Callable[..., Any]
     @functools.wraps(method)
     def override(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if first_traced([self, *args, *kwargs.values()]) is None:
-            return getattr(_pandas_class(self), name or method.__name__)(self, *args, **kwargs)
+            return getattr(pandas_class(self), name or method.__name__)(self, *args, **kwargs)
         if kwargs.pop("inplace", False):
             return self._update_inplace(method(self, *args, **kwargs))
         return method(self, *args, **kwargs)
@@ -69,28 +64,6 @@ def _bound(table: Any, bound: Any, unbounded: float, axis: Any) -> Any:
     return bound[:, None] if np.ndim(bound) < table.ndim == 2 and np.ndim(bound) and axis in (0, "index") else bound
 
 
-class _Rolling:
-    """`table.rolling(size)`: each window is a row of a matrix, padded with NaN."""
-
-    def __init__(self, table: Any, size: int, min_periods: int | None, center: bool) -> None:
-        self._table, self._least = table, size if min_periods is None else min_periods
-        positions = np.arange(len(table))[:, None] - np.arange(size) + ((size - 1) // 2 if center else 0)
-        self._positions = np.where(positions < len(table), positions, -1)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-
-        def reduce(ddof: int = 1) -> Any:
-            data = values(self._table).astype(float)
-            windows = reductions.gathered(np.where(np.isinf(data), np.nan, data), self._positions)
-            out = reductions.reduced(name, windows, 1, ddof=ddof)
-            return labelled_like(self._table, np.where(np.sum(windows == windows, 1) >= self._least, out, np.nan))
-
-        reductions.check_followed(name, reductions.REDUCTIONS - {"sem"})
-        return reduce
-
-
 class _Traced:
     """What the two classes share."""
 
@@ -101,7 +74,7 @@ class _Traced:
 
     @property
     def values(self) -> Array:
-        return _pandas_class(self).values.fget(self) if storage.first_tracer(self) is None else values(self)
+        return pandas_class(self).values.fget(self) if storage.first_tracer(self) is None else values(self)
 
     @_if_traced
     def __array__(self, *_: Any, **__: Any) -> Any:
@@ -120,7 +93,7 @@ class _Traced:
     def dot(self, other: Any) -> Any:
         return operations.dot(self, other)
 
-    def _choose(self, keep: bool, cond: Any, other: Any, axis: Any, level: Any) -> Any:
+    def _choose(self: Any, keep: bool, cond: Any, other: Any, axis: Any, level: Any) -> Any:
         """The entries where `cond` is `keep`, and `other` elsewhere, also where `cond` lacks the label."""
         if level is not None:
             other = self.align(other, join="left", axis=axis, level=level)[1]
@@ -153,14 +126,21 @@ class _Traced:
     @_if_traced
     def fillna(self, value: Any = None, **options: Any) -> Any:
         if first_traced([*value.values()] if isinstance(value, dict) else [value]) is None:
-            return _pandas_class(self).fillna(self, value, **options)
-        return _pandas_class(self).fillna(indexing.with_columns(self), value, **options)
+            return pandas_class(self).fillna(self, value, **options)
+        return pandas_class(self).fillna(indexing.with_columns(self), value, **options)
 
     @_if_traced
-    def rolling(self, window: Any, min_periods: int | None = None, center: bool = False, **options: Any) -> Any:
-        if options or not isinstance(window, int | np.integer):
-            raise TracingError(f"funcgrad follows rolling windows of a fixed size only. {reductions.NUMPY_REPAIR}")
-        return _Rolling(self, window, min_periods, center)
+    def replace(self: Any, *args: Any, **kwargs: Any) -> Any:
+        """Numbers are replaced with no need to know where they are, so `replace(np.inf, np.nan)` compiles."""
+        if len(args) == 2 and not kwargs and _all_numeric(self) and np.ndim(args[1]) == 0:
+            old = np.asarray(args[0])
+            if old.dtype.kind in "iuf" and not np.isnan(old).any():
+                return self.mask(np.any(values(self)[..., None] == old.ravel(), -1), args[1])
+        return pandas_class(self).replace(self, *args, **kwargs)
+
+    rolling = _if_traced(lambda *args, **kwargs: windows.Rolling(*args, **kwargs), "rolling")
+    expanding = _if_traced(lambda *args, **kwargs: windows.Expanding(*args, **kwargs), "expanding")
+    ewm = _if_traced(lambda *args, **kwargs: windows.Ewm(*args, **kwargs), "ewm")
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -173,17 +153,12 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
 def _flexible(name: str) -> Callable[..., Any]:
     def apply(self: Any, other: Any, *args: Any, **kwargs: Any) -> Any:
         other = as_operand_of(self, other, kwargs.get("axis", args[0] if args else "columns"))
-        return settled(getattr(_pandas_class(self), name)(self, other, *args, **kwargs))
+        table = promoted(storage.with_numpy_dtypes(self))
+        return settled(getattr(pandas_class(self), name)(table, other, *args, **kwargs))
 
     return _if_traced(apply, name)
 
 
-def _unfollowed(name: str) -> Callable[..., Any]:
-    return _if_traced(lambda *_, **__: reductions.check_followed(name, ()), name)
-
-
-for _name in ("ewm", "expanding", "interpolate"):
-    setattr(_Traced, _name, _unfollowed(_name))
 for _name in OPERATORS:
     setattr(_Traced, f"__{_name}__", _operator(_name))
     setattr(_Traced, f"__r{_name}__", _operator(_name, reflected=True))
@@ -225,6 +200,20 @@ class TracedSeries(_Traced, pd.Series):
         if self.hasnans:  # where they go depends on pandas' version
             return labelled_like(self, self.array._values_for_argsort()).argsort(kind=kind or "quicksort")
         return labelled_like(self, np.argsort(values(self), kind="stable"))
+
+    @property
+    def array(self) -> Any:
+        """A Column's methods are an ndarray's, while those of pandas' own array would skip NaNs."""
+        if is_called_from("pandas") or is_called_from("funcgrad") or storage.first_tracer(self) is None:
+            return super().array
+        reductions.refuse("array")
+
+    def _extremes(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        order = pd.Series(self.array._values_for_argsort())
+        return self.take(getattr(order, name)(*args, **kwargs).index)
+
+    nlargest = _if_traced(lambda self, *args, **kwargs: self._extremes("nlargest", *args, **kwargs), "nlargest")
+    nsmallest = _if_traced(lambda self, *args, **kwargs: self._extremes("nsmallest", *args, **kwargs), "nsmallest")
 
     def _with(self, other: Any) -> Array:
         return np.column_stack([*map(values, self.align(other, join="inner"))])
@@ -292,7 +281,7 @@ class TracedFrame(_Traced, pd.DataFrame):
         reductions.check_followed(method, ["pearson"])
         return self._pairwise(numeric_only, 1, min_periods, True)
 
-    def insert(self, loc: int, column: Any, value: Any, *args: Any, **kwargs: Any) -> None:
+    def insert(self: Any, loc: int, column: Any, value: Any, *args: Any, **kwargs: Any) -> None:
         pd.DataFrame.insert(self, loc, column, indexing.as_column(self, value), *args, **kwargs)
 
     def assign(self, **columns: Any) -> Any:

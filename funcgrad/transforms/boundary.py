@@ -62,7 +62,8 @@ def private(value: Tree) -> Tree:
     """An argument that a transform passes through, which the function may write into unless it is read-only."""
     leaves, treedef = tree.flatten(value)
     if not READY.issuperset(map(type, leaves)) and any(map(is_pandas, map(type, leaves))):
-        return tree.unflatten(treedef, [x.copy() if is_pandas(type(x)) else private(x) for x in leaves])
+        copies = [pandas_support().own_copy(x) if is_pandas(type(x)) else private(x) for x in leaves]
+        return tree.unflatten(treedef, copies)
     if not any(map(_is_writable, leaves)):
         return value
     return tree.unflatten(treedef, [own_copy(x) if _is_writable(x) else x for x in leaves])

@@ -40,6 +40,9 @@ _STATELESS = (
     *(np.dtype, np.number, types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
 )
 _UNOBSERVED_PACKAGES = SILENT_PACKAGES | {"funcgrad", "numpy", "pandas", "attr", "attrs", "optree", "llvmlite"}
+# Merely reading a pandas object changes these classes' instances, and these attributes.
+_PANDAS_BOOKKEEPING = {"BlockValuesRefs", "BlockPlacement"}
+_PANDAS_CACHES = {"_cache", "_item_cache", "_cacher", "_is_copy", "str", "dt", "cat", "sparse", "plot"}
 _OUR_HOLDERS = "funcgrad.nn", "funcgrad.optim", "funcgrad.transforms.custom"
 _PLAIN_BASES = object, types.SimpleNamespace, threading.local
 _COMPILED = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which no class that is written in Python has
@@ -112,7 +115,7 @@ def _layout(cls: type) -> Layout:
         issubclass(cls, _STATELESS)
         or (origins[0].package in _STATELESS_PACKAGES and cls is not threading.local)
         or (origins[0].package == "funcgrad" and not cls.__module__.startswith(_OUR_HOLDERS))
-        or cls.__name__ == "BlockValuesRefs"  # pandas lists a column's views here, so merely reading changes it
+        or cls.__name__ in _PANDAS_BOOKKEEPING
     )
     library = any(origins[i].package for i in followed)
     record = hasattr(cls, "__dataclass_fields__") or hasattr(cls, "__attrs_attrs__")
@@ -152,6 +155,24 @@ def entries(x: np.ndarray) -> list[Any]:
     if x.dtype.names is None:
         return [*x.shape, *x.ravel().tolist()]
     return [item for name in x.dtype.names for item in entries(x[name])]
+
+
+def addresses(x: np.ndarray, kept: np.ndarray) -> Hashable:
+    """A summary of an array of objects that is far quicker than listing them. `kept` stops an address being reused."""
+    return np.ndarray.tobytes(x), x.shape
+
+
+def is_from_pandas(cls: type) -> bool:
+    return any(class_origin(base).package == "pandas" for base in cls.__mro__)
+
+
+def pandas_parts(x: Any) -> list[Any]:
+    """What one of pandas' objects holds, without what it has only cached."""
+    if type(x).__name__.endswith("BlockManager"):
+        return [*x.axes, *x.blocks]
+    attributes = attribute_dict(x)
+    named = (part for item in (attributes or {}).items() if item[0] not in _PANDAS_CACHES for part in item)
+    return [*named, *(part for part in gc.get_referents(x) if type(part) is not dict and part is not None)]
 
 
 def memory_of(x: Any) -> np.ndarray | None:

@@ -258,7 +258,12 @@ class Reads:
 
     def _array(self, x: np.ndarray, use: Use) -> None:
         plain = np.asarray(x)
-        if plain.dtype.hasobject:
+        if plain.dtype == object and plain.nbytes > COPY_LIMIT:
+            self.places.read_whole(x)
+            read = functools.partial(objects.addresses, x, plain.copy())
+            self.places.note((id(x), "addresses"), read, SUMMARY, use)
+            self._visit(plain.flat, use)
+        elif plain.dtype.hasobject:
             self._hold(x, functools.partial(objects.entries, plain), use)
         elif unwritable(x):
             self.places.note((id(x), "read-only"), functools.partial(unwritable, x), OBJECT, use)
@@ -351,7 +356,9 @@ class Reads:
                 self._index.add(x, attributes, users=True, like=kind)
             if slots := layout.slots(x):
                 self._index.add(x, Fixed({name: (x, read) for name, read in slots.items()}), users=True, like=kind)
-        if layout.opaque or (self.guessing and layout.record):
+        if layout.opaque and objects.is_from_pandas(kind):
+            self._hold(x, functools.partial(objects.pandas_parts, x), use)
+        elif layout.opaque or (self.guessing and layout.record):
             self._visit([attributes], use)
             self._opaque(x, use)
 
