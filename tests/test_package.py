@@ -22,7 +22,7 @@ def test_importing_loads_nothing_heavy():
     code = "import sys, funcgrad; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "funcgrad.nn" in loaded
-    assert not {"llvmlite", "hypothesis", "scipy", "safetensors", "numpy.random"}.intersection(loaded)
+    assert not {"llvmlite", "hypothesis", "pandas", "scipy", "safetensors", "numpy.random"}.intersection(loaded)
 
 
 def test_the_wheel_has_every_module_and_declares_its_types(tmp_path, monkeypatch):

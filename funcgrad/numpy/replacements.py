@@ -114,6 +114,8 @@ class Ufunc:
 
     def _on_traced(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         inputs = [x if (method, i) == ("at", 1) else _stacked(x) for i, x in enumerate(args)]
+        if self._ufunc is np.matmul and is_pandas(type(inputs[0])):  # pandas' product defers to nothing
+            return pandas_support().apply_ufunc(np.matmul, method, *inputs, **kwargs)
         return getattr(self._ufunc, method)(*inputs, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from funcgrad.core.errors import ShapeError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array
@@ -55,6 +56,17 @@ class Labels:
         alike = self._shape == other._shape and len(self._axes) == len(other._axes)
         return alike and all(map(_same, self._axes, other._axes))
 
+    def in_own_order(self, table: Any, what: str) -> Any:
+        """A tangent or a cotangent of the pandas object, which is matched to it by label if it has labels."""
+        if not isinstance(table, TABLES) or table.shape != self._shape or not self._axes:
+            return table
+        pairs = list(zip(table.axes, self._axes, strict=True))
+        if all(theirs.equals(ours) for theirs, ours in pairs):
+            return table
+        if not all(theirs.is_unique and ours.is_unique and ours.isin(theirs).all() for theirs, ours in pairs):
+            raise ShapeError(f"{what} has other labels than its value. Pass .to_numpy() to match them by position.")
+        return table.reindex(**dict(zip(("index", "columns"), self._axes, strict=False)))
+
     def attach(self, data: Any) -> Any:
         """The pandas object with these entries. A stack of them, from `scan` or `vmap`, stays an array."""
         if self._constant is not None:
@@ -72,10 +84,21 @@ class Labels:
         return table
 
 
+def _would_round(table: Any) -> bool:
+    """Whether a frame has integers, such as nanoseconds, that its matrix of floats could not hold."""
+    columns = columns_of(table)
+    if len({column.dtype for column in columns}) < 2:
+        return False
+    integers = (x for x in columns if type(x) is np.ndarray and x.dtype.kind in "iu" and x.size)
+    return any(max(int(x.max()), -int(x.min())) > 2**53 for x in integers)
+
+
 def _is_constant(table: Any, level: int) -> bool:
     """Each level takes in more: what is not numeric, then all but a Series of floats, then everything."""
+    if not level:
+        return False
     dtypes = [column.dtype for column in columns_of(table)]
-    tests = not all(map(is_numeric, dtypes)), table.ndim > 1 or dtypes[0].kind != "f", True
+    tests = not all(map(is_numeric, dtypes)) or _would_round(table), table.ndim > 1 or dtypes[0].kind != "f", True
     return any(tests[:level]) and first_tracer(table) is None
 
 

@@ -138,6 +138,11 @@ class _Traced:
                 return self.mask(np.any(values(self)[..., None] == old.ravel(), -1), args[1])
         return pandas_class(self).replace(self, *args, **kwargs)
 
+    @_if_traced
+    def aggregate(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return settled(pandas_class(self).aggregate(self, *args, **kwargs))
+
+    agg = aggregate
     rolling = _if_traced(lambda *args, **kwargs: windows.Rolling(*args, **kwargs), "rolling")
     expanding = _if_traced(lambda *args, **kwargs: windows.Expanding(*args, **kwargs), "expanding")
     ewm = _if_traced(lambda *args, **kwargs: windows.Ewm(*args, **kwargs), "ewm")
@@ -265,6 +270,12 @@ class TracedFrame(_Traced, pd.DataFrame):
     @_if_traced
     def transpose(self, *_: Any, **__: Any) -> Any:
         return labelled(values(self).T, self.columns, self.index)
+
+    @_if_traced
+    def apply(self, func: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> Any:
+        if self._get_axis_number(axis) == 0 or args or not {"raw", "result_type"}.isdisjoint(kwargs):
+            return settled(pd.DataFrame.apply(self, func, axis, *args, **kwargs))
+        return self.T.apply(func, **kwargs).T
 
     def _pairwise(self, numeric_only: bool, *options: Any) -> Any:
         frame = self.select_dtypes(["number", "bool"]) if numeric_only else self

@@ -155,12 +155,12 @@ class Selection:
                 )
             chosen, what = tuple(args[i] for i in self.positions), f"{transform}: the arguments"
         self.leaves, self.treedef = differentiable(chosen, what, allow_int)
-        self._labelled = self.treedef
+        self.labelled = self.treedef
         if self.treedef.labels:  # the function gets pandas objects, but derivatives are arrays
             self.treedef = self.treedef._replace(labels=())
 
     def call(self, f: Callable[..., Any], leaves: Iterable[Array]) -> Any:
-        chosen = tree.unflatten(self._labelled, leaves := list(leaves))
+        chosen = tree.unflatten(self.labelled, leaves := list(leaves))
         if self.single and len(self.args) == 1 == len(leaves) and not self.kwargs:
             if (result := f(chosen)) is None:
                 writes.refuse_if_written(self.transform, leaves)
@@ -173,9 +173,9 @@ class Selection:
 
 def fit_derivatives(given: Tree, treedef: TreeDef, primals: Sequence[Any], what: str) -> list[Array]:
     """A user's tangents or cotangents, checked against their primals and cast. An integer's is None."""
-    fitted = []
+    fitted, labels = [], dict(treedef.labels)
     for i, (d, primal) in enumerate(zip(tree.leaves_like(treedef, given, what), primals, strict=True)):
-        d, of = operand(d, what), type_of(primal)
+        d, of = operand(labels[i].in_own_order(d, what) if i in labels else d, what), type_of(primal)
         if shape_of(d) != of.shape:
             raise ShapeError(
                 f"{treedef.name(i, what)} has shape {shape_of(d)}, but the value it belongs to has shape {of.shape}. "

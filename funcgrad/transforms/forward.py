@@ -115,7 +115,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]
     """
     require_tuples("jvp", primals, tangents)
     selection = Selection("jvp", range(len(primals)), primals, {})
-    seeds = boundary.fit_derivatives(tuple(tangents), selection.treedef, selection.leaves, "jvp: the tangents")
+    seeds = boundary.fit_derivatives(tuple(tangents), selection.labelled, selection.leaves, "jvp: the tangents")
     run = Pushforward("jvp", f, selection, seeds, has_aux)
     values = boundary.fresh(run.values)
     pair = [tree.unflatten(run.treedef, leaves) for leaves in (values, finished(run.tangents, values, seeds))]
