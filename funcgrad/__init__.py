@@ -3,20 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from funcgrad import errors, nn, numpy, tree
-from funcgrad.compiler.jit import jit
+from funcgrad import compiler, errors, nn, numpy, tree  # noqa: F401
 from funcgrad.control.checkpoint import checkpoint
 from funcgrad.control.cond import cond
 from funcgrad.control.fixed_point import fixed_point
+from funcgrad.control.jit import jit
 from funcgrad.control.loops import fori_loop, while_loop
 from funcgrad.control.scan import scan
 from funcgrad.core.nans import debug_nans
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tree import static
-from funcgrad.numpy.dispatch import implements
+from funcgrad.inspection.drawing import make_graph
+from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.transforms.batching import vmap
 from funcgrad.transforms.custom import custom_jvp, custom_vjp
-from funcgrad.transforms.drawing import make_graph
 from funcgrad.transforms.foreign import primitive
 from funcgrad.transforms.forward import jvp
 from funcgrad.transforms.jacobians import hessian, hvp, jacfwd, jacrev

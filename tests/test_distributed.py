@@ -27,7 +27,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import funcgrad as fg
 from funcgrad import nn
-from funcgrad.compiler import host
+from funcgrad.compiler.ir import host
 from funcgrad.distributed import shards as placement
 from funcgrad.distributed import value_and_grad
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from funcgrad.adaptation import advice, hooks
 from funcgrad.core.errors import TracingError
-from funcgrad.transforms.sources import Sources
+from funcgrad.pickling.sources import Sources
 from funcgrad.transforms.wrappers import Wrapper
 
 

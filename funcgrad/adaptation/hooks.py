@@ -14,15 +14,16 @@ import numpy as np
 from funcgrad.adaptation import rewriting, scalars
 from funcgrad.core.origins import is_library, origin_of_name
 from funcgrad.core.tracer import is_traced
-from funcgrad.numpy import replacements, untraced
-from funcgrad.numpy.array_likes import is_pandas, pandas_support
-from funcgrad.numpy.untraced_methods import call_method
+from funcgrad.numpy import replacements
+from funcgrad.numpy.arrays import untraced
+from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.methods.untraced_arrays import call_method
 from funcgrad.ops.reuse import Box
 
 HOOKS = sys.modules[__name__]
 _BY_IDENTITY = {id(original): replacement for original, replacement in scalars.REPLACEMENTS.items()}
 _TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)}
-_TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.compiler"
+_TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.inspection"
 _TRACER_METHODS = {"item": scalars.item, "tolist": scalars.tolist}
 # Equal code objects can come from different files, so each file has its own entry.
 _rewritten: WeakKeyDictionary[CodeType, dict[str, CodeType | None]] = WeakKeyDictionary()

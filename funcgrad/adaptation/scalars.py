@@ -11,8 +11,8 @@ import numpy as np
 
 from funcgrad.core.tracer import Tracer, innermost
 from funcgrad.core.types import Array
-from funcgrad.numpy.operands import array
-from funcgrad.numpy.untraced import first_traced
+from funcgrad.numpy.arrays.operands import array
+from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.ops.casts import cast, stop_gradient, weaken
 
 _IN_BOTH = "exp log10 sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf isfinite"

@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 from funcgrad.compiler import fallback
-from funcgrad.compiler.shielding import shielded
+from funcgrad.compiler.runtime.shielding import shielded
 from funcgrad.control import backend
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Params
@@ -18,7 +18,8 @@ _failed: set[int] = set()  # hashes of what is not worth another try, which keep
 @functools.cache
 def _modules() -> tuple[Any, Any]:
     def load() -> tuple[Any, Any]:
-        from funcgrad.compiler import host, program
+        from funcgrad.compiler import program
+        from funcgrad.compiler.ir import host
 
         host.features()
         return host, program

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.compiler import entry, linker, threads
-from funcgrad.compiler.arrays import Lazy, View
-from funcgrad.compiler.builder import is_native
-from funcgrad.compiler.driver import Driver, call_back
-from funcgrad.compiler.emitter import BandsCallPython, Emitter
-from funcgrad.compiler.host import Target
-from funcgrad.compiler.inlining import NotNative
-from funcgrad.compiler.loops import AnyLength
-from funcgrad.compiler.memory import ALIGNMENT, Arena
-from funcgrad.compiler.parts import in_parts
-from funcgrad.compiler.plan import Bands, Native, walk
-from funcgrad.compiler.realising import realise
-from funcgrad.compiler.sharing import share
+from funcgrad.compiler.cpu import entry
+from funcgrad.compiler.cpu.driver import Driver, call_back
+from funcgrad.compiler.cpu.realising import realise
+from funcgrad.compiler.ir.arrays import Lazy, View
+from funcgrad.compiler.ir.host import Target
+from funcgrad.compiler.ir.llvm import is_native
+from funcgrad.compiler.ir.plan import Bands, Native, walk
+from funcgrad.compiler.lowering.emitter import BandsCallPython, Emitter
+from funcgrad.compiler.lowering.inlining import NotNative
+from funcgrad.compiler.lowering.loops import AnyLength
+from funcgrad.compiler.runtime import linker, threads
+from funcgrad.compiler.scheduling.memory import ALIGNMENT, Arena
+from funcgrad.compiler.scheduling.outlining import in_parts
+from funcgrad.compiler.scheduling.sharing import share
 from funcgrad.control.backend import Program
 from funcgrad.control.scan import scan_p
 from funcgrad.core.graph import Graph, hashable

@@ -15,8 +15,8 @@ from funcgrad.core.graph import Graph, derivation
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, shape_of
-from funcgrad.numpy.indexing import take
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.arrays.indexing import take
+from funcgrad.numpy.arrays.operands import operand
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, stop_gradient, strong
 from funcgrad.ops.families import batch_size, common_dtype, types_of, with_batch

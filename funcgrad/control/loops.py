@@ -19,7 +19,7 @@ from funcgrad.core.graph import Graph, derivation
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Tree, type_of
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.arrays.operands import operand
 from funcgrad.ops import masks
 from funcgrad.ops.casts import attach, cast
 from funcgrad.ops.families import batch_size, with_batch

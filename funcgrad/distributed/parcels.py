@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 import cloudpickle
 
 from funcgrad.core.origins import origin_of_name
+from funcgrad.pickling.functions import goes_by_name
+from funcgrad.pickling.sources import Sources
 from funcgrad.transforms.foreign import ForeignPrimitive
-from funcgrad.transforms.pickling import goes_by_name
-from funcgrad.transforms.sources import Sources
 from funcgrad.watching.reads import Reads, reachable
 
 _INTERPRETER = uuid.uuid4()  # with the process's id, since a fork inherits it

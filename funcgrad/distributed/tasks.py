@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from funcgrad.compiler import host
+from funcgrad.compiler.ir import host
 from funcgrad.core import tree
 from funcgrad.core.errors import TracingError
 from funcgrad.core.types import Array, Tree

@@ -9,8 +9,8 @@ from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array
 from funcgrad.nn.inputs import integers_between, one_array
 from funcgrad.nn.layer import Layer, uniform, weight
-from funcgrad.numpy.indexing import take
-from funcgrad.numpy.operands import array, reshaped
+from funcgrad.numpy.arrays.indexing import take
+from funcgrad.numpy.arrays.operands import array, reshaped
 from funcgrad.transforms.public import public
 
 

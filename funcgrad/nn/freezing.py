@@ -10,8 +10,8 @@ from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, type_of
-from funcgrad.numpy.indexing import getitem
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.arrays.indexing import getitem
+from funcgrad.numpy.arrays.operands import operand
 from funcgrad.transforms.public import public
 from funcgrad.transforms.reverse import stop_gradient
 

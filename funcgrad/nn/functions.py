@@ -8,8 +8,8 @@ import numpy as np
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.types import Array
 from funcgrad.nn.inputs import floats, integers_between
-from funcgrad.numpy.indexing import take_along_axis
-from funcgrad.numpy.operands import array, operand
+from funcgrad.numpy.arrays.indexing import take_along_axis
+from funcgrad.numpy.arrays.operands import array, operand
 from funcgrad.ops import transcendental
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.transforms.public import public

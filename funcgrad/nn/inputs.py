@@ -7,7 +7,7 @@ import numpy as np
 from funcgrad.core.errors import ArgumentError, ShapeError, user_source
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, shape_of
-from funcgrad.numpy.operands import array
+from funcgrad.numpy.arrays.operands import array
 from funcgrad.ops.casts import cast
 from funcgrad.ops.checks import require
 

@@ -9,7 +9,7 @@ from funcgrad.core.devices import is_device_array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.types import Array, Shape, type_of
 from funcgrad.nn.freezing import is_frozen
-from funcgrad.numpy.operands import array
+from funcgrad.numpy.arrays.operands import array
 from funcgrad.transforms.public import public
 
 

@@ -18,7 +18,7 @@ from funcgrad.core.types import Array, ArrayType, Params, Shape, Tree, shape_and
 from funcgrad.nn.inputs import floats, integers_between, one_array
 from funcgrad.nn.layer import Layer, uniform, weight
 from funcgrad.nn.torch_weights import torch_weights
-from funcgrad.numpy.operands import array, promoted
+from funcgrad.numpy.arrays.operands import array, promoted
 from funcgrad.ops import masks
 from funcgrad.ops.device import beside
 from funcgrad.ops.transcendental import sigmoid

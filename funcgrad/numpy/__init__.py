@@ -12,7 +12,8 @@ import numpy as _numpy
 from funcgrad.numpy import catalogue  # noqa: F401
 
 # isort: split
-from funcgrad.numpy import conversions, namespace  # noqa: F401
+from funcgrad.numpy import namespace
+from funcgrad.numpy.methods import conversions  # noqa: F401
 
 
 def __getattr__(name: str) -> Any:

@@ -1,31 +1,9 @@
 """Imports every module that registers implementations of NumPy's functions and methods."""
 
-from funcgrad.numpy import (  # noqa: F401
-    assembling,
-    attributes,
-    calculus,
-    contractions,
-    creation,
-    diagonals,
-    discrete,
-    fourier,
-    grids,
-    histograms,
-    mathematics,
-    matrices,
-    methods,
-    missing,
-    moments,
-    padding,
-    polynomials,
-    products,
-    quantiles,
-    rearranging,
-    reductions,
-    selecting,
-    sequences,
-    sets,
-    sorting,
-    spectra,
-    ufuncs,
-)
+from funcgrad.numpy.methods import attributes, operators  # noqa: F401
+from funcgrad.numpy.routines import fourier, indexing_routines, logic_functions, polynomials, set_routines, sorting  # noqa: F401
+from funcgrad.numpy.routines.creation import building_matrices, from_shape, numerical_ranges  # noqa: F401
+from funcgrad.numpy.routines.linear_algebra import eigenvalues, einsum, equations_and_norms, products  # noqa: F401
+from funcgrad.numpy.routines.manipulation import assembling, padding, rearranging  # noqa: F401
+from funcgrad.numpy.routines.mathematical import calculus, cumulative, miscellaneous, reductions, ufuncs  # noqa: F401
+from funcgrad.numpy.routines.statistics import averages, histograms, nan_functions, order_statistics  # noqa: F401

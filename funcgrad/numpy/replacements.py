@@ -13,11 +13,11 @@ import numpy as np
 
 from funcgrad.core.scopes import running
 from funcgrad.core.types import Array
-from funcgrad.numpy import dispatch, views
-from funcgrad.numpy.array_likes import is_pandas, pandas_support
-from funcgrad.numpy.operands import array, copy_mode, operand
-from funcgrad.numpy.untraced import adopted, apply, first_traced
-from funcgrad.numpy.untraced_methods import WRITE_FIRST_ARGUMENT
+from funcgrad.numpy.arrays import dispatch, views
+from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.arrays.operands import array, copy_mode, operand
+from funcgrad.numpy.arrays.untraced import adopted, apply, first_traced
+from funcgrad.numpy.methods.untraced_arrays import WRITE_FIRST_ARGUMENT
 from funcgrad.ops.reuse import Box
 
 FUNCTION_TYPES = FunctionType, BuiltinFunctionType, type(np.sum)

@@ -8,7 +8,7 @@ import numpy as np
 from funcgrad.core import tree
 from funcgrad.core.types import Tree
 from funcgrad.nn.freezing import is_frozen
-from funcgrad.numpy.operands import array
+from funcgrad.numpy.arrays.operands import array
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.optim.updates import Optimizer, check_setting, is_trained, map_trained, squared_magnitude, working_dtype
 from funcgrad.transforms.public import public

@@ -7,7 +7,7 @@ import numpy as np
 
 from funcgrad.core.types import Array
 from funcgrad.optim.updates import Rate, check_setting, rate_at
-from funcgrad.transforms.pickling import portable
+from funcgrad.pickling.functions import portable
 
 
 def cosine_decay(init_value: Any, decay_steps: Any, alpha: Any = 0.0) -> Callable[[Array], Array]:

@@ -10,11 +10,11 @@ from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Tree, shape_of, type_of
 from funcgrad.nn.freezing import is_frozen
-from funcgrad.numpy.operands import array, operand
+from funcgrad.numpy.arrays.operands import array, operand
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
 from funcgrad.ops.device import beside
-from funcgrad.transforms.pickling import portable
+from funcgrad.pickling.functions import portable
 from funcgrad.transforms.public import public
 
 Rate: TypeAlias = Array | Callable[[Array], Array]

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from funcgrad.core.tracer import running
-from funcgrad.numpy.untraced import adopted, first_traced, lend
+from funcgrad.numpy.arrays.untraced import adopted, first_traced, lend
 from funcgrad.ops.reuse import Box, other_references
 from funcgrad.pandas import storage, tables
 from funcgrad.pandas.storage import TABLES, promoted, settled

@@ -15,9 +15,9 @@ from funcgrad.core.errors import ConversionError, TracingError, TracingWarning, 
 from funcgrad.core.origins import is_library
 from funcgrad.core.tracer import Tracer, capturing, example_of, innermost, is_traced, snapshot
 from funcgrad.core.types import Array
-from funcgrad.numpy.array_likes import COMPARISONS, OPERATORS, is_called_from
-from funcgrad.numpy.operands import array, concrete, operand
-from funcgrad.numpy.untraced import first_traced
+from funcgrad.numpy.arrays.array_likes import COMPARISONS, OPERATORS, is_called_from
+from funcgrad.numpy.arrays.operands import array, concrete, operand
+from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.ops.casts import attach
 from funcgrad.ops.checks import require
 from funcgrad.pandas import reductions

@@ -8,9 +8,9 @@ import pandas as pd
 from funcgrad.core.errors import TracingError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
-from funcgrad.numpy.indexing import take
-from funcgrad.numpy.operands import concrete, operand, plain
-from funcgrad.numpy.untraced import first_traced, lend
+from funcgrad.numpy.arrays.indexing import take
+from funcgrad.numpy.arrays.operands import concrete, operand, plain
+from funcgrad.numpy.arrays.untraced import first_traced, lend
 from funcgrad.ops.casts import attach
 from funcgrad.pandas.column import MASK_REPAIR, Column
 from funcgrad.pandas.storage import TABLES, columns_of, labelled, labelled_like, promoted, settled, storable, values

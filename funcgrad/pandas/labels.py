@@ -11,7 +11,7 @@ from funcgrad.core.errors import ShapeError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.arrays.operands import operand
 from funcgrad.pandas.column import Column, TracedIndex, is_numeric, numpy_dtype
 from funcgrad.pandas.indexing import UnknownLabel
 from funcgrad.pandas.storage import TABLES, columns_of, demoted, first_tracer, labelled, settled, traced_classes

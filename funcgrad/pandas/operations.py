@@ -10,9 +10,9 @@ import pandas as pd
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
-from funcgrad.numpy.array_likes import has_own_arithmetic, refuse_own_arithmetic
-from funcgrad.numpy.operands import READY, array, operand
-from funcgrad.numpy.outputs import store
+from funcgrad.numpy.arrays.array_likes import has_own_arithmetic, refuse_own_arithmetic
+from funcgrad.numpy.arrays.operands import READY, array, operand
+from funcgrad.numpy.arrays.outputs import store
 from funcgrad.pandas.column import Column, TracedIndex, computed, numpy_dtype, on_numbers
 from funcgrad.pandas.storage import (
     TABLES,

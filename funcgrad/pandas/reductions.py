@@ -7,7 +7,7 @@ import numpy as np
 from funcgrad.core.errors import TracingError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
-from funcgrad.numpy.mathematics import inexact
+from funcgrad.numpy.routines.mathematical.miscellaneous import inexact
 
 REDUCTIONS = {"sum", "prod", "mean", "median", "min", "max", "var", "std", "sem", "skew", "kurt", "any", "all"}
 RUNNING = {

@@ -9,8 +9,8 @@ from pandas.api.extensions import ExtensionArray
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.tracer import TRACER_TYPES, is_traced, snapshot
 from funcgrad.core.types import Array
-from funcgrad.numpy.operands import array, operand
-from funcgrad.numpy.untraced import first_traced
+from funcgrad.numpy.arrays.operands import array, operand
+from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.pandas.column import Column, TracedIndex, numbers, stored
 
 TABLES = pd.Series, pd.DataFrame

@@ -10,9 +10,9 @@ from pandas.api.extensions import no_default
 
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
-from funcgrad.numpy.array_likes import COMPARISONS, OPERATORS, is_called_from
-from funcgrad.numpy.operands import array, operand
-from funcgrad.numpy.untraced import first_traced
+from funcgrad.numpy.arrays.array_likes import COMPARISONS, OPERATORS, is_called_from
+from funcgrad.numpy.arrays.operands import array, operand
+from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.pandas import indexing, operations, reductions, storage, windows
 from funcgrad.pandas.column import Column, computed, is_numeric, numbers
 from funcgrad.pandas.operations import as_operand_of

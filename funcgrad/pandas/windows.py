@@ -8,7 +8,7 @@ import pandas as pd
 
 from funcgrad.core.errors import ShapeError, TracingError, user_source
 from funcgrad.core.types import Array
-from funcgrad.numpy.operands import array
+from funcgrad.numpy.arrays.operands import array
 from funcgrad.ops.checks import require
 from funcgrad.pandas import reductions
 from funcgrad.pandas.column import Column

@@ -9,8 +9,8 @@ import scipy.stats
 
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array
-from funcgrad.numpy import dispatch
-from funcgrad.numpy.operands import array
+from funcgrad.numpy.arrays import dispatch
+from funcgrad.numpy.arrays.operands import array
 from funcgrad.ops import student
 from funcgrad.ops.arithmetic import patched
 from funcgrad.ops.casts import cast

@@ -6,9 +6,10 @@ import numpy as np
 import scipy.linalg
 
 from funcgrad.core.types import Array
-from funcgrad.numpy import dispatch, spectra
-from funcgrad.numpy.lapack import solved, square
-from funcgrad.numpy.operands import array, promoted
+from funcgrad.numpy.arrays import dispatch
+from funcgrad.numpy.arrays.operands import array, promoted
+from funcgrad.numpy.routines.linear_algebra import eigenvalues
+from funcgrad.numpy.routines.linear_algebra.lapack import solved, square
 from funcgrad.ops import scipy_linalg as primitives
 from funcgrad.ops.domains import in_domain
 from funcgrad.ops.linalg import adjoint, hermitian
@@ -154,11 +155,11 @@ def eigh(
 ) -> Any:  # fmt: skip
     a, triangle = _square(a, check_finite), "L" if lower else "U"
     if b is None:
-        values, vectors = spectra.eigh_by(np.linalg.eigh if eigvals_only else _scipy_eigh, a, triangle)
+        values, vectors = eigenvalues.eigh_by(np.linalg.eigh if eigvals_only else _scipy_eigh, a, triangle)
     else:
         low = np.linalg.cholesky(hermitian(_square(b, check_finite), lower))
         reduced = _substituted(low, adjoint(_substituted(low, hermitian(a, lower), True)), True)
-        values, vectors = spectra.eigh(reduced, triangle)
+        values, vectors = eigenvalues.eigh(reduced, triangle)
         vectors = _substituted(low, vectors, True, "C")
     return values if eigvals_only else (values, vectors)
 
@@ -175,7 +176,7 @@ def eigvalsh(
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    out = spectra.svd(_checked(a, check_finite), full_matrices, compute_uv)
+    out = eigenvalues.svd(_checked(a, check_finite), full_matrices, compute_uv)
     return tuple(out) if compute_uv else out
 
 
@@ -190,13 +191,13 @@ def qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: b
         dispatch.refuse(f"scipy.linalg.qr with mode={mode!r}")
     a = _checked(a, check_finite)
     if mode == "r":  # unlike NumPy's, it has as many rows as `a`
-        return (spectra.with_rows(spectra.qr(a, "r"), a.shape[-2]),)
-    return tuple(spectra.qr(a, "complete" if mode == "full" else "reduced"))
+        return (eigenvalues.with_rows(eigenvalues.qr(a, "r"), a.shape[-2]),)
+    return tuple(eigenvalues.qr(a, "complete" if mode == "full" else "reduced"))
 
 
 @replaces(scipy.linalg.pinv)
 def pinv(a: Any, *, rtol: float | None = None, check_finite: bool = True) -> Array:
-    return spectra.pinv(_checked(a, check_finite), rtol=rtol)
+    return eigenvalues.pinv(_checked(a, check_finite), rtol=rtol)
 
 
 @replaces(scipy.linalg.norm)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import funcgrad.scipy
 from funcgrad.core.errors import TracingError
-from funcgrad.numpy.untraced import first_traced
+from funcgrad.numpy.arrays.untraced import first_traced
 
 Function: TypeAlias = Callable[..., Any]
 

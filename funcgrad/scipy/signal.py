@@ -7,7 +7,7 @@ import scipy.signal
 
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array, Shape
-from funcgrad.numpy.operands import array, promoted
+from funcgrad.numpy.arrays.operands import array, promoted
 from funcgrad.ops.masks import zeros
 from funcgrad.scipy.replacements import replaces, rest_of
 

@@ -13,9 +13,9 @@ import scipy.sparse
 
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array
-from funcgrad.numpy import dispatch
-from funcgrad.numpy.operands import array, promoted
-from funcgrad.numpy.untraced import first_traced
+from funcgrad.numpy.arrays import dispatch
+from funcgrad.numpy.arrays.operands import array, promoted
+from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.ops.indexing import add_at, getitem
 from funcgrad.scipy.replacements import Function, for_methods, rest_of, stand_in
 

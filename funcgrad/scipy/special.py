@@ -7,9 +7,9 @@ import numpy as np
 import scipy.special as sp
 
 from funcgrad.core.types import Array
-from funcgrad.numpy import dispatch
-from funcgrad.numpy.operands import array, operand
-from funcgrad.numpy.views import as_array
+from funcgrad.numpy.arrays import dispatch
+from funcgrad.numpy.arrays.operands import array, operand
+from funcgrad.numpy.arrays.views import as_array
 from funcgrad.ops import special as primitives
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.ops.domains import in_domain

@@ -9,7 +9,7 @@ from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import PYTHON_DTYPES, Tree, type_of
 from funcgrad.nn.freezing import Frozen, is_frozen
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.arrays.operands import operand
 from funcgrad.storage import generators
 from funcgrad.storage.contents import DTYPES, Contents
 from funcgrad.storage.names import leaf_names

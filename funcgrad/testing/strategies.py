@@ -9,7 +9,7 @@ import numpy as np
 
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.types import Shape
-from funcgrad.numpy.operands import as_shape
+from funcgrad.numpy.arrays.operands import as_shape
 from funcgrad.testing.derivatives import require_count
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from funcgrad.core.signatures import with_static_numbers
 from funcgrad.core.tracer import Trace, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, Tree, shape_of, type_of
-from funcgrad.numpy.array_likes import is_pandas, pandas_support
-from funcgrad.numpy.operands import READY, operand
+from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.arrays.operands import READY, operand
 from funcgrad.ops.casts import cast, strong
 from funcgrad.ops.device import beside, device_of
 from funcgrad.transforms import writes

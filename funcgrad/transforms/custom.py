@@ -15,17 +15,17 @@ from funcgrad.core.errors import ArgumentError, RuleError, TracingError
 from funcgrad.core.tracer import innermost, is_traced
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree, shape_of
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.arrays.operands import operand
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, strong
 from funcgrad.ops.device import beside, is_held
 from funcgrad.ops.families import types_of
+from funcgrad.pickling.functions import Portable
 from funcgrad.transforms import effects
 from funcgrad.transforms.boundary import flatten_arrays, own_copy, private
 from funcgrad.transforms.closures import Closure, unwrapped
 from funcgrad.transforms.flat import unmasked
 from funcgrad.transforms.forward import jvp_flat
-from funcgrad.transforms.pickling import Portable
 from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
 

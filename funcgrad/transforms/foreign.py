@@ -13,13 +13,13 @@ from funcgrad.core.primitive import Rule, registry
 from funcgrad.core.tracer import example_of, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Params, Tree
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.arrays.operands import operand
 from funcgrad.ops import masks
 from funcgrad.ops.families import types_of
+from funcgrad.pickling.functions import Portable
 from funcgrad.transforms.boundary import own_copy, private
 from funcgrad.transforms.custom import checked_derivative, checked_derivatives, writable
 from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
-from funcgrad.transforms.pickling import Portable
 from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
 

@@ -11,8 +11,8 @@ from funcgrad.core.errors import ArgumentError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.tree import map as map_tree
 from funcgrad.core.types import Array, Tree, type_of
-from funcgrad.numpy.array_likes import is_pandas, pandas_support
-from funcgrad.numpy.operands import READY
+from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.arrays.operands import READY
 from funcgrad.ops import casts, masks
 from funcgrad.ops.device import beside, held_copy
 from funcgrad.ops.masks import Derivative

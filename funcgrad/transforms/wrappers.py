@@ -6,7 +6,7 @@ from types import MethodType
 from typing import Any
 
 from funcgrad.core.errors import ArgumentError
-from funcgrad.transforms.pickling import LocalFunction, Portable
+from funcgrad.pickling.functions import LocalFunction, Portable
 
 
 def require_function(f: Any, transform: str) -> None:

@@ -10,7 +10,7 @@ from funcgrad.core import tree
 from funcgrad.core.errors import TracingError, TracingWarning, warn
 from funcgrad.core.tracer import ArrayTracer, innermost, is_traced
 from funcgrad.core.types import Array, Tree
-from funcgrad.numpy.views import positions
+from funcgrad.numpy.arrays.views import positions
 
 Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
 

@@ -50,7 +50,7 @@ def report(what, ours, other, unit, scale=1.0):
 
 def traced_peak(call):
     """Bytes that a call allocates at its peak, with no recycled memory at hand."""
-    from funcgrad.compiler import recycling
+    from funcgrad.compiler.runtime import recycling
 
     call()
     recycling._idle.clear()

@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 
-from funcgrad.compiler import host
+from funcgrad.compiler.ir import host
 from funcgrad.compiler.program import compile_program
 from funcgrad.core.types import type_of
 from funcgrad.transforms.staging import derive

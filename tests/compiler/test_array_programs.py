@@ -10,7 +10,7 @@ import pytest
 from native import TARGETS, assert_same, fenced, natively
 
 import funcgrad as fg
-from funcgrad.compiler import host
+from funcgrad.compiler.ir import host
 from funcgrad.control import backend
 
 COUNT = int(os.environ.get("FUNCGRAD_TEST_PROGRAMS", "45"))

@@ -11,7 +11,9 @@ from native import assert_same, fenced, natively
 from test_array_programs import COUNT, FIRST, operate
 
 import funcgrad as fg
-from funcgrad.compiler import banding, driver, host
+from funcgrad.compiler.cpu import driver
+from funcgrad.compiler.ir import host
+from funcgrad.compiler.lowering import banding
 from funcgrad.control import backend
 
 TARGETS = [host.Target(16, 16, 2), host.Target(32, 16, 3), host.Target(64, 32, 5)]

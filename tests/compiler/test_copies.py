@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import funcgrad as fg
-from funcgrad.compiler import host
+from funcgrad.compiler.ir import host
 
 RNG = np.random.default_rng(0)
 

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose
 
 import funcgrad as fg
 from funcgrad import compiler
-from funcgrad.compiler import fallback, linker, program
+from funcgrad.compiler import fallback, program
+from funcgrad.compiler.runtime import linker
 from funcgrad.errors import CompileWarning
 
 X = np.array([0.5, -1.0, 2.0])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from native import assert_same
 
 import funcgrad as fg
-from funcgrad.compiler.builder import is_native
+from funcgrad.compiler.ir.llvm import is_native
 from funcgrad.ops import elimination
 from tests.samples import SAMPLES
 

@@ -5,7 +5,7 @@ import pytest
 from native import TARGETS, assert_same, natively
 
 import funcgrad as fg
-from funcgrad.compiler import host
+from funcgrad.compiler.ir import host
 
 SIZES = [(1, 33, 47), (2, 300, 129), (5, 9, 17), (7, 64, 8), (13, 531, 70), (101, 37, 3), (211, 290, 67), (40, 19, 1)]
 

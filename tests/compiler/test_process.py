@@ -13,7 +13,9 @@ import pytest
 from native import assert_same
 
 import funcgrad as fg
-from funcgrad.compiler import host, linker, program
+from funcgrad.compiler import program
+from funcgrad.compiler.ir import host
+from funcgrad.compiler.runtime import linker
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, timers and mprotect")
 

@@ -11,7 +11,7 @@ import pytest
 from native import TARGETS, natively
 
 import funcgrad as fg
-from funcgrad.compiler import host
+from funcgrad.compiler.ir import host
 
 SEED = int(os.environ.get("FUNCGRAD_SEED", 0))
 PROGRAMS = int(os.environ.get("FUNCGRAD_TEST_PROGRAMS", 45))

@@ -6,7 +6,7 @@ import scipy.special
 from hypothesis import HealthCheck, Phase, given, settings
 
 import funcgrad as fg
-from funcgrad.numpy.operands import operand
+from funcgrad.numpy.arrays.operands import operand
 from funcgrad.ops.device import _FORWARD
 from tests.samples import SAMPLES
 

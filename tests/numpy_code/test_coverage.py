@@ -14,8 +14,8 @@ from numpy.testing import overrides
 
 import funcgrad as fg
 from funcgrad.errors import TracingError
-from funcgrad.numpy import dispatch
-from funcgrad.numpy.refusals import reason_for
+from funcgrad.numpy.arrays import dispatch
+from funcgrad.numpy.arrays.refusals import reason_for
 
 PAGE = Path(__file__).parents[2] / "docs" / "coverage.md"
 SUBMODULES = "linalg fft lib.stride_tricks lib.scimath lib.recfunctions polynomial.polynomial strings char"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import funcgrad as fg
-from funcgrad.compiler import host
+from funcgrad.compiler.ir import host
 from funcgrad.control import backend
 from tests.compiler.native import TARGETS, assert_same
 

@@ -11,8 +11,11 @@ import random
 
 import numpy as np
 
-from funcgrad.compiler import driver, entry, memory, program, recycling
-from funcgrad.compiler.builder import POINTER
+from funcgrad.compiler import program
+from funcgrad.compiler.cpu import driver, entry
+from funcgrad.compiler.ir.llvm import POINTER
+from funcgrad.compiler.runtime import recycling
+from funcgrad.compiler.scheduling import memory
 from tests.compiler.native import fenced
 
 _rng = random.Random(os.environ.get("FUNCGRAD_SEED", "0"))

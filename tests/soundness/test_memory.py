@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import funcgrad as fg
-from funcgrad.compiler import linker, program
+from funcgrad.compiler import program
+from funcgrad.compiler.runtime import linker
 from tests.soundness.workloads import WORKLOADS
 
 

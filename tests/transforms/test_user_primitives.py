@@ -9,7 +9,7 @@ import scipy.special
 
 import funcgrad as fg
 from funcgrad.errors import ArgumentError, RuleError, TracingError
-from funcgrad.numpy import dispatch
+from funcgrad.numpy.arrays import dispatch
 from tests.transforms.checks import POINT, check_transforms, close, raises_here
 
 ROWS = np.stack([POINT, 2 * POINT])

@@ -1,0 +1,1 @@
+"""The third stage: a plan becomes vectorised LLVM text."""

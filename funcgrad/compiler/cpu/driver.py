@@ -1,0 +1,213 @@
+"""The one native function that runs a plan.
+
+It takes a Python function and a list of pointers, one per argument and last the arena, and returns
+whether it succeeded. To call back, it passes that function the address of a table, which holds the
+number of the callback, the list of the arrays that own the program's memory, and a pointer to each operand.
+"""
+
+import copy
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from funcgrad.compiler.cpu.maths import Maths
+from funcgrad.compiler.ir.arrays import Apply, Buffer, Constant, Lazy, View
+from funcgrad.compiler.ir.llvm import BOOL, I64, POINTER, Function, Value, Variable
+from funcgrad.compiler.ir.plan import Bands, Callback, Loop, Native, Part, Statement, StopUnless, When, body_of, walk
+from funcgrad.compiler.runtime import linker, threads
+from funcgrad.compiler.scheduling.memory import ALIGNMENT, Arena
+from funcgrad.compiler.scheduling.outlining import is_inlined
+
+_BYTE = np.dtype(np.uint8)
+_POLL = 1 << 26  # instructions between looks at Ctrl-C
+_BRIEF = 1 << 14  # instructions that are not worth releasing the GIL for
+
+
+@linker.routine
+def _call_python() -> Function:
+    """`(function, table, thread state) -> ok`. After a failure the GIL stays held, for the error's way out."""
+    f = Function(POINTER, POINTER, I64, returns=BOOL)
+    function, table, state = f.parameters
+    with f.when(~state.equals(0)):
+        f.call("PyEval_RestoreThread", state)
+    address = f.call("PyLong_FromVoidPtr", table, returns=POINTER)
+    result = f.call("PyObject_CallOneArg", function, address, returns=POINTER)
+    f.call("Py_DecRef", address)
+    with f.when(result.is_null()):
+        f.leave(f.constant(False, BOOL))
+    f.call("Py_DecRef", result)
+    with f.when(~state.equals(0)):
+        f.call("PyEval_SaveThread", returns=I64)
+    f.leave(f.constant(True, BOOL))
+    return f
+
+
+def _work(statements: Sequence[Statement]) -> int:
+    """Of one pass through a block. A loop inside it counts its own."""
+    return sum(
+        s.work if isinstance(s, Native | Bands) else 1 if isinstance(s, Loop) else 1 + _work(body_of(s))
+        for s in statements
+    )
+
+
+class Driver:
+    def __init__(self, statements: Sequence[Statement], arguments: int, arena: Arena) -> None:
+        self.functions: dict[str, Function] = {}
+        self.callbacks = [Callback(lambda: None)]  # entering Python is enough for it to handle a signal
+        self._names: dict[str, str] = {}
+        self._arena, self._count = arena, arguments
+        self._longest = max((len(s.views()) for s in walk(statements)), default=0)
+        self._in_loop = self._in_part = self._in_band = False
+
+        f = Function(POINTER, POINTER, returns=BOOL)
+        self._begin("run", f, f.parameters[0], f.parameters[1], f.constant(0))
+        brief = _work(statements) < _BRIEF and not any(isinstance(s, Loop) for s in walk(statements))
+        self._state = f.constant(0) if brief else f.call("PyEval_SaveThread", returns=I64)
+        self._block(statements, None)
+        if not brief:
+            f.call("PyEval_RestoreThread", self._state)
+        f.leave(f.constant(True, BOOL))
+
+    def _begin(self, name: str, f: Function, python: Value, pointers: Value, band: Value) -> None:
+        self.f = self.functions[name] = f
+        self._python, self._pointers, self._band = python, pointers, band
+        self._maths, self._table = Maths(f), f.allocate(I64, self._longest + 2)
+        self._stack: dict[Buffer, Value] = {}
+        self._read_first = functools.cache(functools.partial(f.load_first, pointers))
+        scratch, self._owners = self._read_first(self._count), self._read_first(self._count + 1)
+        self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
+        self._fuel = Variable(f.constant(_POLL))
+
+    def _part(self, part: Part) -> None:
+        """The fuel goes with the call, so that short loops in a part count towards the next look at Ctrl-C."""
+        inner, name = copy.copy(self), f"part{len(self.functions)}"
+        g = Function(POINTER, POINTER, I64, I64, POINTER, returns=BOOL)
+        python, pointers, band, inner._state, fuel = g.parameters
+        inner._begin(name, g, python, pointers, band)
+        inner._in_loop = inner._in_part = part.in_loop
+        inner._fuel.set(fuel.load(I64))
+        inner._block(part.body, None)
+        fuel.store(inner._fuel.get())
+        g.leave(g.constant(True, BOOL))
+        given = self._python, self._pointers, self._band, self._state, self._fuel.pointer
+        self._leave_unless(self.f.call(name, *given, returns=BOOL))
+
+    def _bands(self, bands: Bands) -> None:
+        """A band may run on a worker, which has no way into Python, so Ctrl-C waits until all have ended."""
+        inner, name, g = copy.copy(self), f"bands{len(self.functions)}", Function(POINTER, I64)
+        inner._begin(name, g, g.address(0), *g.parameters)
+        inner._in_band, inner._in_loop, inner._in_part, inner._state = True, False, False, g.constant(0)
+        inner._pointer(bands.index).store(inner._band)
+        inner._block(bands.body, None)
+        self.f.call(threads.run_tasks(), linker.pointer_to(self.f, name), self._pointers, bands.tasks)
+
+    def _leave_unless(self, ok: Value) -> None:
+        if not self._in_band:
+            with self.f.when(~ok, rare=True):
+                self.f.leave(self.f.constant(False, BOOL))
+
+    def _block(self, statements: Sequence[Statement], stop_unless: Callable[[Value], None] | None) -> None:
+        for statement in statements:
+            match statement:
+                case Native():
+                    self._native(statement, inline=is_inlined(statement, self._in_loop, self._in_part))
+                    if statement.work > _POLL:
+                        self._call_back(0)
+                case Callback():
+                    self.callbacks.append(statement)
+                    self._call_back(len(self.callbacks) - 1)
+                case When():
+                    with self.f.when(self._scalar(statement.condition), statement.rare):
+                        self._block(statement.body, stop_unless)
+                case Loop():
+                    self._loop(statement)
+                case Bands():
+                    self._bands(statement)
+                case Part():
+                    self._part(statement)
+                case StopUnless() if stop_unless:
+                    stop_unless(self._scalar(statement.condition))
+
+    def _loop(self, loop: Loop) -> None:
+        f, index = self.f, self._pointer(loop.index)
+        index.store(f.constant(0))
+        with f.forever() as stop_unless:
+            outer, self._in_loop = self._in_loop, True
+            self._block(loop.body, stop_unless)
+            self._in_loop = outer
+            index.store(index.load(I64) + 1)
+            self._fuel.set(
+                self._fuel.get() - (_work(loop.body) + 1000 * sum(isinstance(s, Callback) for s in loop.body))
+            )
+            with f.when(self._fuel.get() < 0, rare=True):
+                self._fuel.set(f.constant(_POLL))
+                self._call_back(0)
+
+    def _call_back(self, number: int) -> None:
+        if self._in_band:
+            return
+        f = self.f
+        for i, value in enumerate(
+            [f.constant(number), self._owners, *map(self._pointer, self.callbacks[number].operands)]
+        ):
+            self._table.at(i, I64).store(value)
+        self._leave_unless(f.call(_call_python(), self._python, self._table, self._state, returns=BOOL))
+
+    def _native(self, native: Native, inline: bool) -> None:
+        f = self.f
+        pointers, scalars = [*map(self._pointer, native.operands)], [*map(self._scalar, native.scalars)]
+        if inline:
+            return native.write(f, f.constant(0), pointers, scalars)
+        for i, value in enumerate([*pointers, *scalars]):
+            self._table.at(i, I64).store(value)
+        g = Function(POINTER, I64)
+        given = [g.parameters[0].at(i, I64).load(value.dtype) for i, value in enumerate([*pointers, *scalars])]
+        native.write(g, g.parameters[1], given[: len(pointers)], given[len(pointers) :])
+        name = self._names.setdefault(g.text(""), f"kernel{len(self._names)}")  # identical kernels are compiled once
+        self.functions[name] = g
+        if native.tasks == 1:
+            return f.call(name, self._table, 0)
+        return f.call(threads.run_tasks(), linker.pointer_to(f, name), self._table, native.tasks)
+
+    def _pointer(self, view: View) -> Value:
+        return self._start(view.buffer).at(view.offset, view.dtype)
+
+    def _start(self, buffer: Buffer) -> Value:
+        if buffer.home:
+            return self._pointer(buffer.home).at(self._scalar(buffer.shift) if buffer.shift else 0, buffer.dtype)
+        if buffer.argument is not None and self._in_loop:
+            return self._read_first(buffer.argument)
+        if buffer.argument is not None:  # read where it is needed, since there may be thousands
+            return self._pointers.at(buffer.argument, POINTER).load(POINTER)
+        if stride := self._arena.strides.get(buffer):
+            return self._scratch.at(self._band * stride, _BYTE).at(self._arena.offsets[buffer], _BYTE)
+        if buffer in self._arena.on_stack and buffer not in self._stack:
+            self._stack[buffer] = self.f.allocate(buffer.dtype, buffer.size)
+        return self._stack.get(buffer) or self._scratch.at(self._arena.offsets[buffer], _BYTE)
+
+    def _scalar(self, x: Lazy) -> Value:
+        if type(x) is Apply:
+            return x.rule(self._maths, *map(self._scalar, x.operands))
+        if type(x) is Constant:
+            return self.f.constant(x.number, x.dtype)
+        assert type(x) is View  # a scalar is never in pieces
+        return self._pointer(x).load(x.dtype)
+
+
+class _Operand:
+    """A view of native memory, as NumPy reads it. It holds the `owners`, since a traceback outlives the program."""
+
+    def __init__(self, view: View, address: int, owners: object) -> None:
+        self.owners = owners
+        strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
+        layout = {"shape": view.shape, "typestr": view.dtype.str, "strides": strides}
+        self.__array_interface__ = {"version": 3, "data": (address, False), **layout}
+
+
+def call_back(callbacks: Sequence[Callback], table: int) -> None:
+    callback = callbacks[ctypes.c_int64.from_address(table).value]
+    addresses = (ctypes.c_uint64 * len(callback.operands)).from_address(table + 16)
+    owners = ctypes.py_object.from_address(table + 8).value
+    callback.run(*(np.asarray(_Operand(*pair, owners)) for pair in zip(callback.operands, addresses, strict=True)))

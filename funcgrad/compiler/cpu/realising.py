@@ -1,0 +1,166 @@
+"""Turning kernels into code, with the copies that they need: each thread's own sums, float64 sums, small operands."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from funcgrad.compiler.cpu.kernels import Nest, is_float32_sum
+from funcgrad.compiler.ir.arrays import TINY, Apply, Buffer, Constant, Lazy, View, c_strides, size_of
+from funcgrad.compiler.ir.host import Target
+from funcgrad.compiler.ir.llvm import F64
+from funcgrad.compiler.ir.plan import Bands, Kernel, Loop, Native, Statement, Store, body_of, identity_of
+from funcgrad.core.types import Shape
+
+_GRAIN = 4096  # instructions that are worth a thread
+_BUSY_GRAIN = 1024  # the same in a loop whose threads are at work anyway, and have its data in their caches
+_CACHE_LINE = 16  # entries, at least
+_REUSE, _WORTH_COPIES = 32, 1 << 14  # times that each entry is used, and the kernel's entries
+
+
+class _Copy(NamedTuple):
+    """The stores that set up a copy and hand it back. They run in the block at `depth`."""
+
+    depth: int
+    before: Store
+    after: Store | None = None
+
+
+def _summing(copy: View, total: View, combine: str | None) -> _Copy:
+    start = Constant.of(identity_of(combine, copy.dtype), copy.dtype, copy.shape)
+    return _Copy(copy.buffer.depth, Store(copy, start), Store(total, copy, combine))
+
+
+def _substituted(kernel: Kernel, views: dict[View, View]) -> Kernel:
+    new: dict[Lazy, Lazy] = {}
+    for x in kernel.values():
+        if type(x) is Apply:
+            loaded = kernel.loads.get(x)
+            new[x] = new[loaded] if loaded else Apply(x.rule, x.dtype, tuple(new[y] for y in x.operands), x.own_cost)
+        else:
+            new[x] = views.get(x, x)  # type: ignore[arg-type]
+    stores = [s._replace(dest=views.get(s.dest, s.dest), value=new[s.value]) for s in kernel.stores]
+    return Kernel(kernel.shape, kernel.position, stores)
+
+
+def _laid_along(kernel: Kernel, axis: int, depth: int) -> tuple[Kernel, list[_Copy]]:
+    """The kernel on copies of its small operands and totals, whose entries lie side by side along `axis`."""
+    views, copies, combines = {}, [], {store.dest: store.combine for store in kernel.stores}
+    for view in kernel.views():
+        shape = tuple(size if stride else 1 for size, stride in zip(view.shape, view.strides, strict=True))
+        if abs(view.strides[axis]) > 1 and _REUSE * math.prod(shape) <= size_of(kernel):
+            *strides, _ = c_strides((*shape[:axis], *shape[axis + 1 :], shape[axis]))
+            copy = View(Buffer(view.dtype, math.prod(shape), depth), shape, (*strides[:axis], 1, *strides[axis:]))
+            views[view], distinct = attrs.evolve(copy, shape=view.shape), attrs.evolve(view, shape=shape)
+            is_total = view in combines
+            copies.append(_summing(copy, distinct, combines[view]) if is_total else _Copy(depth, Store(copy, distinct)))
+    return (_substituted(kernel, views) if views else kernel), copies
+
+
+def _best_nest(kernel: Kernel, target: Target, depth: int, grain: int) -> tuple[Nest, list[_Copy]]:
+    choices: list[tuple[Nest, list[_Copy]]] = [(Nest(kernel, target, grain), [])]
+    if size_of(kernel) >= _WORTH_COPIES and not any(view.gather for view in choices[0][0].views):
+        for axis in range(len(kernel.shape)):
+            changed, copies = _laid_along(kernel, axis, depth)
+            if copies:
+                choices.append((Nest(changed, target, grain), copies))
+    return min(choices, key=lambda choice: choice[0].cost_per_entry * (1.25 if choice[1] else 1))
+
+
+def _totals_overlap(stores: Sequence[Store]) -> bool:
+    """Whether an entry lies at different places in two totals, as when blocks of unequal widths are summed."""
+
+    def entries(view: View) -> np.ndarray:
+        steps = (stride * np.arange(size) for size, stride in zip(view.shape, view.strides, strict=True) if stride)
+        return np.ravel(sum(np.ix_(*steps), view.offset))
+
+    totals = itertools.combinations({store.dest for store in stores if store.combine}, 2)
+    return any(a.buffer is b.buffer and np.isin(entries(a), entries(b)).any() for a, b in totals)
+
+
+def _sum_shape(nest: Nest, dest: View) -> Shape:
+    return tuple(axis.size if axis.strides[dest] else 1 for axis in nest.axes)
+
+
+def _side_sum(nest: Nest, store: Store, dtype: np.dtype, copies: int, depth: int) -> tuple[View, _Copy]:
+    """New memory for the nest to reduce into, one copy or one for each task, which ends up in the store's dest."""
+    dest, shape = store.dest, _sum_shape(nest, store.dest)
+    gap = math.prod(shape) + _CACHE_LINE if copies > 1 else 0
+    buffer = Buffer(dtype, copies * gap or math.prod(shape), min(depth, dest.depth))
+    strides = nest.private.get(dest.buffer, 0), *(axis.strides[dest] for axis in nest.axes)
+    own = View(buffer, (copies, *shape), (gap, *c_strides(shape)))
+    nest.add_copies(own)
+    return own, _summing(own, View(dest.buffer, own.shape, strides, dest.offset), store.combine)
+
+
+def _adds_seldom(nest: Nest, store: Store) -> bool:
+    """Whether a store adds to memory outside the loop over vectors, where float64 costs no more than float32."""
+    return not nest.axes[-1].strides[store.dest] or size_of(nest.kernel) <= TINY
+
+
+def _own_sums(nest: Nest, depth: int) -> list[_Copy]:
+    """If threads would reduce into the same entries, each gets its own. A loop's total is combined after the loop."""
+    contested = {i: store for i, store in enumerate(nest.stores) if not nest.axes[nest.split].strides[store.dest]}
+    if 4 * nest.tasks * sum(math.prod(_sum_shape(nest, store.dest)) for store in contested.values()) > nest.work:
+        nest.tasks = 1
+    if nest.tasks > 1 and _totals_overlap([store for i, store in enumerate(nest.stores) if i not in contested]):
+        nest.tasks = 1
+    copies = []
+    for i, store in contested.items() if nest.tasks > 1 else ():
+        dtype = F64 if is_float32_sum(store) and _adds_seldom(nest, store) else store.dest.dtype
+        own, copy = _side_sum(nest, store, dtype, nest.tasks, depth)
+        nest.stores[i] = store._replace(dest=own)
+        copies.append(copy)
+    return copies
+
+
+def _wide_sums(nest: Nest, depth: int, loop: Loop | None) -> list[_Copy]:
+    """A float32 sum of many terms gets a float64 one, to take its place or to be flushed to."""
+    copies = []
+    for i, store in enumerate(nest.stores):
+        if flush := nest.flush_of(store, loop):
+            wide, copy = _side_sum(nest, store, F64, nest.tasks if nest.private.get(store.dest.buffer) else 1, depth)
+            copies.append(copy)
+            if _adds_seldom(nest, store):
+                nest.stores[i] = store._replace(dest=wide)
+            else:
+                nest.flushes.append((flush, store.dest, wide))
+    return copies
+
+
+def _alone(store: Store, target: Target) -> Nest:
+    return Nest(Kernel(store.dest.shape, 0, [store]), target._replace(threads=1), _GRAIN)
+
+
+def realise(statements: list[Statement], target: Target, depth: int = 0, loop: Loop | None = None) -> list[_Copy]:
+    """Replace the kernels of a block, which may be `loop`'s body, by their code.
+
+    The copies that belong around an outer block are returned.
+    """
+    busy = depth > 0 and any(isinstance(s, Native) and s.tasks > 1 for s in statements)
+    block: list[Statement] = []
+    outer: list[_Copy] = []
+
+    def place(statement: Statement | Nest, copies: list[_Copy]) -> None:
+        if isinstance(statement, Nest):
+            copies, statement = copies + _wide_sums(statement, depth, loop), statement.native(loop)
+        here = [copy for copy in copies if copy.depth == depth]
+        outer.extend(copy for copy in copies if copy.depth < depth)
+        block.extend([*(_alone(copy.before, target).native() for copy in here), statement])
+        for copy in here[::-1]:
+            if copy.after:
+                place(_alone(copy.after, target), [])
+
+    for statement in statements:
+        if isinstance(statement, Kernel):
+            nest, copies = _best_nest(statement, target, depth, _BUSY_GRAIN if busy else _GRAIN)
+            place(nest, copies + _own_sums(nest, depth))
+        else:
+            inner = target._replace(threads=1) if isinstance(statement, Bands) else target
+            inner_loop = statement if isinstance(statement, Loop) else None
+            place(statement, realise(body_of(statement), inner, depth + 1, inner_loop))
+    statements[:] = block
+    return outer

@@ -1,0 +1,145 @@
+"""The statements that a program is made of, between lowering and code generation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import numpy as np
+
+from funcgrad.compiler.ir.arrays import Apply, Lazy, View, in_order
+from funcgrad.core.types import Shape
+
+COMBINE: dict[str, Callable[..., Any]] = {
+    "add": lambda m, x, y: x + y,
+    "maximum": lambda m, x, y: m.maximum(x, y),
+    "minimum": lambda m, x, y: m.minimum(x, y),
+}
+
+
+def identity_of(combine: str | None, dtype: np.dtype) -> Any:
+    """The value that a reduction starts from."""
+    if combine == "add":
+        return 0
+    if dtype.kind == "b":
+        return combine == "minimum"
+    lowest, highest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return lowest if combine == "maximum" else highest
+
+
+class Store(NamedTuple):
+    """`dest = value`, or with `combine` a reduction into it. A `final` one's dest keeps the value for good."""
+
+    dest: View
+    value: Lazy
+    combine: str | None = None
+    final: bool = False
+
+
+@attrs.define(eq=False)
+class Kernel:
+    """Stores of one shape, none of which reads what another writes, done in one nest of loops."""
+
+    shape: Shape
+    position: int
+    stores: list[Store] = attrs.Factory(list)
+    loads: dict[Apply, View] = attrs.Factory(dict)  # what is read from memory instead of computed again
+
+    def values(self) -> list[Lazy]:
+        roots = [x for store in self.stores for x in (store.value, store.dest.gather) if x is not None]
+        return in_order(roots, self.loads)
+
+    def views(self) -> list[View]:
+        return list(dict.fromkeys([*(x for x in self.values() if type(x) is View), *(s.dest for s in self.stores)]))
+
+
+@attrs.frozen(eq=False)
+class Native:
+    """Tasks that `write(function, task, pointers, scalars)` generates, given a pointer to each view's first entry."""
+
+    write: Callable[..., None]
+    operands: Sequence[View]
+    scalars: Sequence[View]
+    tasks: int
+    work: int  # in instructions, roughly
+    tiny: bool = False  # whether it touches only a few entries, at fixed places
+
+    def views(self) -> list[View]:
+        return [*self.operands, *self.scalars]
+
+
+@attrs.frozen(eq=False)
+class Callback:
+    """A call to Python, with the operands as NumPy arrays. If it raises, so does the program."""
+
+    run: Callable[..., Any]
+    operands: Sequence[View] = ()
+
+    def views(self) -> list[View]:
+        return list(self.operands)
+
+
+@attrs.frozen(eq=False)
+class When:
+    condition: View
+    body: list["Statement"]
+    rare: bool = False
+
+    def views(self) -> list[View]:
+        return [self.condition]
+
+
+@attrs.frozen(eq=False)
+class Loop:
+    """`body`, until a `StopUnless` directly in it fails. `index` counts the steps done."""
+
+    index: View
+    body: list["Statement"]
+    most_steps: int | None = None
+
+    def views(self) -> list[View]:
+        return [self.index]
+
+
+@attrs.frozen(eq=False)
+class StopUnless:
+    condition: View
+
+    def views(self) -> list[View]:
+        return [self.condition]
+
+
+@attrs.frozen(eq=False)
+class Bands:
+    """`body` as tasks for the threads, each with its number in `index` and its own copy of the block's buffers."""
+
+    index: View
+    tasks: int
+    work: int
+    body: list["Statement"]
+
+    def views(self) -> list[View]:
+        return [self.index]
+
+
+@attrs.frozen(eq=False)
+class Part:
+    """A run of a long block's statements, as a function of its own."""
+
+    body: list["Statement"]
+    in_loop: bool
+
+    def views(self) -> list[View]:
+        return []
+
+
+Statement: TypeAlias = Kernel | Native | Callback | When | Loop | StopUnless | Bands | Part
+
+
+def body_of(statement: Statement) -> list[Statement]:
+    return statement.body if isinstance(statement, When | Loop | Bands | Part) else []
+
+
+def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        yield from walk(body_of(statement))

@@ -1,0 +1,74 @@
+"""Deciding whether it pays to cut a scan into bands, one for each thread."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from funcgrad.compiler.ir.arrays import size_of
+from funcgrad.compiler.ir.host import Target
+from funcgrad.compiler.ir.llvm import F32
+from funcgrad.compiler.lowering.independence import Independence, independent_axes
+from funcgrad.compiler.lowering.loops import AnyLength
+from funcgrad.compiler.lowering.overwriting import overwritable
+from funcgrad.core.graph import Atom, Graph, Node, dependents
+from funcgrad.ops.matmul import matmul
+
+# In instructions.
+_WORTH_BANDS = 1 << 17  # of a whole scan
+_STRETCH = 1 << 30  # between looks at Ctrl-C
+_KERNEL_GRAIN = 1 << 15  # of a step, for each thread that sharing its kernels would keep busy
+
+_MIN_STRETCH = 16  # steps. Beside longer ones, a meeting of the threads costs nothing
+_LIKELY_LENGTH = 128  # of a scan whose length is an argument
+_MIN_WIDTH, _MIN_ENTRIES = 4, 64  # of a band of the largest carry
+_WHOLE_BYTES = 1 << 19  # of the weights and totals that a band goes through at each step, for each of its rows
+
+
+class Banding(NamedTuple):
+    axis: Independence
+    widths: list[int]  # all equal but perhaps the last
+    stretch: int  # steps between looks at Ctrl-C
+    work: int  # of a stretch
+
+
+def _work(nodes: Sequence[Node], copied: Sequence[Atom], target: Target, at_worst: bool = False) -> int:
+    """At worst, each entry is a call of the C library, and the operands of products come from main memory."""
+    lanes = target.lanes(F32)
+    work = sum(size_of(x.type) for x in copied) * (2 * lanes if at_worst else 1)
+    for node in nodes:
+        entries = max(size_of(atom.type) for atom in (*node.inputs, *node.outputs))
+        if node.primitive is matmul:
+            terms = size_of(out := node.outputs[0].type) * node.inputs[0].type.shape[-1]
+            work += terms * (1 if out.inexact else lanes) + (2 * lanes * entries if at_worst else 0)
+        else:
+            work += entries * (256 if at_worst else 4)
+    return work // lanes
+
+
+def banding_of(body: Graph, consts: int, carries: int, sums: int, length: int, target: Target) -> Banding | None:
+    varying = dependents(body.nodes, body.inputs[consts:])
+    nodes = [node for node in body.nodes if node.outputs[0] in varying]
+    steps, most_steps = (_LIKELY_LENGTH, _STRETCH) if isinstance(length, AnyLength) else (length, length)
+    work, longest = _work(nodes, body.outputs, target), 1 + _work(nodes, body.outputs, target, at_worst=True)
+    if target.threads == 1 or work * steps <= _WORTH_BANDS or longest * _MIN_STRETCH > _STRETCH:
+        return None
+    atoms = [*body.inputs, *body.outputs, *(atom for node in body.nodes for atom in (*node.inputs, *node.outputs))]
+    if (
+        not all(size_of(atom.type) for atom in atoms)
+        or any(any(node.subgraphs()) for node in body.nodes)  # an inner loop could keep Ctrl-C waiting
+        or any(overwritable(body, consts, carries).values())
+    ):
+        return None
+    for found in independent_axes(body, consts, carries, sums):
+        largest = max((x for x in body.outputs[:carries] if x in found.axes), key=lambda x: size_of(x.type))
+        size = largest.type.shape[found.axes[largest]]
+        bands = min(target.threads, size // _MIN_WIDTH, size_of(largest.type) // _MIN_ENTRIES)
+        whole = [x.type for x in (*body.inputs, *body.outputs) if x not in found.axes]
+        repeated = [node for node in nodes if found.axes.keys().isdisjoint((*node.inputs, *node.outputs))]
+        if (
+            bands >= max(2, target.tasks(work, _KERNEL_GRAIN))
+            and sum(size_of(of) * of.dtype.itemsize for of in whole) <= _WHOLE_BYTES * (width := -(-size // bands))
+            and _work(repeated, [x for x in body.outputs[:carries] if x not in found.axes], target) * bands * 4 <= work
+        ):
+            widths = [min(width, size - start) for start in range(0, size, width)]
+            return Banding(found, widths, stretch := min(_STRETCH // longest, most_steps), longest * stretch)
+    return None

@@ -1,0 +1,142 @@
+"""Putting lazy arrays into memory: each store joins the last kernel of its shape that may run it."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+
+from funcgrad.compiler.ir.arrays import TINY, Buffer, Constant, Lazy, Pieces, View, along, c_strides, size_of
+from funcgrad.compiler.ir.plan import Kernel, Statement, Store, identity_of
+from funcgrad.compiler.lowering.algebra import Algebra
+from funcgrad.core.types import ArrayType, Shape
+
+_MAX_STORES = 24  # per kernel, which bounds its compile time and the streams that it writes at once
+
+
+@attrs.define(eq=False)
+class Block:
+    position: int = 0  # of its last statement
+    statements: list[Statement] = attrs.Factory(list)
+    open_kernels: dict[Shape, Kernel] = attrs.Factory(dict)
+    memory: dict[Hashable, Any] = attrs.Factory(dict)  # what this block has put in memory, and where
+
+
+class Schedule(Algebra):
+    def __init__(self) -> None:
+        super().__init__()
+        self.blocks = [Block()]
+
+    @property
+    def depth(self) -> int:
+        return len(self.blocks) - 1
+
+    @contextmanager
+    def at_depth(self, depth: int) -> Iterator[None]:
+        """Write into an enclosing block, and so before the loop that is being lowered."""
+        blocks, self.blocks = self.blocks, self.blocks[: depth + 1]
+        try:
+            yield
+        finally:
+            self.blocks = blocks
+
+    @contextmanager
+    def nested(self, wrap: Callable[[list[Statement]], Statement]) -> Iterator[None]:
+        # The gap leaves room for what is hoisted out of the block, which comes before all of it.
+        self.blocks.append(Block(self.blocks[-1].position + (1 << 32)))
+        yield
+        inner = self.blocks.pop()
+        self.blocks[-1].position = inner.position
+        self.append(wrap(inner.statements))
+
+    def _next_position(self) -> int:
+        self.blocks[-1].position += 1
+        return self.blocks[-1].position
+
+    def append(self, statement: Statement, *written: View) -> None:
+        """Add a statement. No later store is fused into a kernel before one whose effects are not all named."""
+        self.blocks[-1].statements.append(statement)
+        for view in written:
+            view.buffer.write(self._next_position())
+        if not written:
+            self.barrier()
+
+    def barrier(self) -> None:
+        self.blocks[-1].open_kernels.clear()
+
+    def once(self, key: Hashable, depth: int, make: Callable[[], Any]) -> Any:
+        """`make()`, in the block at `depth`, unless an open block has made it already."""
+        for block in self.blocks:
+            if key in block.memory:
+                return block.memory[key]
+        with self.at_depth(depth):
+            self.blocks[-1].memory[key] = result = make()
+        return result
+
+    def empty(self, of: Any) -> View:
+        return View(Buffer(of.dtype, size_of(of), self.depth), of.shape, c_strides(of.shape))
+
+    def window(self, x: View, shift: Lazy | None = None) -> View:
+        """`x`, `shift` entries further on, as memory of the present block."""
+        written = max(x.after, shift.after if shift else 0)
+        start = View(x.buffer, (), (), x.offset)
+        buffer = Buffer(x.dtype, size_of(x), self.depth, home=start, shift=shift, written=written)
+        return attrs.evolve(x, buffer=buffer, offset=0)
+
+    def materialise(self, x: Lazy) -> View:
+        if type(x) is View and not x.gather:
+            return x
+        if type(x) is Constant and x.shape and size_of(x):
+            return self.broadcast(self.materialise(attrs.evolve(x, shape=())), x.shape)
+        return self.once(x, x.depth, functools.partial(self._stored, x, final=True))
+
+    def _stored(self, x: Lazy, final: bool) -> View:
+        out = self.empty(x)
+        self.store(out, x, final=final)
+        return out
+
+    def copy(self, x: Lazy) -> View:
+        """Memory that holds `x` and may be changed."""
+        return self._stored(x, final=False)
+
+    def start_reduction(self, of: ArrayType, combine: str) -> View:
+        return self.copy(Constant.of(identity_of(combine, of.dtype), of.dtype, of.shape))
+
+    def store(self, dest: View, value: Lazy, combine: str | None = None, final: bool = False) -> None:
+        if not size_of(value) or (combine == "add" and type(value) is Constant and not value.number):
+            return
+        if type(value) is Pieces and dest.gather:  # the order of writes matters where an index repeats
+            value = self.materialise(value)
+        earlier, regions = dest.after, [(dest, value)]
+        for part_dest, part in regions:
+            if type(part) is Pieces:
+                regions += [(self.select(part_dest, along(part.shape, part.axis, s)), x) for s, x in part.spans()]
+                continue
+            kernel = self._kernel(part.shape, max(earlier, part.after))
+            kernel.stores.append(Store(part_dest, part, combine, final))
+            dest.buffer.write(kernel.position)
+
+    def _kernel(self, shape: Shape, after: int) -> Kernel:
+        block = self.blocks[-1]
+        kernel = block.open_kernels.get(shape)
+        if kernel is None or kernel.position <= after or len(kernel.stores) >= _MAX_STORES:
+            kernel = block.open_kernels[shape] = Kernel(shape, self._next_position())
+            block.statements.append(kernel)
+        return kernel
+
+    def deliver(self, dest: View, value: Lazy) -> None:
+        """Store a value for good. If this block has it in memory of its own, that memory becomes `dest` instead."""
+        if not size_of(value):
+            return
+        memory = self.blocks[-1].memory
+        held = memory.get(value, value)
+        if type(held) is View and held.contiguous and dest.contiguous and size_of(held) == held.buffer.size > TINY:
+            buffer = held.buffer
+            if buffer.depth == self.depth and buffer.home is None and buffer.argument is None:
+                buffer.home = View(dest.buffer, (), (), dest.offset)
+                dest.buffer.write(buffer.written)
+                return
+        self.store(dest, value, final=True)
+        if size_of(value) > TINY:
+            memory.setdefault(value, dest)

@@ -1,0 +1,241 @@
+"""The emitter that lowering rules are handed."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from funcgrad.compiler.ir.arrays import TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
+from funcgrad.compiler.ir.host import Target
+from funcgrad.compiler.ir.llvm import BOOL, F32, F64, I64
+from funcgrad.compiler.ir.plan import COMBINE, Bands, Callback, Loop, When, walk
+from funcgrad.compiler.lowering import inlining, products, scans
+from funcgrad.compiler.lowering.algebra import MAX_REGIONS, basic_index
+from funcgrad.compiler.lowering.blocks import Schedule
+from funcgrad.compiler.lowering.loops import AnyLength, OpenLoop
+from funcgrad.core.errors import Source, blame
+from funcgrad.core.graph import Graph
+from funcgrad.core.integers import TOO_LONG
+from funcgrad.core.types import ArrayType, Shape
+from funcgrad.ops import shapes
+
+_UNROLLED_REDUCTION = 4  # entries
+
+
+def _outside(m: Any, i: Any, size: Any) -> Any:
+    return (i < -size) | (i >= size)
+
+
+def _add_position(m: Any, offset: Any, i: Any, size: Any, stride: Any) -> Any:
+    return offset + m.where(i < 0, i + size, i) * stride
+
+
+def _survives(m: Any, x: Any, narrowed: Any) -> Any:
+    return narrowed.cast(I64).equals(x) & (narrowed < 0).equals(x < 0)
+
+
+def _wrapped(m: Any, exact: Any, estimate: Any) -> Any:
+    """Wrapping around changes a number by 2**64 at least, and rounding by far less."""
+    return abs(exact.cast(F64) - estimate) > 2.0**62
+
+
+def _negation(m: Any, x: Any) -> Any:
+    return ~x
+
+
+class BandsCallPython(Exception):
+    """The threads that run bands cannot, so the program must be lowered again without them."""
+
+
+class Emitter(Schedule):
+    def __init__(self, target: Target, banding: bool) -> None:
+        super().__init__()
+        self._target, self.banding = target, banding
+        self._bands_depth: int | None = None
+        self.arguments: list[Buffer] = []
+        self.literals: list[np.ndarray] = []  # the arguments that follow the inputs
+        self.steps = self.argument(ArrayType((), I64))  # what an `AnyLength` stands for
+        self.loops: dict[int, OpenLoop] = {}  # those being lowered, by the depth of their body
+        self.source: Source | None = None  # of the node that is being lowered
+        self.expiring: Lazy | None = None  # its first operand, if that may be overwritten
+
+    @property
+    def target(self) -> Target:
+        """A band has one thread, but what is hoisted out of it has them all."""
+        in_band = self._bands_depth is not None and self.depth >= self._bands_depth
+        return self._target._replace(threads=1) if in_band else self._target
+
+    def count_of(self, length: int) -> Lazy:
+        return self.steps if isinstance(length, AnyLength) else Constant.of(length, I64)
+
+    def argument(self, of: ArrayType) -> View:
+        self.arguments.append(Buffer(of.dtype, size_of(of), 0, argument=len(self.arguments)))
+        return View(self.arguments[-1], of.shape, c_strides(of.shape))
+
+    def apart(self, operands: Sequence[Lazy]) -> list[Lazy]:
+        """The same values under new names, so that no work on them is shared with the old, or hoisted."""
+        return [self.window(x) if type(x) is View else x for x in self.settled(operands)]
+
+    def cast(self, x: Any, dtype: np.dtype) -> Lazy:
+        if x.weak and x.dtype.kind == "i" and dtype.kind in "iu" and dtype != x.dtype and type(x.value) is not Constant:
+            kept = self.map(_survives, BOOL, x.value, super().cast(x, dtype))
+            self.require(
+                kept,
+                functools.partial(_fail, OverflowError, f"a Python integer is out of bounds for {dtype}", self.source),
+            )
+        return super().cast(x, dtype)
+
+    def require_unwrapped(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
+        """Python's integers never wrap around, so neither may the ones that stand for them."""
+        estimate = self.expand(on_floats, *(self.cast(x, F64) for x in integers))
+        self._fail_if(
+            self.map(_wrapped, BOOL, result, estimate), functools.partial(_fail, OverflowError, TOO_LONG, self.source)
+        )
+
+    def copy(self, x: Lazy) -> View:
+        if x is self.expiring and type(x) is View and x.depth == self.depth:
+            return x
+        return super().copy(x)
+
+    def concatenate(self, pieces: Sequence[Lazy], axis: int) -> Lazy:
+        joined = join(pieces, axis)
+        return joined if size_of(joined) else Constant.of(0, joined.dtype, joined.shape)
+
+    def update(self, x: Lazy, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: str | None) -> Lazy:
+        """`x`, with `part` written or added at an index. An update of one block stays lazy."""
+        spans, sources = basic_index(x.shape, index)
+        block_of_x = not arrays and size_of(part) and all(len(s) == 1 or s.step == 1 for s in spans)
+        if not block_of_x or x.regions > MAX_REGIONS or x is self.expiring:
+            out = self.copy(x)
+            self.store(self.gather(out, arrays) if arrays else self.index(out, index), part, combine)
+            return out
+        axes = [sources.index(axis) if axis in sources else None for axis in range(len(spans))]
+        block = self.rearrange(part, axes, tuple(map(len, spans)))
+        gaps = [size - len(span) for size, span in zip(x.shape, spans, strict=True)]
+        if combine and sum(map(bool, gaps)) > 1 and 2 * size_of(block) > size_of(x) > TINY:
+            # A stencil adds one block at several shifts. With a border of zeros, each is a view of the same memory.
+            border = Constant.of(0, x.dtype, tuple(size + gap for size, gap in zip(x.shape, gaps, strict=True)))
+            padded = self.materialise(self._around(border, block, gaps))
+            shifted = [
+                range(gap - span[0], gap - span[0] + n) for gap, span, n in zip(gaps, spans, x.shape, strict=True)
+            ]
+            return self._plus(x, self.select(padded, shifted))
+        return self._around(x, self._plus(self.select(x, spans), block) if combine else block, [s[0] for s in spans])
+
+    def _plus(self, x: Lazy, y: Lazy) -> Lazy:
+        return y if type(x) is Constant and not x.number else self.map(COMBINE["add"], x.dtype, x, y)
+
+    def _around(self, x: Lazy, block: Lazy, corner: Sequence[int]) -> Lazy:
+        """`block`, amid the pieces of `x` that surround it."""
+        spans = [range(start, start + size) for start, size in zip(corner, block.shape, strict=True)]
+        for axis, span in enumerate(spans):
+            sides = range(span.start), range(span.stop, x.shape[axis])
+            before, after = (self.select(x, [*map(range, x.shape[:axis]), s, *spans[axis + 1 :]]) for s in sides)
+            block = join([before, block, after], axis)
+        return block
+
+    def reduce(self, x: Lazy, axes: Sequence[int], shape: Shape, combine: str) -> Lazy:
+        of = ArrayType(shape, x.dtype)
+        if size_of(x) and size_of(x) // size_of(of) <= _UNROLLED_REDUCTION:
+            for axis in axes:
+                rows = [self.select(x, along(x.shape, axis, range(i, i + 1))) for i in range(x.shape[axis])]
+                x = functools.reduce(lambda a, b: self.map(COMBINE[combine], of.dtype, a, b), rows)
+            return self.reshape(x, of.shape)
+        out = self.start_reduction(of, combine)
+        self.reduce_into(out, x, axes, combine)
+        return out
+
+    def reduce_into(self, out: View, x: Lazy, axes: Sequence[int], combine: str) -> None:
+        if x.dtype == F32 and x.regions > MAX_REGIONS:  # each piece's sum would be rounded into the total in turn
+            x = self.materialise(x)
+        if size_of(x):
+            kept = self.reshape(out, shapes.reduced_shape(x.shape, axes, keepdims=True))
+            self.store(self.broadcast(kept, x.shape), x, combine)
+
+    def gather(self, x: Lazy, arrays: Sequence[Lazy]) -> Any:
+        """`x[arrays]` as a view, once every index has been checked."""
+        source, at = self.materialise(x), self.source
+        offset: Lazy = Constant.of(0, I64)
+        for i, size, stride in zip(arrays, x.shape, source.strides, strict=False):
+            bound = Constant.of(size, I64)
+            self._fail_if(
+                self.map(_outside, BOOL, i, bound),
+                functools.partial(_fail, IndexError, f"an index is out of bounds for an axis with size {size}", at),
+            )
+            offset = self.map(_add_position, I64, offset, i, bound, Constant.of(stride, I64))
+        rank, count = len(offset.shape), len(arrays)
+        shape = offset.shape + x.shape[count:]
+        if not size_of(x) or not size_of(offset):
+            return Constant.of(0, x.dtype, shape)
+        offsets = self.copy(offset)  # after the checks, and so is whatever reads them
+        part = View(source.buffer, shape, (0,) * rank + source.strides[count:], source.offset)
+        if size_of(offset) == 1:
+            return self.window(part, self.reshape(offsets, ()))
+        sources = [*range(rank), *[None] * (len(shape) - rank)]
+        return View(part.buffer, shape, part.strides, part.offset, self.rearrange(offsets, sources, shape))
+
+    def require(self, ok: Lazy, fail: Callable[[], Any]) -> None:
+        self._fail_if(self.map(_negation, BOOL, ok), fail)
+
+    def _fail_if(self, bad: Lazy, fail: Callable[[], Any]) -> None:
+        if size_of(bad):
+            any_bad = self.materialise(self.reduce(bad, range(len(bad.shape)), (), "add"))
+            self.append(When(any_bad, [Callback(fail)], rare=True))
+
+    def row(self, x: Lazy, t: Lazy) -> Any:
+        """`x[t]`, for a `t` that is known to be in range."""
+        shape = x.shape[1:]
+        if type(x) is Constant or 0 in shape:
+            return Constant(x.bits, x.dtype, shape) if type(x) is Constant else Constant.of(0, x.dtype, shape)
+        x = self.materialise(x)
+        shift = self.map(products.times, I64, t, Constant.of(x.strides[0], I64)) if x.strides[0] else None
+        return self.window(View(x.buffer, shape, x.strides[1:], x.offset), shift)
+
+    def settled(self, operands: Sequence[Lazy]) -> list[Lazy]:
+        return [x if type(x) is Constant else self.materialise(x) for x in operands]
+
+    @contextmanager
+    def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> Iterator[list[Lazy]]:
+        """A block that runs if `p == taken`. It gives the operands as its own, so that none of its work is hoisted."""
+        condition = self.materialise(p if taken else self.map(_negation, BOOL, p))
+        given = self.settled(operands)
+        with self.nested(lambda body: When(condition, body)):
+            yield self.apart(given)
+
+    @contextmanager
+    def loop(
+        self, body: Graph, fixed: Sequence[Lazy], init: Sequence[Lazy], length: Any = None, count: Lazy | None = None
+    ) -> Iterator[OpenLoop]:
+        loop = OpenLoop(self, body, self.settled(fixed), init, length)
+        most_steps = None if isinstance(length, AnyLength) else length
+        with self.nested(lambda statements: Loop(loop.steps, statements, most_steps)):
+            self.loops[self.depth] = loop
+            loop.enter(count)
+            yield loop
+            del self.loops[self.depth]
+        loop.leave()
+
+    @contextmanager
+    def bands(self, tasks: int, work: int) -> Iterator[View]:
+        """A block that runs once for each task, perhaps all at once. It gives the task's number."""
+        with self.nested(lambda body: Bands(index, tasks, work, body)):
+            index, self._bands_depth = self.empty(ArrayType((), I64)), self.depth
+            yield index
+            self._bands_depth = None
+            if any(isinstance(statement, Callback) for statement in walk(self.blocks[-1].statements)):
+                raise BandsCallPython
+
+    scan = scans.scan
+    inline = inlining.inline
+    expand = inlining.expand
+    matmul = products.matmul
+    add_matmul = products.add_matmul
+    flush_products = products.flush_products
+
+
+def _fail(kind: type[Exception], message: str, source: Source | None) -> None:
+    error = kind(message)
+    blame(error, source)
+    raise error

@@ -1,0 +1,1 @@
+"""What compiled code needs in order to run: the linker, the threads and the memory for results."""

@@ -1,0 +1,129 @@
+"""A pool of threads that share the tasks of one kernel at a time.
+
+The caller claims tasks too, so a worker that is asleep or busy elsewhere delays nothing. A task's
+result does not depend on who runs it. Workers spin briefly after a kernel, and then sleep.
+"""
+
+import ctypes
+import os
+import threading
+
+import numpy as np
+
+from funcgrad.compiler.ir import host
+from funcgrad.compiler.ir.llvm import I32, I64, POINTER, Function, Value, Variable
+from funcgrad.compiler.runtime import linker
+
+# Words of the pool's memory, on cache lines of their own. Each worker then has a lock and a flag that it sleeps.
+_OPEN, _FUNCTION, _ARGUMENTS, _DONE, _BUSY, _WORKERS = 0, 1, 2, 16, 32, 48
+_SPINS = 20_000
+
+_memory = linker.immortal(np.zeros(_WORKERS + 2 * host.MAX_THREADS + 16, np.int64))
+_pool = _memory[-_memory.ctypes.data % 128 // 8 :]
+_starting = threading.Lock()
+_started = 0
+
+
+def _word(f: Function, index: Value | int) -> Value:
+    return f.address(_pool.ctypes.data).at(index, I64)
+
+
+def _read(word: Value) -> Value:
+    return word.function.effect(f"load atomic i64, {word} acquire, align 8", I64)
+
+
+def _write(word: Value, value: Value | int) -> None:
+    word.function.line(f"store atomic {word.function.integer(value)}, {word} release, align 8")
+
+
+def _update(how: str, word: Value, value: int) -> Value:
+    return word.function.effect(f"atomicrmw {how} {word}, i64 {value} acq_rel", I64)
+
+
+def _pause(f: Function) -> None:
+    if host.features().get("sse2"):
+        f.call("llvm.x86.sse2.pause")
+
+
+def _claim_all(f: Function, from_front: bool) -> None:
+    """Run open tasks until there are none. Taking them from opposite ends keeps each on the same core every step."""
+    with f.forever() as stop_unless:
+        state = _read(_word(f, _OPEN))
+        first, end = state >> 32, state & 0xFFFFFFFF
+        stop_unless(first < end)
+        claimed = state + (1 << 32 if from_front else -1)
+        pair = f.effect(f"cmpxchg {_word(f, _OPEN)}, {state}, {claimed} acq_rel acquire", I64)
+        with f.when(f.effect(f"extractvalue {{i64, i1}} {pair.name}, 1", np.dtype(bool))):
+            task = first if from_front else end - 1
+            f.call(_word(f, _FUNCTION).load(POINTER), _word(f, _ARGUMENTS).load(POINTER), task)
+            _update("add", _word(f, _DONE), 1)
+
+
+@linker.routine
+def run_tasks() -> Function:
+    """`(function, arguments, count)`: call `function(arguments, task)` for every task."""
+    f = Function(POINTER, POINTER, I64)
+    function, arguments, count = f.parameters
+    with f.when(_update("xchg", _word(f, _BUSY), 1).equals(1)):  # another caller has the pool
+        with f.loop(0, count) as task:
+            f.call(function, arguments, task)
+        f.leave()
+    _word(f, _FUNCTION).store(function)
+    _word(f, _ARGUMENTS).store(arguments)
+    _write(_word(f, _DONE), 0)
+    _write(_word(f, _OPEN), count + (1 << 32))  # the first task is the caller's, with no claim to wait for
+    with f.loop(0, f.least(count, host.MAX_THREADS) - 1) as worker:
+        lock, asleep = (_word(f, 2 * worker + _WORKERS + i) for i in range(2))
+        with f.when(_read(asleep).equals(1)):
+            _write(asleep, 0)
+            f.call("PyThread_release_lock", lock.load(POINTER))
+    f.call(function, arguments, 0)
+    _claim_all(f, from_front=True)
+    with f.forever() as stop_unless:
+        stop_unless(_read(_word(f, _DONE)) < count - 1)
+        _pause(f)
+    _write(_word(f, _BUSY), 0)
+    return f
+
+
+@linker.routine
+def _serve() -> Function:
+    f = Function(I64)
+    lock, asleep = (_word(f, 2 * f.parameters[0] + _WORKERS + i) for i in range(2))
+    lock.store(f.call("PyThread_allocate_lock", returns=POINTER))
+    idle, wait = Variable(f.constant(0)), f.constant(1, I32)
+    f.call("PyThread_acquire_lock", lock.load(POINTER), wait, returns=I32)
+    with f.forever():
+        state = _read(_word(f, _OPEN))
+        with f.when(state >> 32 < state & 0xFFFFFFFF):
+            _claim_all(f, from_front=False)
+            idle.set(f.constant(0))
+        _pause(f)
+        idle.set(idle.get() + 1)
+        with f.when(idle.get() > _SPINS):
+            _write(asleep, 1)
+            f.call("PyThread_acquire_lock", lock.load(POINTER), wait, returns=I32)
+            idle.set(f.constant(0))
+    return f
+
+
+def start(threads: int) -> None:
+    """See that there are workers for this many threads, the caller included."""
+    global _started
+    if _started < threads - 1:
+        with _starting:
+            serve = linker.immortal(ctypes.CFUNCTYPE(None, ctypes.c_int64)(linker.address_of(_serve())))
+            while _started < threads - 1:
+                threading.Thread(target=serve, args=(_started,), name="funcgrad worker", daemon=True).start()
+                _started += 1
+
+
+def _restart_workers() -> None:
+    """A forked child has the pool's memory, but none of its threads."""
+    global _started, _starting
+    workers, _pool[:], _started, _starting = _started, 0, 0, threading.Lock()
+    start(workers + 1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restart_workers)

@@ -1,0 +1,1 @@
+"""The second stage: what is stored or computed again, where functions end, and where buffers lie."""

@@ -1,0 +1,49 @@
+"""Cutting long blocks into functions, since LLVM's time grows faster than a function's length."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from funcgrad.compiler.ir.plan import Bands, Loop, Native, Part, Statement, StopUnless, When
+
+# In instructions.
+_STATEMENT = 16
+_PART = 256 * _STATEMENT
+_LOOP_BODY = 2 * _PART  # a cut costs a loop its registers, so it is put off
+_INLINED_IN_PART = 256  # a longer kernel is called, since a long body tends to repeat itself
+
+
+def is_inlined(native: Native, in_loop: bool, in_part: bool) -> bool:
+    return native.tiny and in_loop and not (in_part and native.work > _INLINED_IN_PART)
+
+
+def _length(statement: Statement, in_loop: bool) -> int:
+    if isinstance(statement, When | Loop):
+        return _STATEMENT + sum(_length(s, in_loop or isinstance(statement, Loop)) for s in statement.body)
+    return _STATEMENT + (statement.work if isinstance(statement, Native) and statement.tiny and in_loop else 0)
+
+
+def _with_parts(s: Statement, in_loop: bool) -> Statement:
+    if isinstance(s, Bands):  # a function of its own
+        return attrs.evolve(s, body=in_parts(s.body))
+    return attrs.evolve(s, body=in_parts(s.body, in_loop or isinstance(s, Loop))) if isinstance(s, When | Loop) else s
+
+
+def in_parts(statements: Sequence[Statement], in_loop: bool = False) -> list[Statement]:
+    block = [_with_parts(statement, in_loop) for statement in statements]
+    lengths = [_length(statement, in_loop) for statement in block]
+    if sum(lengths) <= (_LOOP_BODY if in_loop else _PART) or len(block) == 1:
+        return block
+    cut: list[Statement] = []
+    room = 0
+    for statement, length in zip(block, lengths, strict=True):
+        if isinstance(statement, StopUnless):  # it leaves the loop, so it stays in the loop's function
+            cut.append(statement)
+            room = 0
+            continue
+        if length > room:
+            cut.append(part := Part([], in_loop))
+            room = _PART
+        part.body.append(statement)
+        room -= length
+    return cut

@@ -1,0 +1,219 @@
+"""Arrays that are made inside a transform, and stay plain until traced data is written into them.
+
+An `Untraced` handle holds a real array as its `value`, and NumPy itself runs every operation on it. The first
+traced write turns the handle into an `ArrayTracer` in place, so that its aliases see the write. Each of its
+views follows when it is next used, by repeating on the tracer the call that made it.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from funcgrad.core.constants import fingerprint
+from funcgrad.core.errors import ConversionError, TracingError
+from funcgrad.core.scopes import running
+from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, Untraced, is_traced
+from funcgrad.core.types import Array, Params
+from funcgrad.numpy.arrays import indexing, views
+from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.arrays.operands import READY, operand
+from funcgrad.ops import shapes
+from funcgrad.ops.casts import attach
+from funcgrad.ops.reuse import Box, other_references
+
+_NUMBERS = {int, float, complex, bool, np.float64}
+_SEQUENCES = list, tuple
+_set_class = vars(object)["__class__"].__set__
+
+
+class _Origin:
+    """An `Untraced` handle's payload. A view has the handle that it was taken from, and the way to take it again."""
+
+    def __init__(self, parent: Any = None, retake: Callable[[], Array] | None = None) -> None:
+        self.parent, self.retake = parent, retake
+        self.root: Any = parent if parent is None or parent.payload.root is None else parent.payload.root
+        self.loans: WeakSet[_Loan] = WeakSet() if parent is None else parent.payload.loans
+        self.frozen: tuple[Hashable, Any] = None, None
+
+
+class _Loan:
+    """The base of a plain view that has been handed out. It lives for as long as any view of that one does."""
+
+    def __init__(self, handle: Tracer) -> None:
+        self.array = handle.value
+        self.__array_struct__ = self.array.__array_struct__
+        handle.payload.loans.add(self)
+
+
+def adopted(box: Box, holders: int = 0) -> Any:
+    """The item of `box`, as a handle if it is an array that only the box and so many other `holders` can reach.
+
+    Any further reference would be an alias that misses a traced write.
+    """
+    traces = running.get()
+    if not traces or type(box.value) is not np.ndarray or other_references(box) != holders:
+        return box.value
+    x = box.value
+    wanted = x.dtype.kind in "biufc" and x.flags.writeable
+    private = x.base is None or (type(x.base) is np.ndarray and x.base.base is None and not other_references(x, "base"))
+    return Untraced(traces[-1], x, _Origin(), x.shape, x.dtype) if wanted and private else x
+
+
+def _become(handle: Tracer, tracer: Tracer) -> None:
+    _set_class(handle, ArrayTracer)
+    for slot in Tracer.__slots__:
+        setattr(handle, slot, getattr(tracer, slot))
+
+
+def is_untraced(x: Any) -> bool:
+    """Whether `x` is a handle that is still plain. A view of an array that is traced by now catches up here."""
+    if type(x) is not Untraced:
+        return False
+    origin = x.payload
+    if origin.root is None or type(origin.root) is Untraced:
+        return True
+    is_untraced(origin.parent)
+    view = origin.retake()
+    view = view[...] if view is origin.parent else view
+    if type(view) is not ArrayTracer or view.link is None:
+        raise TracingError("funcgrad cannot follow this view of an array that now holds traced data. Take it again.")
+    _become(x, view)
+    return False
+
+
+def lend(x: Any) -> Any:
+    """A handle as a plain view of its memory. Other values pass."""
+    return np.asarray(_Loan(x)) if is_untraced(x) else x
+
+
+def contents(x: Any) -> Any:
+    """A handle as a read-only copy, which a trace can keep. Other values pass."""
+    if not is_untraced(x):
+        return x
+    key = fingerprint(x.value)
+    if key != x.payload.frozen[0]:
+        x.payload.frozen = key, x.value.copy("K")
+        x.payload.frozen[1].flags.writeable = False
+    return x.payload.frozen[1]
+
+
+def _obstacle(root: Tracer) -> str | None:
+    """Why an array cannot start to hold traced data, if it cannot."""
+    if root.owner.finished:
+        return "it outlived the transform that made it. Write into a .copy() of it"
+    for trace in running.get():
+        if trace.level > root.owner.level and not trace.keeps_values:
+            return f"it was made outside {trace.name}. Pass it in and return it (in a loop, as part of the carry)"
+    if root.payload.loans:
+        return "a plain view of it is still in use, and would miss the write. Hand out a .copy() instead"
+    return None
+
+
+def _root(handle: Tracer) -> Tracer:
+    return handle if handle.payload.root is None else handle.payload.root
+
+
+def promote(handle: Tracer, anchor: Tracer) -> None:
+    """Turn a handle into a tracer of whatever traces `anchor`."""
+    root = _root(handle)
+    tracer = views.as_array(attach(contents(root), anchor))
+    obstacle = _obstacle(root) if is_traced(tracer) else f"it has dtype {root.dtype}. Make it an array of floats"
+    if obstacle:
+        raise ConversionError(f"a traced value cannot be written into this array, because {obstacle}.")
+    _become(root, tracer)
+    is_untraced(handle)
+
+
+def _may_hold_arrays(x: Any) -> bool:
+    return issubclass(type(x), _SEQUENCES) and not _NUMBERS.issuperset(map(type, x))
+
+
+def first_traced(items: Iterable[Any]) -> Any:
+    """The first tracer in some nested lists, tuples and pandas objects, or None."""
+    for x in items:
+        if type(x) in TRACER_TYPES or (type(x) is Untraced and not is_untraced(x)):
+            return x
+        if type(x) in READY:
+            continue
+        if _may_hold_arrays(x) and (found := first_traced(x)) is not None:
+            return found
+        if is_pandas(type(x)) and (found := pandas_support().first_tracer(x)) is not None:
+            return found
+    return None
+
+
+def substituted(replace: Callable[[Any], Any], x: Any) -> Any:
+    """Nested lists, tuples and dicts, with `replace` applied to each handle."""
+    if type(x) in _SEQUENCES and _may_hold_arrays(x):
+        return type(x)([substituted(replace, item) for item in x])
+    if type(x) is dict:
+        return {key: substituted(replace, item) for key, item in x.items()}
+    return replace(x) if type(x) is Untraced else x
+
+
+def looked_up(table: Array, key: Any) -> Array:
+    """`table[key]` for a traced key. A plain table could not see a write into a row of it, so that is read-only."""
+    if is_untraced(table) and _obstacle(_root(table)) is None:
+        promote(table, first_traced([key]))
+        return table[key]
+    out = indexing.getitem(operand(table), key)
+    scalar_key = not any(type(item) is ArrayTracer for item in (key if type(key) is tuple else [key]))
+    return views.view_of(out, shapes.broadcast, shape=out.shape) if scalar_key and out.shape else out
+
+
+def apply(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Params,
+    writes_first: bool = False,
+    on_traced: Callable[..., Any] | None = None,
+) -> Any:
+    """Call one of NumPy's operations on handles, or `on_traced` in its place if an argument is traced."""
+    anchor = first_traced([*args, *kwargs.values()])
+    on_traced = on_traced or function
+    if anchor is None:
+        return _apply_plainly(function, args, kwargs, lambda: on_traced(*args, **kwargs))
+    out = kwargs.get("out")
+    for target in [*args[:writes_first], *(out if type(out) is tuple else [out])]:
+        if is_untraced(target):
+            promote(target, anchor)
+    result = Box(on_traced(*substituted(contents, tuple(args)), **substituted(contents, kwargs)))
+    viewed = [x for x in args if type(result.value) in _SEQUENCES and _is_viewed(x, result.value)]
+    for handle in viewed:  # by np.broadcast_arrays or its kin, and a view of a copy would miss later writes
+        if is_untraced(handle):
+            promote(handle, anchor)
+    return apply(function, args, kwargs, writes_first, on_traced) if viewed else adopted(result)
+
+
+def _is_viewed(x: Any, results: Iterable[Any]) -> bool:
+    return is_untraced(x) and any(type(y) is np.ndarray and np.may_share_memory(y, contents(x)) for y in results)
+
+
+def _apply_plainly(function: Callable[..., Any], args: Sequence[Any], kwargs: Params, again: Callable[[], Any]) -> Any:
+    """`again` repeats the call once a handle among its arguments has become a tracer."""
+    lent: dict[int, tuple[Tracer, _Loan, np.ndarray]] = {}
+
+    def lend_once(handle: Tracer) -> np.ndarray:
+        if id(handle) not in lent:
+            lent[id(handle)] = handle, (loan := _Loan(handle)), np.asarray(loan)
+        return lent[id(handle)][2]
+
+    def wrapped(box: Box, position: int | None) -> Any:
+        for handle, loan, plain in lent.values() if type(box.value) is np.ndarray else ():
+            if box.value is plain:
+                return handle
+            if box.value.base is plain and box.value.dtype.kind in "biufc":
+                handle.payload.loans.discard(loan)  # this view follows a traced write
+                origin = _Origin(handle, again if position is None else lambda: again()[position])
+                return Untraced(handle.owner, box.value, origin, box.value.shape, box.value.dtype)
+        return adopted(box)
+
+    result = Box(function(*substituted(lend_once, tuple(args)), **substituted(lend_once, kwargs)))
+    kind = type(result.value)
+    if kind not in _SEQUENCES or not any(type(x) is np.ndarray for x in result.value):
+        return wrapped(result, None)
+    boxes = [*map(Box, result.value)]
+    del result
+    return kind([wrapped(box, i) for i, box in enumerate(boxes)])

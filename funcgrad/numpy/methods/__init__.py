@@ -1,0 +1,1 @@
+"""The operators, methods and protocols that tracers have in common with arrays."""

@@ -1,0 +1,1 @@
+"""Sending transformed functions to other processes."""
