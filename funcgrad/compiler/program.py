@@ -9,17 +9,17 @@ import numpy as np
 
 from funcgrad.compiler.cpu import entry
 from funcgrad.compiler.cpu.driver import Driver, call_back
-from funcgrad.compiler.cpu.realising import realise
+from funcgrad.compiler.cpu.vectorising import vectorise
 from funcgrad.compiler.ir.arrays import Lazy, View
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import is_native
-from funcgrad.compiler.ir.plan import Bands, Native, walk
-from funcgrad.compiler.lowering.emitter import BandsCallPython, Emitter
+from funcgrad.compiler.ir.plan import Native, Strips, walk
+from funcgrad.compiler.lowering.emitter import Emitter, StripsCallPython
 from funcgrad.compiler.lowering.inlining import NotNative
 from funcgrad.compiler.lowering.loops import AnyLength
 from funcgrad.compiler.runtime import linker, threads
 from funcgrad.compiler.scheduling.memory import ALIGNMENT, Arena
-from funcgrad.compiler.scheduling.outlining import in_parts
+from funcgrad.compiler.scheduling.outlining import outline
 from funcgrad.compiler.scheduling.sharing import share
 from funcgrad.control.backend import Program
 from funcgrad.control.scan import scan_p
@@ -37,10 +37,10 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
     if not all(is_native(of.dtype) for of in types):
         raise NotNative
     try:
-        e = Emitter(target, banding=True)
+        e = Emitter(target, strip_mining=True)
         results = lower(e, *map(e.argument, types))
-    except BandsCallPython:
-        e = Emitter(target, banding=False)
+    except StripsCallPython:
+        e = Emitter(target, strip_mining=False)
         results = lower(e, *map(e.argument, types))
     literals = e.literals
     made = [ArrayType(result.shape, result.dtype) for result in results]
@@ -48,15 +48,15 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
         if type(result) is View and entry.is_stacked(result):
             result.buffer.home = out
         else:
-            e.deliver(out, result)
+            e.store_result(out, result)
 
     statements = e.blocks[0].statements
     share(statements)
-    realise(statements, target)
-    statements = in_parts(statements)
+    vectorise(statements, target)
+    statements = outline(statements)
     arena = Arena(statements)
     driver = Driver(statements, len(e.arguments), arena)
-    threads.start(max((s.tasks for s in walk(statements) if isinstance(s, Native | Bands)), default=1))
+    threads.start(max((s.tasks for s in walk(statements) if isinstance(s, Native | Strips)), default=1))
     program = entry.builtin(
         linker.link(driver.functions, "run"),
         functools.partial(call_back, driver.callbacks),

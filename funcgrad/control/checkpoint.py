@@ -23,7 +23,7 @@ def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, body: Graph) -> 
 
 # Native code would otherwise share the work with the backward pass, and so keep what it is meant to drop.
 checkpoint_p = call_primitive(
-    "checkpoint", interpret, _linearize, lambda e, *operands, body: e.inline(body, e.apart(operands))
+    "checkpoint", interpret, _linearize, lambda e, *operands, body: e.inline(body, e.fenced(operands))
 )
 
 

@@ -97,7 +97,7 @@ def _lower(e: Any, p: Any, *operands: Any, if_true: Graph, if_false: Graph) -> l
     for branch, taken in ((if_true, True), (if_false, False)):
         with e.when(p, taken, operands) as given:
             for out, result in zip(outs, e.inline(branch, given), strict=True):
-                e.deliver(out, result)
+                e.store_result(out, result)
     return outs
 
 

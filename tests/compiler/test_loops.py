@@ -6,7 +6,7 @@ from native import assert_same
 
 import funcgrad as fg
 from funcgrad.compiler.lowering.fission import split_scan
-from funcgrad.compiler.lowering.overwriting import overwritable
+from funcgrad.compiler.lowering.in_place import overwritable
 from funcgrad.control import backend
 from funcgrad.ops.families import types_of
 from funcgrad.transforms.staging import derive

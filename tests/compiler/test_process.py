@@ -49,7 +49,7 @@ def test_ctrl_c_stops_a_loop():
 
 
 @posix
-def test_ctrl_c_stops_a_scan_that_runs_in_bands():
+def test_ctrl_c_stops_a_scan_that_runs_in_strips():
     code = """
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         w = np.eye(32)

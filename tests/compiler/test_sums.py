@@ -94,7 +94,7 @@ def test_a_deep_product_of_few_rows_is_summed_in_slabs():
         (50_001, 1, 1, TARGETS[0]),
         (20_003, 1, 37, TARGETS[1]),
         (5003, 3, 20, TARGETS[2]),
-        (1001, 70, 33, TARGETS[1]),  # in bands
+        (1001, 70, 33, TARGETS[1]),  # in strips
         (1001, 70, 33, TARGETS[0]),
         (101, 6000, 3, TARGETS[0]),  # with a copy of the total that suits the vectors
         (201, 1, 20_000, TARGETS[2]),

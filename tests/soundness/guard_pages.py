@@ -36,19 +36,19 @@ class _Driver(driver.Driver):
         super().__init__(*args)
         self.callbacks.append(self.pages)  # which the program keeps alive
 
-    def _bands(self, bands):
-        self.tasks = bands.tasks
-        super()._bands(bands)
+    def _strips(self, strips):
+        self.tasks = strips.tasks
+        super()._strips(strips)
 
     def _start(self, buffer):
         if buffer.home or buffer.argument is not None:
             return super()._start(buffer)
-        per_band = buffer in self._arena.strides
+        per_strip = buffer in self._arena.strides
         if buffer not in self.pages:
-            copies = [_empty(buffer.size, buffer.dtype) for _ in range(self.tasks if per_band else 1)]
+            copies = [_empty(buffer.size, buffer.dtype) for _ in range(self.tasks if per_strip else 1)]
             self.pages[buffer] = np.array([x.ctypes.data for x in copies], np.uint64), copies
         table = self.f.address(self.pages[buffer][0].ctypes.data)
-        return table.at(self._band if per_band else 0, POINTER).load(POINTER)
+        return table.at(self._strip if per_strip else 0, POINTER).load(POINTER)
 
 
 def _guarding_arguments(library, call_back, inputs, made):

@@ -11,8 +11,8 @@ def test_kernels_between_guard_pages():
         import pytest
         plugins = ["-p", "tests.soundness.guard_pages", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
         sys.stdout = sys.stderr
-        bands = "tests/compiler/test_bands.py::test_cells_of_an_ordinary_size"
-        sys.exit(pytest.main([*plugins, "tests/soundness/awkward_sizes.py", bands]))
+        strips = "tests/compiler/test_strips.py::test_cells_of_an_ordinary_size"
+        sys.exit(pytest.main([*plugins, "tests/soundness/awkward_sizes.py", strips]))
     """
     in_own_process(code)
 

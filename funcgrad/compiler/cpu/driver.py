@@ -15,7 +15,18 @@ import numpy as np
 from funcgrad.compiler.cpu.maths import Maths
 from funcgrad.compiler.ir.arrays import Apply, Buffer, Constant, Lazy, View
 from funcgrad.compiler.ir.llvm import BOOL, I64, POINTER, Function, Value, Variable
-from funcgrad.compiler.ir.plan import Bands, Callback, Loop, Native, Part, Statement, StopUnless, When, body_of, walk
+from funcgrad.compiler.ir.plan import (
+    Callback,
+    Loop,
+    Native,
+    Outlined,
+    Statement,
+    StopUnless,
+    Strips,
+    When,
+    body_of,
+    walk,
+)
 from funcgrad.compiler.runtime import linker, threads
 from funcgrad.compiler.scheduling.memory import ALIGNMENT, Arena
 from funcgrad.compiler.scheduling.outlining import is_inlined
@@ -47,7 +58,7 @@ def _call_python() -> Function:
 def _work(statements: Sequence[Statement]) -> int:
     """Of one pass through a block. A loop inside it counts its own."""
     return sum(
-        s.work if isinstance(s, Native | Bands) else 1 if isinstance(s, Loop) else 1 + _work(body_of(s))
+        s.work if isinstance(s, Native | Strips) else 1 if isinstance(s, Loop) else 1 + _work(body_of(s))
         for s in statements
     )
 
@@ -59,7 +70,7 @@ class Driver:
         self._names: dict[str, str] = {}
         self._arena, self._count = arena, arguments
         self._longest = max((len(s.views()) for s in walk(statements)), default=0)
-        self._in_loop = self._in_part = self._in_band = False
+        self._in_loop = self._in_part = self._in_strip = False
 
         f = Function(POINTER, POINTER, returns=BOOL)
         self._begin("run", f, f.parameters[0], f.parameters[1], f.constant(0))
@@ -70,41 +81,41 @@ class Driver:
             f.call("PyEval_RestoreThread", self._state)
         f.leave(f.constant(True, BOOL))
 
-    def _begin(self, name: str, f: Function, python: Value, pointers: Value, band: Value) -> None:
+    def _begin(self, name: str, f: Function, python: Value, pointers: Value, strip: Value) -> None:
         self.f = self.functions[name] = f
-        self._python, self._pointers, self._band = python, pointers, band
+        self._python, self._pointers, self._strip = python, pointers, strip
         self._maths, self._table = Maths(f), f.allocate(I64, self._longest + 2)
         self._stack: dict[Buffer, Value] = {}
         self._read_first = functools.cache(functools.partial(f.load_first, pointers))
         scratch, self._owners = self._read_first(self._count), self._read_first(self._count + 1)
         self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
-        self._fuel = Variable(f.constant(_POLL))
+        self._poll_countdown = Variable(f.constant(_POLL))
 
-    def _part(self, part: Part) -> None:
-        """The fuel goes with the call, so that short loops in a part count towards the next look at Ctrl-C."""
+    def _part(self, part: Outlined) -> None:
+        """The countdown goes with the call, so that short loops in a part count towards the next look at Ctrl-C."""
         inner, name = copy.copy(self), f"part{len(self.functions)}"
         g = Function(POINTER, POINTER, I64, I64, POINTER, returns=BOOL)
-        python, pointers, band, inner._state, fuel = g.parameters
-        inner._begin(name, g, python, pointers, band)
+        python, pointers, strip, inner._state, countdown = g.parameters
+        inner._begin(name, g, python, pointers, strip)
         inner._in_loop = inner._in_part = part.in_loop
-        inner._fuel.set(fuel.load(I64))
+        inner._poll_countdown.set(countdown.load(I64))
         inner._block(part.body, None)
-        fuel.store(inner._fuel.get())
+        countdown.store(inner._poll_countdown.get())
         g.leave(g.constant(True, BOOL))
-        given = self._python, self._pointers, self._band, self._state, self._fuel.pointer
+        given = self._python, self._pointers, self._strip, self._state, self._poll_countdown.pointer
         self._leave_unless(self.f.call(name, *given, returns=BOOL))
 
-    def _bands(self, bands: Bands) -> None:
-        """A band may run on a worker, which has no way into Python, so Ctrl-C waits until all have ended."""
-        inner, name, g = copy.copy(self), f"bands{len(self.functions)}", Function(POINTER, I64)
+    def _strips(self, strips: Strips) -> None:
+        """A strip may run on a worker, which has no way into Python, so Ctrl-C waits until all have ended."""
+        inner, name, g = copy.copy(self), f"strips{len(self.functions)}", Function(POINTER, I64)
         inner._begin(name, g, g.address(0), *g.parameters)
-        inner._in_band, inner._in_loop, inner._in_part, inner._state = True, False, False, g.constant(0)
-        inner._pointer(bands.index).store(inner._band)
-        inner._block(bands.body, None)
-        self.f.call(threads.run_tasks(), linker.pointer_to(self.f, name), self._pointers, bands.tasks)
+        inner._in_strip, inner._in_loop, inner._in_part, inner._state = True, False, False, g.constant(0)
+        inner._pointer(strips.index).store(inner._strip)
+        inner._block(strips.body, None)
+        self.f.call(threads.run_tasks(), linker.pointer_to(self.f, name), self._pointers, strips.tasks)
 
     def _leave_unless(self, ok: Value) -> None:
-        if not self._in_band:
+        if not self._in_strip:
             with self.f.when(~ok, rare=True):
                 self.f.leave(self.f.constant(False, BOOL))
 
@@ -123,9 +134,9 @@ class Driver:
                         self._block(statement.body, stop_unless)
                 case Loop():
                     self._loop(statement)
-                case Bands():
-                    self._bands(statement)
-                case Part():
+                case Strips():
+                    self._strips(statement)
+                case Outlined():
                     self._part(statement)
                 case StopUnless() if stop_unless:
                     stop_unless(self._scalar(statement.condition))
@@ -138,15 +149,15 @@ class Driver:
             self._block(loop.body, stop_unless)
             self._in_loop = outer
             index.store(index.load(I64) + 1)
-            self._fuel.set(
-                self._fuel.get() - (_work(loop.body) + 1000 * sum(isinstance(s, Callback) for s in loop.body))
+            self._poll_countdown.set(
+                self._poll_countdown.get() - (_work(loop.body) + 1000 * sum(isinstance(s, Callback) for s in loop.body))
             )
-            with f.when(self._fuel.get() < 0, rare=True):
-                self._fuel.set(f.constant(_POLL))
+            with f.when(self._poll_countdown.get() < 0, rare=True):
+                self._poll_countdown.set(f.constant(_POLL))
                 self._call_back(0)
 
     def _call_back(self, number: int) -> None:
-        if self._in_band:
+        if self._in_strip:
             return
         f = self.f
         for i, value in enumerate(
@@ -182,7 +193,7 @@ class Driver:
         if buffer.argument is not None:  # read where it is needed, since there may be thousands
             return self._pointers.at(buffer.argument, POINTER).load(POINTER)
         if stride := self._arena.strides.get(buffer):
-            return self._scratch.at(self._band * stride, _BYTE).at(self._arena.offsets[buffer], _BYTE)
+            return self._scratch.at(self._strip * stride, _BYTE).at(self._arena.offsets[buffer], _BYTE)
         if buffer in self._arena.on_stack and buffer not in self._stack:
             self._stack[buffer] = self.f.allocate(buffer.dtype, buffer.size)
         return self._stack.get(buffer) or self._scratch.at(self._arena.offsets[buffer], _BYTE)

@@ -95,7 +95,7 @@ class Apply:
 
 
 @attrs.frozen(cache_hash=True)
-class Pieces:
+class Concatenation:
     """Two or more arrays that are not empty, side by side along an axis."""
 
     axis: int
@@ -111,7 +111,7 @@ class Pieces:
 
     @property
     def nesting(self) -> int:
-        return 1 + max((x.nesting for x in self.parts if type(x) is Pieces), default=0)
+        return 1 + max((x.nesting for x in self.parts if type(x) is Concatenation), default=0)
 
     def spans(self) -> Iterator[tuple[range, "Lazy"]]:
         start = 0
@@ -119,7 +119,7 @@ class Pieces:
             yield range(start, start := start + part.shape[self.axis]), part
 
 
-Lazy: TypeAlias = View | Constant | Apply | Pieces
+Lazy: TypeAlias = View | Constant | Apply | Concatenation
 
 
 def size_of(x: Any) -> int:
@@ -136,10 +136,10 @@ def along(shape: Shape, axis: int, span: range) -> tuple[range, ...]:
 
 
 def join(parts: Sequence[Lazy], axis: int) -> Lazy:
-    flat = [x for part in parts for x in (part.parts if type(part) is Pieces and part.axis == axis else [part])]
+    flat = [x for part in parts for x in (part.parts if type(part) is Concatenation and part.axis == axis else [part])]
     filled, shape = tuple(x for x in flat if x.shape[axis]), list(parts[0].shape)
     shape[axis] = sum(x.shape[axis] for x in filled)
-    return Pieces(axis, filled, tuple(shape)) if len(filled) > 1 else (*filled, parts[0])[0]
+    return Concatenation(axis, filled, tuple(shape)) if len(filled) > 1 else (*filled, parts[0])[0]
 
 
 def select_view(x: View, spans: Sequence[range]) -> View:

@@ -109,7 +109,7 @@ class StopUnless:
 
 
 @attrs.frozen(eq=False)
-class Bands:
+class Strips:
     """`body` as tasks for the threads, each with its number in `index` and its own copy of the block's buffers."""
 
     index: View
@@ -122,7 +122,7 @@ class Bands:
 
 
 @attrs.frozen(eq=False)
-class Part:
+class Outlined:
     """A run of a long block's statements, as a function of its own."""
 
     body: list["Statement"]
@@ -132,11 +132,11 @@ class Part:
         return []
 
 
-Statement: TypeAlias = Kernel | Native | Callback | When | Loop | StopUnless | Bands | Part
+Statement: TypeAlias = Kernel | Native | Callback | When | Loop | StopUnless | Strips | Outlined
 
 
 def body_of(statement: Statement) -> list[Statement]:
-    return statement.body if isinstance(statement, When | Loop | Bands | Part) else []
+    return statement.body if isinstance(statement, When | Loop | Strips | Outlined) else []
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:

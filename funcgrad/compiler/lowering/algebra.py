@@ -11,7 +11,7 @@ import numpy as np
 
 from funcgrad.compiler.cpu.maths import Maths
 from funcgrad.compiler.ir import arrays
-from funcgrad.compiler.ir.arrays import Apply, Constant, Lazy, Pieces, View, along, join, size_of
+from funcgrad.compiler.ir.arrays import Apply, Concatenation, Constant, Lazy, View, along, join, size_of
 from funcgrad.compiler.ir.llvm import Function, Value
 from funcgrad.core.types import Shape
 
@@ -59,7 +59,7 @@ class Algebra:
         depth = max(x.depth for x in operands)
         # What is the same at every step of a loop is computed before it.
         spread = [self.broadcast(self.materialise(x) if x.depth < depth and x.cost > 2 else x, shape) for x in operands]
-        while split := [x for x in spread if type(x) is Pieces]:
+        while split := [x for x in spread if type(x) is Concatenation]:
             if self._regions(spread) <= MAX_REGIONS and sum(x.cost for x in split) <= _MAX_PIECES_COST:
                 break
             worst = max(split, key=lambda x: (x.regions, x.cost))
@@ -71,7 +71,7 @@ class Algebra:
         seams: dict[int, set[int]] = {}
         pending = [(x, (0,) * len(x.shape)) for x in operands]
         for x, corner in pending:
-            if type(x) is not Pieces:
+            if type(x) is not Concatenation:
                 continue
             for span, part in x.spans():
                 start = corner[x.axis] + span.start
@@ -80,7 +80,7 @@ class Algebra:
         return math.prod(map(len, seams.values()))
 
     def _map_pieces(self, rule: Callable[..., Value], dtype: np.dtype, operands: Sequence[Lazy]) -> Lazy:
-        first = next((x for x in operands if type(x) is Pieces), None)
+        first = next((x for x in operands if type(x) is Concatenation), None)
         if first is None:
             return self._apply(rule, dtype, operands)
         regions = (along(first.shape, first.axis, span) for span, _ in first.spans())
@@ -108,7 +108,7 @@ class Algebra:
             return x
         if not math.prod(shape):
             return Constant.of(0, x.dtype, shape)
-        if type(x) is not Pieces:
+        if type(x) is not Concatenation:
             return self._pushed(x, lambda view: arrays.select_view(view, spans), shape)
         wanted, parts = spans[x.axis], []
         ascending = wanted if wanted.step > 0 else wanted[::-1]
@@ -128,7 +128,7 @@ class Algebra:
         if not math.prod(shape):
             return Constant.of(0, x.dtype, shape)
         repeats = math.prod(shape) > size_of(x)
-        if type(x) is Pieces and not repeats:
+        if type(x) is Concatenation and not repeats:
             axis = list(sources).index(x.axis)
             shapes = ((*shape[:axis], len(span), *shape[axis + 1 :]) for span, _ in x.spans())
             return join([self.rearrange(part, sources, s) for part, s in zip(x.parts, shapes, strict=True)], axis)

@@ -10,10 +10,10 @@ import numpy as np
 from funcgrad.compiler.ir.arrays import TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import BOOL, F32, F64, I64
-from funcgrad.compiler.ir.plan import COMBINE, Bands, Callback, Loop, When, walk
+from funcgrad.compiler.ir.plan import COMBINE, Callback, Loop, Strips, When, walk
 from funcgrad.compiler.lowering import inlining, products, scans
 from funcgrad.compiler.lowering.algebra import MAX_REGIONS, basic_index
-from funcgrad.compiler.lowering.blocks import Schedule
+from funcgrad.compiler.lowering.fusion import Fusion
 from funcgrad.compiler.lowering.loops import AnyLength, OpenLoop
 from funcgrad.core.errors import Source, blame
 from funcgrad.core.graph import Graph
@@ -45,15 +45,15 @@ def _negation(m: Any, x: Any) -> Any:
     return ~x
 
 
-class BandsCallPython(Exception):
-    """The threads that run bands cannot, so the program must be lowered again without them."""
+class StripsCallPython(Exception):
+    """The threads that run strips cannot, so the program must be lowered again without them."""
 
 
-class Emitter(Schedule):
-    def __init__(self, target: Target, banding: bool) -> None:
+class Emitter(Fusion):
+    def __init__(self, target: Target, strip_mining: bool) -> None:
         super().__init__()
-        self._target, self.banding = target, banding
-        self._bands_depth: int | None = None
+        self._target, self.strip_mining = target, strip_mining
+        self._strips_depth: int | None = None
         self.arguments: list[Buffer] = []
         self.literals: list[np.ndarray] = []  # the arguments that follow the inputs
         self.steps = self.argument(ArrayType((), I64))  # what an `AnyLength` stands for
@@ -63,9 +63,9 @@ class Emitter(Schedule):
 
     @property
     def target(self) -> Target:
-        """A band has one thread, but what is hoisted out of it has them all."""
-        in_band = self._bands_depth is not None and self.depth >= self._bands_depth
-        return self._target._replace(threads=1) if in_band else self._target
+        """A strip has one thread, but what is hoisted out of it has them all."""
+        in_strip = self._strips_depth is not None and self.depth >= self._strips_depth
+        return self._target._replace(threads=1) if in_strip else self._target
 
     def count_of(self, length: int) -> Lazy:
         return self.steps if isinstance(length, AnyLength) else Constant.of(length, I64)
@@ -74,9 +74,9 @@ class Emitter(Schedule):
         self.arguments.append(Buffer(of.dtype, size_of(of), 0, argument=len(self.arguments)))
         return View(self.arguments[-1], of.shape, c_strides(of.shape))
 
-    def apart(self, operands: Sequence[Lazy]) -> list[Lazy]:
+    def fenced(self, operands: Sequence[Lazy]) -> list[Lazy]:
         """The same values under new names, so that no work on them is shared with the old, or hoisted."""
-        return [self.window(x) if type(x) is View else x for x in self.settled(operands)]
+        return [self.window(x) if type(x) is View else x for x in self.in_memory(operands)]
 
     def cast(self, x: Any, dtype: np.dtype) -> Lazy:
         if x.weak and x.dtype.kind == "i" and dtype.kind in "iu" and dtype != x.dtype and type(x.value) is not Constant:
@@ -193,22 +193,22 @@ class Emitter(Schedule):
         shift = self.map(products.times, I64, t, Constant.of(x.strides[0], I64)) if x.strides[0] else None
         return self.window(View(x.buffer, shape, x.strides[1:], x.offset), shift)
 
-    def settled(self, operands: Sequence[Lazy]) -> list[Lazy]:
+    def in_memory(self, operands: Sequence[Lazy]) -> list[Lazy]:
         return [x if type(x) is Constant else self.materialise(x) for x in operands]
 
     @contextmanager
     def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> Iterator[list[Lazy]]:
         """A block that runs if `p == taken`. It gives the operands as its own, so that none of its work is hoisted."""
         condition = self.materialise(p if taken else self.map(_negation, BOOL, p))
-        given = self.settled(operands)
+        given = self.in_memory(operands)
         with self.nested(lambda body: When(condition, body)):
-            yield self.apart(given)
+            yield self.fenced(given)
 
     @contextmanager
     def loop(
         self, body: Graph, fixed: Sequence[Lazy], init: Sequence[Lazy], length: Any = None, count: Lazy | None = None
     ) -> Iterator[OpenLoop]:
-        loop = OpenLoop(self, body, self.settled(fixed), init, length)
+        loop = OpenLoop(self, body, self.in_memory(fixed), init, length)
         most_steps = None if isinstance(length, AnyLength) else length
         with self.nested(lambda statements: Loop(loop.steps, statements, most_steps)):
             self.loops[self.depth] = loop
@@ -218,14 +218,14 @@ class Emitter(Schedule):
         loop.leave()
 
     @contextmanager
-    def bands(self, tasks: int, work: int) -> Iterator[View]:
+    def strips(self, tasks: int, work: int) -> Iterator[View]:
         """A block that runs once for each task, perhaps all at once. It gives the task's number."""
-        with self.nested(lambda body: Bands(index, tasks, work, body)):
-            index, self._bands_depth = self.empty(ArrayType((), I64)), self.depth
+        with self.nested(lambda body: Strips(index, tasks, work, body)):
+            index, self._strips_depth = self.empty(ArrayType((), I64)), self.depth
             yield index
-            self._bands_depth = None
+            self._strips_depth = None
             if any(isinstance(statement, Callback) for statement in walk(self.blocks[-1].statements)):
-                raise BandsCallPython
+                raise StripsCallPython
 
     scan = scans.scan
     inline = inlining.inline

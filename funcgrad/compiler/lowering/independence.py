@@ -1,4 +1,4 @@
-"""Finding an axis along which a scan's entries never meet, such as a batch's, so that each band of it can run alone."""
+"""Finding an axis along which a scan's entries never meet, such as a batch's, so that each strip of it can run alone."""
 
 import itertools
 import math
@@ -64,13 +64,13 @@ def _ties(node: Node) -> dict[Hashable, list[Axis]]:
 
 
 class Independence(NamedTuple):
-    """A value that is in neither of these is the same in every band."""
+    """A value that is in neither of these is the same in every strip."""
 
-    axes: dict[Atom, int]  # of the values that each band has a slice of
-    partial: set[Atom]  # sums along the axis, of which each band has a term
+    axes: dict[Atom, int]  # of the values that each strip has a slice of
+    partial: set[Atom]  # sums along the axis, of which each strip has a term
 
     def narrowed(self, body: Graph, width: int) -> Graph:
-        """The body of one band."""
+        """The body of one strip."""
 
         def narrow(atom: Atom, axis: int) -> Atom:
             if isinstance(atom, Literal):
@@ -125,7 +125,7 @@ def _connected(groups: Sequence[Sequence[Axis]], starts: Sequence[Axis]) -> Iter
 
 
 def _is_uneven_literal(axis: Axis) -> bool:
-    """Bands share their code, so a literal, such as a mask of discarded columns, must be the same in each."""
+    """Strips share their code, so a literal, such as a mask of discarded columns, must be the same in each."""
     atom, i = axis
     return isinstance(atom, Literal) and len({row.tobytes() for row in np.moveaxis(atom.value, i, 0)}) > 1
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from funcgrad.compiler.cpu.maths import NoLowering
-from funcgrad.compiler.ir.arrays import Constant, Lazy, Pieces, View, size_of
+from funcgrad.compiler.ir.arrays import Concatenation, Constant, Lazy, View, size_of
 from funcgrad.compiler.ir.llvm import I64, is_native
 from funcgrad.compiler.ir.plan import Callback
 from funcgrad.compiler.lowering.fission import split_scan
@@ -141,7 +141,7 @@ def _terms(e: "Emitter", pending: list[tuple[Atom, View]], sole_use: Mapping[Any
 
 
 def _is_unwieldy(x: Lazy) -> bool:
-    return x.cost > _MAX_COST or (type(x) is Pieces and (x.regions > _MAX_COST or x.nesting > _MAX_NESTING))
+    return x.cost > _MAX_COST or (type(x) is Concatenation and (x.regions > _MAX_COST or x.nesting > _MAX_NESTING))
 
 
 def _lower(e: "Emitter", node: Node, operands: list[Lazy]) -> Sequence[Lazy]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from funcgrad.compiler.ir.arrays import TINY, Constant, Lazy, View, size_of
 from funcgrad.compiler.ir.llvm import BOOL, I64
 from funcgrad.compiler.ir.plan import StopUnless
-from funcgrad.compiler.lowering.overwriting import overwritable
+from funcgrad.compiler.lowering.in_place import overwritable
 from funcgrad.core.graph import Graph
 from funcgrad.core.types import ArrayType
 
@@ -64,7 +64,7 @@ class OpenLoop:
             if size_of(x) <= TINY:
                 waiting.append((dest, e.copy(x)))
             elif i not in self.overwritten:
-                e.deliver(dest, x)
+                e.store_result(dest, x)
         e.flush_products(self)
         e.barrier()
         for dest, x in waiting:

@@ -86,7 +86,7 @@ def _gathered(e: "Emitter", loop: OpenLoop, x: Lazy, steps: int) -> View:
         with e.at_depth(e.depth - 1):
             stack = e.empty(ArrayType((*batch, steps * rows, columns), x.dtype))
         shift = e.map(_slot, I64, loop.index, Constant.of(steps, I64), Constant.of(rows * columns, I64))
-        e.deliver(e.window(e.select(stack, along(stack.shape, len(batch), range(rows))), shift), x)
+        e.store_result(e.window(e.select(stack, along(stack.shape, len(batch), range(rows))), shift), x)
         return stack
 
     return e.once(("gathered", x, steps), e.depth, gather)
@@ -234,24 +234,24 @@ def _single(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: View
     strides = (inner * tile.rows, 1, tile.rows) if pack_left else (x.strides[0] * tile.rows, *x.strides)
     # Threads that split the rows keep them through the elementwise work that follows.
     by_rows = rows >= 2 * tile.rows * tasks or columns < tile.width * tasks or tasks == 1
-    band = _ceil(_ceil(rows, tasks), unit := tile.rows if pack_left else 1) * unit if by_rows else rows
-    tasks = _ceil(rows, band) if by_rows else tasks
+    strip = _ceil(_ceil(rows, tasks), unit := tile.rows if pack_left else 1) * unit if by_rows else rows
+    tasks = _ceil(rows, strip) if by_rows else tasks
 
     def write(f: Function, task: Value, pointers: Sequence[Value], scalars: Sequence[Value]) -> None:
         c, a, b = pointers
         count: Value | int = columns
         if by_rows:
-            a, c = a.at(task * (band * strides[0] // tile.rows), dtype), c.at(task * (band * out.strides[0]), dtype)
+            a, c = a.at(task * (strip * strides[0] // tile.rows), dtype), c.at(task * (strip * out.strides[0]), dtype)
         else:
             first, count = _share(f, task, tasks, columns, tile.width)
             b, c = b.at(first * inner, dtype), c.at(first, dtype)
         terms = scalars[0] if depth else inner
         operands = count, terms, a, strides, b, inner * tile.width, c, out.strides[0], int(adding)
-        if rows % band:
+        if rows % strip:
             with f.when(task.equals(tasks - 1)):
-                tile.multiply(f, rows % band, *operands)
+                tile.multiply(f, rows % strip, *operands)
                 f.leave()
-        tile.multiply(f, band, *operands)
+        tile.multiply(f, strip, *operands)
 
     e.append(Native(write, [out, left, panels], [depth] if depth else [], tasks, work // 16), out)
 

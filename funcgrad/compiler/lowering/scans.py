@@ -1,4 +1,4 @@
-"""Lowering a scan: as one loop, or as a loop for each band of a batch, so that threads need not meet at every step."""
+"""Lowering a scan: as one loop, or as a loop for each strip of a batch, so that threads need not meet at every step."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from funcgrad.compiler.ir.arrays import Constant, Lazy, View, along, size_of
 from funcgrad.compiler.ir.llvm import BOOL, I64
 from funcgrad.compiler.lowering import products
-from funcgrad.compiler.lowering.banding import Banding, banding_of
+from funcgrad.compiler.lowering.strip_mining import StripMining, plan_strips
 from funcgrad.control.bodies import cut
 from funcgrad.core.graph import Atom, Graph
 
 if TYPE_CHECKING:
     from funcgrad.compiler.lowering.emitter import Emitter
 
-_SMALL_TOTAL = 1 << 12  # entries. A band adds to a copy of its own, or the cores would fight over its cache lines
+_SMALL_TOTAL = 1 << 12  # entries. A strip adds to a copy of its own, or the cores would fight over its cache lines
 
 
 class _Operands(NamedTuple):
@@ -26,9 +26,9 @@ class _Operands(NamedTuple):
 def scan(e: "Emitter", body: Graph, groups: Sequence[Sequence[Lazy]], length: int, reverse: bool) -> list[Lazy]:
     """Given the consts, the first carries, the xs and the ys to fill, return the last carries and the totals."""
     fixed, init, xs, ys = groups
-    given, sums = _Operands(e.settled(fixed), init, e.settled(xs), ys), len(body.outputs) - len(init) - len(ys)
-    if e.banding and (banding := banding_of(body, len(fixed), len(init), sums, length, e.target)):
-        return _in_bands(e, body, given, length, reverse, banding)
+    given, sums = _Operands(e.in_memory(fixed), init, e.in_memory(xs), ys), len(body.outputs) - len(init) - len(ys)
+    if e.strip_mining and (strip_mining := plan_strips(body, len(fixed), len(init), sums, length, e.target)):
+        return _in_strips(e, body, given, length, reverse, strip_mining)
     totals = [e.start_reduction(of, "add") for of in cut(body.out_types, len(init), sums)[1]]
     return [*_steps(e, body, given, totals, length, reverse), *totals]
 
@@ -44,14 +44,16 @@ def _steps(
         results = loop.step([e.row(x, t) for x in given.xs], dict(enumerate(totals, carries)))
         carry, _, rows = cut(results, carries, len(totals))
         for y, row in zip(given.ys, rows, strict=True):
-            e.deliver(e.row(y, t), row)
+            e.store_result(e.row(y, t), row)
         loop.advance(carry)
     return loop.last
 
 
-def _in_bands(e: "Emitter", body: Graph, given: _Operands, length: int, reverse: bool, banding: Banding) -> list[Lazy]:
-    """Between stretches of steps, a result lies in shared memory: whole if it has the axis, or else once a band."""
-    (axes, partial), widths, carries = banding.axis, banding.widths, len(given.init)
+def _in_strips(
+    e: "Emitter", body: Graph, given: _Operands, length: int, reverse: bool, strip_mining: StripMining
+) -> list[Lazy]:
+    """Between stretches of steps, a result lies in shared memory: whole if it has the axis, or else once a strip."""
+    (axes, partial), widths, carries = strip_mining.axis, strip_mining.widths, len(given.init)
     const_vars, _, x_vars = cut(body.inputs, len(given.fixed), carries)
     kept, rows = cut(body.outputs, len(body.outputs) - len(given.ys))
     starts = [*given.init, *(Constant.of(0, x.type.dtype, x.type.shape) for x in kept[carries:])]
@@ -60,38 +62,40 @@ def _in_bands(e: "Emitter", body: Graph, given: _Operands, length: int, reverse:
         for atom, x in zip(kept, starts, strict=True)
     ]
 
-    def run(band: Lazy, width: int) -> None:
+    def run(strip: Lazy, width: int) -> None:
         def own(x: Lazy, atom: Atom, leading: int = 0) -> Any:
             if atom not in axes:
                 return x
             part = e.select(x, along(x.shape, axis := axes[atom] + leading, range(width)))
             if type(x) is not View:
                 return part
-            return e.window(part, e.map(products.times, I64, band, Constant.of(widths[0] * x.strides[axis], I64)))
+            return e.window(part, e.map(products.times, I64, strip, Constant.of(widths[0] * x.strides[axis], I64)))
 
-        places = [own(x, atom) if atom in axes else e.row(x, band) for atom, x in zip(kept, results, strict=True)]
+        places = [own(x, atom) if atom in axes else e.row(x, strip) for atom, x in zip(kept, results, strict=True)]
         xs, ys = ([own(*pair, 1) for pair in zip(*z, strict=True)] for z in ((given.xs, x_vars), (given.ys, rows)))
         operands = _Operands([*map(own, given.fixed, const_vars)], places[:carries], xs, ys)
         totals = [e.copy(x) if size_of(x) <= _SMALL_TOTAL else x for x in places[carries:]]
-        last = _steps(e, banding.axis.narrowed(body, width), operands, totals, banding.stretch, reverse, (first, count))
+        last = _steps(
+            e, strip_mining.axis.narrowed(body, width), operands, totals, strip_mining.stretch, reverse, (first, count)
+        )
         for place, x in zip(places, [*last, *totals], strict=True):
             if x is not place:
                 e.store(place, x)
 
-    steps, stretch = e.count_of(length), Constant.of(banding.stretch, I64)
+    steps, stretch = e.count_of(length), Constant.of(strip_mining.stretch, I64)
     with e.loop(Graph([], [], []), [], []) as stretches:
         done = e.map(products.times, I64, stretches.index, stretch)
         stretches.stop_unless(e.map(_less, BOOL, done, steps))
         left = e.map(_minus, I64, steps, done)
         count = e.materialise(e.map(_least, I64, left, stretch))
         first = e.materialise(e.map(_minus, I64, left, count) if reverse else done)
-        with e.bands(len(widths), banding.work) as band:
+        with e.strips(len(widths), strip_mining.work) as strip:
             if widths[0] == widths[-1]:
-                run(band, widths[0])
+                run(strip, widths[0])
             else:
-                is_full = e.map(_less, BOOL, band, Constant.of(len(widths) - 1, I64))
+                is_full = e.map(_less, BOOL, strip, Constant.of(len(widths) - 1, I64))
                 for taken, width in ((True, widths[0]), (False, widths[-1])):
-                    with e.when(is_full, taken, [band]) as (same,):
+                    with e.when(is_full, taken, [strip]) as (same,):
                         run(same, width)
     return [
         x if atom in axes else e.reduce(x, [0], atom.type.shape, "add") if atom in partial else e.index(x, (0,))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from funcgrad.compiler.ir.arrays import TINY, Buffer, View, in_order
-from funcgrad.compiler.ir.plan import Bands, Part, Statement, body_of, walk
+from funcgrad.compiler.ir.plan import Outlined, Statement, Strips, body_of, walk
 
 ALIGNMENT = 64
 STAGGER = 5 * ALIGNMENT  # arrays that start a power of two apart would evict each other from the cache
@@ -41,8 +41,8 @@ def _on_stack(statements: Sequence[Statement]) -> set[Buffer]:
         blocks = [(body, first_depth)]
         for block, depth in blocks:
             for statement in block:
-                if isinstance(statement, Part | Bands):
-                    functions.append((statement.body, depth + isinstance(statement, Bands)))
+                if isinstance(statement, Outlined | Strips):
+                    functions.append((statement.body, depth + isinstance(statement, Strips)))
                 elif body_of(statement):
                     blocks.append((body_of(statement), depth + 1))
                 for buffer in (buffer for view in statement.views() for buffer in _roots(view)):
@@ -56,7 +56,7 @@ def _on_stack(statements: Sequence[Statement]) -> set[Buffer]:
 class Arena:
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.offsets: dict[Buffer, int] = {}
-        self.strides: dict[Buffer, int] = {}  # from one band's copy of a buffer to the next's
+        self.strides: dict[Buffer, int] = {}  # from one strip's copy of a buffer to the next's
         self.size = 0
         self.on_stack = _on_stack(statements)
         self._placed = set(self.on_stack)
@@ -65,7 +65,7 @@ class Arena:
 
     def _place(self, statements: Sequence[Statement], depth: int) -> None:
         """A buffer of this block that a nested statement uses is live throughout that statement."""
-        statements = [s for outer in statements for s in (outer.body if isinstance(outer, Part) else [outer])]
+        statements = [s for outer in statements for s in (outer.body if isinstance(outer, Outlined) else [outer])]
         uses = [[b for b in _used(statement) if b.depth <= depth and b not in self._placed] for statement in statements]
         last_use = {buffer: i for i, buffers in enumerate(uses) for buffer in buffers}
         spans = {}
@@ -73,21 +73,21 @@ class Arena:
             for buffer in buffers:
                 if buffer not in spans:
                     spans[buffer] = self._take(buffer)
-            if isinstance(statement, Bands):
-                self._place_bands(statement, depth + 1)
+            if isinstance(statement, Strips):
+                self._place_strips(statement, depth + 1)
             else:
                 self._place(body_of(statement), depth + 1)
             for buffer in buffers:
                 if last_use[buffer] == i:
                     self._release(*spans[buffer])
 
-    def _place_bands(self, bands: Bands, depth: int) -> None:
+    def _place_strips(self, strips: Strips, depth: int) -> None:
         own = copy.copy(self)
         own.offsets, own.size, own._gaps = {}, 0, [(0, sys.maxsize)]
-        own._take(bands.index.buffer)
-        own._place(bands.body, depth)
+        own._take(strips.index.buffer)
+        own._place(strips.body, depth)
         stride = own.size + STAGGER
-        start, end = self._take(Buffer(np.dtype(np.uint8), bands.tasks * stride, depth))
+        start, end = self._take(Buffer(np.dtype(np.uint8), strips.tasks * stride, depth))
         self._release(start, end)
         for buffer, offset in own.offsets.items():
             self.offsets[buffer], self.strides[buffer] = start + offset, stride

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from funcgrad.compiler.ir.plan import Bands, Loop, Native, Part, Statement, StopUnless, When
+from funcgrad.compiler.ir.plan import Loop, Native, Outlined, Statement, StopUnless, Strips, When
 
 # In instructions.
 _STATEMENT = 16
@@ -24,12 +24,12 @@ def _length(statement: Statement, in_loop: bool) -> int:
 
 
 def _with_parts(s: Statement, in_loop: bool) -> Statement:
-    if isinstance(s, Bands):  # a function of its own
-        return attrs.evolve(s, body=in_parts(s.body))
-    return attrs.evolve(s, body=in_parts(s.body, in_loop or isinstance(s, Loop))) if isinstance(s, When | Loop) else s
+    if isinstance(s, Strips):  # a function of its own
+        return attrs.evolve(s, body=outline(s.body))
+    return attrs.evolve(s, body=outline(s.body, in_loop or isinstance(s, Loop))) if isinstance(s, When | Loop) else s
 
 
-def in_parts(statements: Sequence[Statement], in_loop: bool = False) -> list[Statement]:
+def outline(statements: Sequence[Statement], in_loop: bool = False) -> list[Statement]:
     block = [_with_parts(statement, in_loop) for statement in statements]
     lengths = [_length(statement, in_loop) for statement in block]
     if sum(lengths) <= (_LOOP_BODY if in_loop else _PART) or len(block) == 1:
@@ -42,7 +42,7 @@ def in_parts(statements: Sequence[Statement], in_loop: bool = False) -> list[Sta
             room = 0
             continue
         if length > room:
-            cut.append(part := Part([], in_loop))
+            cut.append(part := Outlined([], in_loop))
             room = _PART
         part.body.append(statement)
         room -= length

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from funcgrad.compiler.ir.arrays import TINY, Buffer, Constant, Lazy, Pieces, View, along, c_strides, size_of
+from funcgrad.compiler.ir.arrays import TINY, Buffer, Concatenation, Constant, Lazy, View, along, c_strides, size_of
 from funcgrad.compiler.ir.plan import Kernel, Statement, Store, identity_of
 from funcgrad.compiler.lowering.algebra import Algebra
 from funcgrad.core.types import ArrayType, Shape
@@ -23,7 +23,7 @@ class Block:
     memory: dict[Hashable, Any] = attrs.Factory(dict)  # what this block has put in memory, and where
 
 
-class Schedule(Algebra):
+class Fusion(Algebra):
     def __init__(self) -> None:
         super().__init__()
         self.blocks = [Block()]
@@ -106,11 +106,11 @@ class Schedule(Algebra):
     def store(self, dest: View, value: Lazy, combine: str | None = None, final: bool = False) -> None:
         if not size_of(value) or (combine == "add" and type(value) is Constant and not value.number):
             return
-        if type(value) is Pieces and dest.gather:  # the order of writes matters where an index repeats
+        if type(value) is Concatenation and dest.gather:  # the order of writes matters where an index repeats
             value = self.materialise(value)
         earlier, regions = dest.after, [(dest, value)]
         for part_dest, part in regions:
-            if type(part) is Pieces:
+            if type(part) is Concatenation:
                 regions += [(self.select(part_dest, along(part.shape, part.axis, s)), x) for s, x in part.spans()]
                 continue
             kernel = self._kernel(part.shape, max(earlier, part.after))
@@ -125,7 +125,7 @@ class Schedule(Algebra):
             block.statements.append(kernel)
         return kernel
 
-    def deliver(self, dest: View, value: Lazy) -> None:
+    def store_result(self, dest: View, value: Lazy) -> None:
         """Store a value for good. If this block has it in memory of its own, that memory becomes `dest` instead."""
         if not size_of(value):
             return

@@ -12,7 +12,7 @@ from funcgrad.compiler.cpu.kernels import Nest, is_float32_sum
 from funcgrad.compiler.ir.arrays import TINY, Apply, Buffer, Constant, Lazy, View, c_strides, size_of
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import F64
-from funcgrad.compiler.ir.plan import Bands, Kernel, Loop, Native, Statement, Store, body_of, identity_of
+from funcgrad.compiler.ir.plan import Kernel, Loop, Native, Statement, Store, Strips, body_of, identity_of
 from funcgrad.core.types import Shape
 
 _GRAIN = 4096  # instructions that are worth a thread
@@ -135,7 +135,7 @@ def _alone(store: Store, target: Target) -> Nest:
     return Nest(Kernel(store.dest.shape, 0, [store]), target._replace(threads=1), _GRAIN)
 
 
-def realise(statements: list[Statement], target: Target, depth: int = 0, loop: Loop | None = None) -> list[_Copy]:
+def vectorise(statements: list[Statement], target: Target, depth: int = 0, loop: Loop | None = None) -> list[_Copy]:
     """Replace the kernels of a block, which may be `loop`'s body, by their code.
 
     The copies that belong around an outer block are returned.
@@ -159,8 +159,8 @@ def realise(statements: list[Statement], target: Target, depth: int = 0, loop: L
             nest, copies = _best_nest(statement, target, depth, _BUSY_GRAIN if busy else _GRAIN)
             place(nest, copies + _own_sums(nest, depth))
         else:
-            inner = target._replace(threads=1) if isinstance(statement, Bands) else target
+            inner = target._replace(threads=1) if isinstance(statement, Strips) else target
             inner_loop = statement if isinstance(statement, Loop) else None
-            place(statement, realise(body_of(statement), inner, depth + 1, inner_loop))
+            place(statement, vectorise(body_of(statement), inner, depth + 1, inner_loop))
     statements[:] = block
     return outer

@@ -1,4 +1,4 @@
-"""Scans that run in bands, one for each thread, against the interpreter.
+"""Scans that run in strips, one for each thread, against the interpreter.
 
 For a long run, set FUNCGRAD_TEST_PROGRAMS. FUNCGRAD_SEED picks other programs.
 """
@@ -13,7 +13,7 @@ from test_array_programs import COUNT, FIRST, operate
 import funcgrad as fg
 from funcgrad.compiler.cpu import driver
 from funcgrad.compiler.ir import host
-from funcgrad.compiler.lowering import banding
+from funcgrad.compiler.lowering import strip_mining
 from funcgrad.control import backend
 
 TARGETS = [host.Target(16, 16, 2), host.Target(32, 16, 3), host.Target(64, 32, 5)]
@@ -21,18 +21,20 @@ TARGETS = [host.Target(16, 16, 2), host.Target(32, 16, 3), host.Target(64, 32, 5
 
 @pytest.fixture
 def cuts(monkeypatch):
-    """The number of bands of each scan that was cut."""
-    found, write = [], driver.Driver._bands
-    monkeypatch.setattr(driver.Driver, "_bands", lambda self, bands: (found.append(bands.tasks), write(self, bands)))
+    """The number of strips of each scan that was cut."""
+    found, write = [], driver.Driver._strips
+    monkeypatch.setattr(
+        driver.Driver, "_strips", lambda self, strips: (found.append(strips.tasks), write(self, strips))
+    )
     return found
 
 
 @pytest.fixture
 def always(monkeypatch):
-    """Cut every scan that can be, however small, and let its bands meet every few steps."""
-    limits = {"_WORTH_BANDS": 0, "_MIN_WIDTH": 1, "_MIN_ENTRIES": 1, "_STRETCH": 1 << 17, "_MIN_STRETCH": 1}
+    """Cut every scan that can be, however small, and let its strips meet every few steps."""
+    limits = {"_WORTH_STRIPS": 0, "_MIN_WIDTH": 1, "_MIN_ENTRIES": 1, "_STRETCH": 1 << 17, "_MIN_STRETCH": 1}
     for name, value in limits.items():
-        monkeypatch.setattr(banding, name, value)
+        monkeypatch.setattr(strip_mining, name, value)
 
 
 def check(loss, *args, target=TARGETS[1], at_end=True):
@@ -166,7 +168,7 @@ def test_inside_a_loop_and_with_a_long_body(always, cuts, monkeypatch):
     args[0] /= 4
     with backend.interpreting():
         want = repeated(*args)
-    monkeypatch.setattr(banding, "_STRETCH", 1 << 30)
+    monkeypatch.setattr(strip_mining, "_STRETCH", 1 << 30)
     assert_same(natively(repeated, *args, target=TARGETS[0]), want)
     assert cuts == [2]
 

@@ -1,4 +1,4 @@
-"""Deciding whether it pays to cut a scan into bands, one for each thread."""
+"""Deciding whether it pays to cut a scan into strips, one for each thread."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,24 +6,24 @@ from typing import NamedTuple
 from funcgrad.compiler.ir.arrays import size_of
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import F32
+from funcgrad.compiler.lowering.in_place import overwritable
 from funcgrad.compiler.lowering.independence import Independence, independent_axes
 from funcgrad.compiler.lowering.loops import AnyLength
-from funcgrad.compiler.lowering.overwriting import overwritable
 from funcgrad.core.graph import Atom, Graph, Node, dependents
 from funcgrad.ops.matmul import matmul
 
 # In instructions.
-_WORTH_BANDS = 1 << 17  # of a whole scan
+_WORTH_STRIPS = 1 << 17  # of a whole scan
 _STRETCH = 1 << 30  # between looks at Ctrl-C
 _KERNEL_GRAIN = 1 << 15  # of a step, for each thread that sharing its kernels would keep busy
 
 _MIN_STRETCH = 16  # steps. Beside longer ones, a meeting of the threads costs nothing
 _LIKELY_LENGTH = 128  # of a scan whose length is an argument
-_MIN_WIDTH, _MIN_ENTRIES = 4, 64  # of a band of the largest carry
-_WHOLE_BYTES = 1 << 19  # of the weights and totals that a band goes through at each step, for each of its rows
+_MIN_WIDTH, _MIN_ENTRIES = 4, 64  # of a strip of the largest carry
+_WHOLE_BYTES = 1 << 19  # of the weights and totals that a strip goes through at each step, for each of its rows
 
 
-class Banding(NamedTuple):
+class StripMining(NamedTuple):
     axis: Independence
     widths: list[int]  # all equal but perhaps the last
     stretch: int  # steps between looks at Ctrl-C
@@ -44,12 +44,12 @@ def _work(nodes: Sequence[Node], copied: Sequence[Atom], target: Target, at_wors
     return work // lanes
 
 
-def banding_of(body: Graph, consts: int, carries: int, sums: int, length: int, target: Target) -> Banding | None:
+def plan_strips(body: Graph, consts: int, carries: int, sums: int, length: int, target: Target) -> StripMining | None:
     varying = dependents(body.nodes, body.inputs[consts:])
     nodes = [node for node in body.nodes if node.outputs[0] in varying]
     steps, most_steps = (_LIKELY_LENGTH, _STRETCH) if isinstance(length, AnyLength) else (length, length)
     work, longest = _work(nodes, body.outputs, target), 1 + _work(nodes, body.outputs, target, at_worst=True)
-    if target.threads == 1 or work * steps <= _WORTH_BANDS or longest * _MIN_STRETCH > _STRETCH:
+    if target.threads == 1 or work * steps <= _WORTH_STRIPS or longest * _MIN_STRETCH > _STRETCH:
         return None
     atoms = [*body.inputs, *body.outputs, *(atom for node in body.nodes for atom in (*node.inputs, *node.outputs))]
     if (
@@ -61,14 +61,14 @@ def banding_of(body: Graph, consts: int, carries: int, sums: int, length: int, t
     for found in independent_axes(body, consts, carries, sums):
         largest = max((x for x in body.outputs[:carries] if x in found.axes), key=lambda x: size_of(x.type))
         size = largest.type.shape[found.axes[largest]]
-        bands = min(target.threads, size // _MIN_WIDTH, size_of(largest.type) // _MIN_ENTRIES)
+        strips = min(target.threads, size // _MIN_WIDTH, size_of(largest.type) // _MIN_ENTRIES)
         whole = [x.type for x in (*body.inputs, *body.outputs) if x not in found.axes]
         repeated = [node for node in nodes if found.axes.keys().isdisjoint((*node.inputs, *node.outputs))]
         if (
-            bands >= max(2, target.tasks(work, _KERNEL_GRAIN))
-            and sum(size_of(of) * of.dtype.itemsize for of in whole) <= _WHOLE_BYTES * (width := -(-size // bands))
-            and _work(repeated, [x for x in body.outputs[:carries] if x not in found.axes], target) * bands * 4 <= work
+            strips >= max(2, target.tasks(work, _KERNEL_GRAIN))
+            and sum(size_of(of) * of.dtype.itemsize for of in whole) <= _WHOLE_BYTES * (width := -(-size // strips))
+            and _work(repeated, [x for x in body.outputs[:carries] if x not in found.axes], target) * strips * 4 <= work
         ):
             widths = [min(width, size - start) for start in range(0, size, width)]
-            return Banding(found, widths, stretch := min(_STRETCH // longest, most_steps), longest * stretch)
+            return StripMining(found, widths, stretch := min(_STRETCH // longest, most_steps), longest * stretch)
     return None
