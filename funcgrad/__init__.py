@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from funcgrad import compiler, errors, nn, numpy, tree  # noqa: F401
+from funcgrad import compiler, debug, errors, nn, numpy, tree
 from funcgrad.control.checkpoint import checkpoint
 from funcgrad.control.cond import cond
 from funcgrad.control.fixed_point import fixed_point
@@ -15,6 +15,7 @@ from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tree import static
 from funcgrad.inspection.drawing import make_graph
 from funcgrad.numpy.arrays.dispatch import implements
+from funcgrad.pickling.moved import alias_old_names as _alias_old_names
 from funcgrad.transforms.batching import vmap
 from funcgrad.transforms.custom import custom_jvp, custom_vjp
 from funcgrad.transforms.foreign import primitive
@@ -25,18 +26,27 @@ from funcgrad.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
 if TYPE_CHECKING:
     from funcgrad import optim, testing
     from funcgrad.adaptation.adapt import adapt
+    from funcgrad.inspection.explain import explain
     from funcgrad.storage import load, save
 
 __all__ = [
-    "Primitive", "adapt", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug_nans", "errors", "fixed_point",
-    "fori_loop", "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jit", "jvp", "load", "make_graph", "nn",
-    "numpy", "optim", "primitive", "registry", "save", "scan", "static", "stop_gradient", "testing", "tree",
-    "value_and_grad", "vjp", "vmap", "while_loop",
+    "Primitive", "adapt", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug", "debug_nans", "errors",
+    "explain", "fixed_point", "fori_loop", "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jit", "jvp",
+    "load", "make_graph", "nn", "numpy", "optim", "primitive", "registry", "save", "scan", "static", "stop_gradient",
+    "testing", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
 ]  # fmt: skip
+
+compiler.install()
+_alias_old_names()
 
 # Imported on first use, which keeps `import funcgrad` quick and SciPy optional.
 _LATER_MODULES = "distributed", "optim", "scipy", "testing"
-_LATER_FUNCTIONS = {"adapt": "funcgrad.adaptation.adapt", "load": "funcgrad.storage", "save": "funcgrad.storage"}
+_LATER_FUNCTIONS = {
+    "adapt": "funcgrad.adaptation.adapt",
+    "explain": "funcgrad.inspection.explain",
+    "load": "funcgrad.storage",
+    "save": "funcgrad.storage",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The code generator: lowering rules become lazy arrays, then fused kernels, then one native function.
+"""The code generator. `program.py` takes a graph through `lowering`, `scheduling` and `cpu`, and hands it to `runtime`.
 
 Importing this package loads nothing heavy; LLVM comes with the first program that runs.
 """
@@ -41,4 +41,6 @@ def _compile(primitive: Primitive, params: Params) -> backend.Program | None:
         return None
 
 
-backend.compiler = _compile
+def install() -> None:
+    """Make loops and `jit` run as native code."""
+    backend.compiler = _compile

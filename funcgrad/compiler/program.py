@@ -3,20 +3,19 @@
 import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from funcgrad.compiler.cpu import entry
 from funcgrad.compiler.cpu.driver import Driver, call_back
 from funcgrad.compiler.cpu.vectorising import vectorise
-from funcgrad.compiler.ir.arrays import Lazy, View
+from funcgrad.compiler.ir.arrays import AnyLength, Buffer, View
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import is_native
-from funcgrad.compiler.ir.plan import Native, Strips, walk
-from funcgrad.compiler.lowering.emitter import Emitter, StripsCallPython
-from funcgrad.compiler.lowering.inlining import NotNative
-from funcgrad.compiler.lowering.loops import AnyLength
+from funcgrad.compiler.ir.plan import Native, Statement, Strips, walk
+from funcgrad.compiler.lowering.emitter import Emitter, NotNative
+from funcgrad.compiler.lowering.loops import StripsCallPython
 from funcgrad.compiler.runtime import linker, threads
 from funcgrad.compiler.scheduling.memory import ALIGNMENT, Arena
 from funcgrad.compiler.scheduling.outlining import outline
@@ -32,17 +31,31 @@ from funcgrad.transforms.rules import Rules
 _BYTE = np.dtype(np.uint8)
 
 
-def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayType], target: Target) -> Program:
-    """Native code for `lower(emitter, *inputs) -> results`. The leading axis of a type may be an `AnyLength`."""
-    if not all(is_native(of.dtype) for of in types):
-        raise NotNative
+class Plan(NamedTuple):
+    """A program that is ready to be written as LLVM text."""
+
+    statements: list[Statement]
+    arguments: list[Buffer]  # the number of steps, the inputs, the literals and the results
+    literals: list[np.ndarray]
+    results: list[ArrayType]
+    arena: Arena
+
+
+# Each is given the name of every pass, and the statements after it. The tests put the verifier here.
+after_pass: list[Callable[[str, Sequence[Statement]], None]] = []
+
+
+def make_plan(lower: Callable[..., Any], types: Sequence[ArrayType], target: Target) -> Plan:
+    """The plan of `lower(emitter, *inputs) -> results`. The leading axis of a type may be an `AnyLength`."""
+    for of in types:
+        if not is_native(of.dtype):
+            raise NotNative(of.dtype, None)
     try:
         e = Emitter(target, strip_mining=True)
         results = lower(e, *map(e.argument, types))
     except StripsCallPython:
         e = Emitter(target, strip_mining=False)
         results = lower(e, *map(e.argument, types))
-    literals = e.literals
     made = [ArrayType(result.shape, result.dtype) for result in results]
     for result, out in zip(results, map(e.argument, made), strict=True):
         if type(result) is View and entry.is_stacked(result):
@@ -50,12 +63,24 @@ def compile_program(lower: Callable[..., Sequence[Lazy]], types: Sequence[ArrayT
         else:
             e.store_result(out, result)
 
+    def report(name: str) -> None:
+        for listener in after_pass:
+            listener(name, statements)
+
     statements = e.blocks[0].statements
+    report("lowering")
     share(statements)
+    report("sharing")
     vectorise(statements, target)
+    report("vectorising")
     statements = outline(statements)
-    arena = Arena(statements)
-    driver = Driver(statements, len(e.arguments), arena)
+    report("outlining")
+    return Plan(statements, e.arguments, e.literals, made, Arena(statements))
+
+
+def compile_program(lower: Callable[..., Any], types: Sequence[ArrayType], target: Target) -> Program:
+    statements, arguments, literals, made, arena = make_plan(lower, types, target)
+    driver = Driver(statements, len(arguments), arena)
     threads.start(max((s.tasks for s in walk(statements) if isinstance(s, Native | Strips)), default=1))
     program = entry.builtin(
         linker.link(driver.functions, "run"),

@@ -10,8 +10,9 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import Source, TracingError
-from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation
+from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation, muted
 from funcgrad.core.origins import is_library
+from funcgrad.core.scopes import Setting
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops import masks
@@ -83,7 +84,7 @@ def stage_body(
             return outs
 
         with _explaining_traced_sizes(name):
-            return Body(*stage(flat, types, name, f, examples, capture), *found)
+            return Body(*stage(flat, types, name, f, examples, capture, users=True), *found)
 
     return effects.run_once(name, call, [f, *tree.structural(in_def)], summary, **checks)
 
@@ -209,13 +210,21 @@ def batched_graph(graph: Graph, ins: Flags, outs: Flags, size: int) -> Graph:
     return derive(batched, [of.stacked(size) if flag else of for of, flag in zip(graph.in_types, ins, strict=True)])
 
 
+def rerun_pullback(
+    graph: Graph, args: Sequence[Array], wanted: Sequence[bool], once: bool = True
+) -> Callable[..., Any]:
+    """The pullback of a graph that has run already, so that its effects must not come again."""
+    with Setting(muted, True):  # for the forward rules of custom derivatives
+        return vjp_flat(graph.silent, args, wanted, once=once)[2]
+
+
 @derivation
 def pullback_graph(graph: Graph, wanted: Flags, seeded: Flags) -> Graph:
     """From the inputs and the seeded results' cotangents to the wanted inputs' cotangents, by running `graph` again."""
 
     def pull(*flat: Array) -> list[Array]:
         args, seeds = cut(flat, len(wanted))
-        ds = vjp_flat(graph, args, wanted)[2](spread(seeds, seeded))
+        ds = rerun_pullback(graph, args, wanted)(spread(seeds, seeded))
         return [*map(masks.dense, chosen(ds, wanted), chosen(graph.in_types, wanted))]
 
     return derive(pull, [*graph.in_types, *chosen(graph.out_types, seeded)])

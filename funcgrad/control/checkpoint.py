@@ -12,13 +12,12 @@ from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary, writes
 from funcgrad.transforms.public import public
-from funcgrad.transforms.tape import vjp_flat
 from funcgrad.transforms.wrappers import wraps
 
 
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, body: Graph) -> Any:
     saved = bodies.kept(args, wanted, keep)
-    return checkpoint_p(*args, body=body), lambda gs: vjp_flat(body, saved, wanted)[2](gs)
+    return checkpoint_p(*args, body=body), lambda gs: bodies.rerun_pullback(body, saved, wanted)(gs)
 
 
 # Native code would otherwise share the work with the backward pass, and so keep what it is meant to drop.

@@ -12,6 +12,7 @@ from funcgrad.control.labels import with_shared_labels
 from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
+from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, shape_of
@@ -25,6 +26,7 @@ from funcgrad.transforms import effects, writes
 from funcgrad.transforms.boundary import flatten_arrays, fresh
 from funcgrad.transforms.effects import Run
 from funcgrad.transforms.flat import spread
+from funcgrad.transforms.printing import gate_positions
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
 
@@ -62,17 +64,22 @@ def _on_takers(branch: Graph, batched: tuple[bool, ...], size: int) -> tuple[Gra
 
     The other examples borrow the arguments of one that does, so the branch never sees values that it was not meant for.
     """
-    whole = bodies.batched_graph(branch, batched, (True,) * len(branch.outputs), size)
+    gates = gate_positions(branch)
+    flags = tuple(flag or i in gates for i, flag in enumerate(batched))
+    whole = bodies.batched_graph(branch, flags, (True,) * len(branch.outputs), size)
 
     def run(takes: Array, *args: Array) -> list[Array]:
         lender = np.argmax(takes)
-        safe = (
+        safe = [
             _select(takes, x, stop_gradient(take(x, lender, 0))) if flag else x
             for x, flag in zip(args, batched, strict=True)
-        )
+        ]
+        for i in gates:  # only the examples that take the branch print
+            safe[i] = with_batch(args[i], batched[i], size) & takes.reshape(size, *(1,) * len(branch.in_types[i].shape))
         return whole(*safe)
 
-    types = [*types_of([np.zeros(size, bool)]), *whole.in_types]
+    given = (of.stacked(size) if flag else of for of, flag in zip(branch.in_types, batched, strict=True))
+    types = [*types_of([np.zeros(size, bool)]), *given]
     return derive(run, types), derive(lambda *_: [*map(masks.zeros, whole.out_types)], types)
 
 
@@ -92,7 +99,7 @@ def _batch(batched: Sequence[bool], p: Array, *args: Array, if_true: Graph, if_f
     return merged, [True] * len(merged)
 
 
-def _lower(e: Any, p: Any, *operands: Any, if_true: Graph, if_false: Graph) -> list:
+def _lower(e: Emitter, p: Lazy, *operands: Lazy, if_true: Graph, if_false: Graph) -> list[Lazy]:
     outs = [*map(e.empty, if_true.out_types)]
     for branch, taken in ((if_true, True), (if_false, False)):
         with e.when(p, taken, operands) as given:

@@ -101,16 +101,18 @@ class _Equation:
     def _jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
         x = self.solve(*args)
         point = [*args[: self.consts], *x]
-        direct = jvp_flat(self.graph, point, [*tangents[: self.consts], *[None] * len(x)])[1]
-        return x, self._solve_linear(lambda *t: jvp_flat(self.graph, point, [*[None] * self.consts, *t])[1], direct)
+        direct = jvp_flat(self.graph.silent, point, [*tangents[: self.consts], *[None] * len(x)])[1]
+        return x, self._solve_linear(
+            lambda *t: jvp_flat(self.graph.silent, point, [*[None] * self.consts, *t])[1], direct
+        )
 
     def _vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
         x = self.solve(*args)
 
         def backward(point: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            in_x = vjp_flat(self.graph, point, [False] * self.consts + [True] * len(x), once=False)[2]
+            in_x = vjp_flat(self.graph.silent, point, [False] * self.consts + [True] * len(x), once=False)[2]
             w = self._solve_linear(lambda *w: in_x(w)[self.consts :], gs)
-            ds = vjp_flat(self.graph, point, [*wanted[: self.consts], *[False] * len(x)])[2](w)
+            ds = vjp_flat(self.graph.silent, point, [*wanted[: self.consts], *[False] * len(x)])[2](w)
             return unmasked(ds)
 
         return x, [*args[: self.consts], *x], backward

@@ -13,8 +13,9 @@ from funcgrad.control.retracing import Retracing
 from funcgrad.control.reversal import reversal
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, TracingError
-from funcgrad.core.graph import Graph, hashable
+from funcgrad.core.graph import Graph, hashable, muted
 from funcgrad.core.primitive import Primitive
+from funcgrad.core.scopes import running
 from funcgrad.core.signatures import inner_types, signature
 from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
 from funcgrad.core.types import Array, Params, shape_and_dtype, type_of
@@ -60,7 +61,7 @@ def _repeats(body: bodies.Body) -> bool:
     return not any(map(is_traced, body.consts))
 
 
-class _Trace:
+class Traced:
     """One staging of the function, with the states of what it read in which it holds. Nothing in it ever changes."""
 
     def __init__(self, run: Run[bodies.Body], leaves: Sequence[Array]) -> None:
@@ -68,13 +69,16 @@ class _Trace:
         self.graph, self.out_def, self.written = body.graph, body.out_def, body.written
         copy = True if run.second else None  # a later trace may overwrite a workspace that this one has filled
         self.consts = [x if is_traced(x) else np.asarray(x, order="C", copy=copy) for x in body.consts]
-        self.watches = run.watches() if _repeats(body) else []
+        self.prints = body.graph.effects
+        self.watches = run.watches() if _repeats(body) and not muted.get() else []
         self.runner = _runner(body.graph)
         self.run = self._on_tracers if any(map(is_traced, [*self.consts, *leaves])) else self.runner
         if any(of.weak for of in types_of(leaves)) and self.run is self.runner:
             self.run = lambda args: self.runner([*map(strong, args)])
 
     def holds(self) -> bool:
+        if self.prints and any(trace.runs_users_code for trace in running.get()):
+            return False  # its prints need the gates of the transforms around it
         for watch in self.watches:
             if not watch.changed():
                 for observer in listening() if observers else ():  # the function around this one depends on it too
@@ -92,12 +96,13 @@ class _Trace:
 class Jitted(Wrapper):
     """What `jit` returns."""
 
+    _constants = 1  # which pandas arguments are constants: see `flatten_arrays`
+
     def __init__(self, f: Callable[..., Any], static_argnums: Any, static_argnames: Any) -> None:
         super().__init__(f, "jit")
         self._static = _static_arguments(f, static_argnums, static_argnames)
-        self._traces: dict[Hashable, _Trace] = {}
+        self._traces: dict[Hashable, Traced] = {}
         self._retracing = Retracing()
-        self._constants = 1  # which pandas arguments are constants: see `flatten_arrays`
 
     def __getstate__(self) -> dict[str, Any]:
         """No trace is ever pickled or copied."""
@@ -114,24 +119,39 @@ class Jitted(Wrapper):
             key = (structure, *map(_kind, leaves)) if _USUAL.issuperset(map(type, leaves)) else None
         try:
             trace = self._traces.get(key)
-        except TypeError:  # a static field has no hash, which `_call` explains
+        except TypeError:  # a static field has no hash, which `_find` explains
             trace = None
         if trace and not (trace.written and len(leaves) > 1) and trace.holds():
             return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
+        trace, leaves = self.trace_for(args, kwargs, key)
+        if trace.written and writes.share_memory(leaves, trace.written):
+            if not any(map(is_traced, [*trace.consts, *leaves])):
+                return tree.map(boundary.own_copy, writes.call_with_sharing(self._function, (args, kwargs)))
+            writes.warn_of_sharing("jit")
+        return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
+
+    def untraced(self) -> "Jitted":
+        """A copy that has none of its traces."""
+        other = object.__new__(Jitted)
+        other.__setstate__(self.__getstate__())
+        return other
+
+    def trace_for(self, args: tuple[Any, ...], kwargs: Params, key: Any = None) -> tuple[Traced, list[Array]]:
+        """The trace that holds for a call, and the call's leaves."""
         try:
-            return self._call(key, args, kwargs)
+            return self._find(args, kwargs, key)
         except TracingError:
             # The function may need the contents of a pandas argument, as `groupby` and masks do.
             if self._constants == 3 or not any(is_pandas(type(x)) for x in tree.leaves((args, kwargs))):
                 raise
         before, self._constants = self._constants, self._constants + 1
         try:
-            return self(*args, **kwargs)
+            return self.trace_for(args, kwargs)
         except Exception:
             self._constants = before
             raise
 
-    def _call(self, key: Any, args: tuple[Any, ...], kwargs: Params) -> Any:
+    def _find(self, args: tuple[Any, ...], kwargs: Params, key: Any) -> tuple[Traced, list[Array]]:
         statics = self._take_statics(args, kwargs) if self._static else {}
         dynamic = *args, kwargs or None
         if statics:
@@ -148,11 +168,7 @@ class Jitted(Wrapper):
             raise ArgumentError(f"jit: static arguments and fields must be hashable ({error}). Use a tuple.") from None
         if trace is None or not trace.holds():
             trace = self._trace(key, leaves, in_def, statics)
-        if trace.written and writes.share_memory(leaves, trace.written):
-            if not any(map(is_traced, [*trace.consts, *leaves])):
-                return tree.map(boundary.own_copy, writes.call_with_sharing(self._function, (args, kwargs)))
-            writes.warn_of_sharing("jit")
-        return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
+        return trace, leaves
 
     def _take_statics(self, args: Sequence[Any], kwargs: Params) -> dict[int | str, Any]:
         given = [*enumerate(args), *kwargs.items()]
@@ -161,7 +177,7 @@ class Jitted(Wrapper):
             raise ArgumentError("jit: a static argument is traced. Take it out of static_argnums and static_argnames.")
         return statics
 
-    def _trace(self, key: Hashable, leaves: Sequence[Array], in_def: tree.TreeDef, statics: dict[Any, Any]) -> _Trace:
+    def _trace(self, key: Hashable, leaves: Sequence[Array], in_def: tree.TreeDef, statics: dict[Any, Any]) -> Traced:
         f = self._function
 
         def prepare(tracers: Sequence[Array]) -> list[Array]:
@@ -176,7 +192,7 @@ class Jitted(Wrapper):
 
         options: Params = {"capture": True, "prepare": prepare, "repeats": _repeats, "watched": True}
         options["precise"] = key in self._traces
-        trace = _Trace(bodies.stage_body("jit", call, in_def, types_of(leaves), lambda: leaves, **options), leaves)
+        trace = Traced(bodies.stage_body("jit", call, in_def, types_of(leaves), lambda: leaves, **options), leaves)
         if trace.watches:
             self._traces = dict([*self._traces.items(), (key, trace)][-_MAX_TRACES:])
             self._retracing.note(f, (in_def, hashable(statics)), types_of(leaves))

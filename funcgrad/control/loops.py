@@ -3,6 +3,7 @@
 The `while` primitive takes `consts` and then the carries, and returns its number of steps before them.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +16,10 @@ from funcgrad.control.cond import as_predicate, cond_p
 from funcgrad.control.scan import scan_p
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ConvergenceError, Source, user_source
-from funcgrad.core.graph import Graph, derivation
+from funcgrad.core.graph import Graph, derivation, muted
+from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
+from funcgrad.core.scopes import Setting
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Tree, type_of
 from funcgrad.numpy.arrays.operands import operand
@@ -77,9 +80,9 @@ def _linearize(
             "Pass max_steps= to while_loop, or give fori_loop bounds that are not traced."
         )
     params = {"consts": consts, "carries": len(outs), "sums": 0, "length": length, "reverse": False}
-    pullback = vjp_flat(
-        lambda *args: scan_p(*args, body=body, **params), bodies.kept(args, wanted, keep), wanted, once=False
-    )[2]
+    with Setting(muted, True):  # the loop has had its effects
+        again = functools.partial(scan_p, body=body.silent, **params)
+        pullback = vjp_flat(again, bodies.kept(args, wanted, keep), wanted, once=False)[2]
     # A backward pass that is staged may be all that is kept of the loop, and must raise past the limit too.
     return [steps, *outs], lambda gs: [
         d if d is None or not is_traced(steps) else attach(masks.dense(d), steps) for d in pullback(gs[1:])
@@ -119,7 +122,7 @@ def _batch(batched: Sequence[bool], *args: Array, test: Graph, body: Graph, cons
     return [with_batch(steps, False, size) if uneven else steps, *results], (uneven, *outs)
 
 
-def _lower(e: Any, *operands: Any, test: Graph, body: Graph, consts: int, limit: Limit | None) -> list:
+def _lower(e: Emitter, *operands: Lazy, test: Graph, body: Graph, consts: int, limit: Limit | None) -> list[Lazy]:
     fixed, init = cut(operands, consts)
     with e.loop(body, fixed, init) as loop:
         loop.stop_unless(*e.inline(test, [*loop.fixed, *loop.carry]))
@@ -142,6 +145,17 @@ while_p: Primitive = Primitive(
 )
 
 
+def _testing_last(test: Graph, body: Graph, consts: int) -> tuple[Graph, Graph]:
+    """The same loop, with the test's result as a last carry. `vmap` and reverse mode then never repeat the test."""
+
+    def step(*args: Array) -> list[Array]:
+        carry = body(*args[:-1])
+        return [*carry, *test(*args[:consts], *carry)]
+
+    types = [*body.in_types, *test.out_types]
+    return derive(lambda *args: args[-1:], types), derive(step, types)
+
+
 def run_while(
     name: str, test: Callable[[Tree], Array], step: Callable[[Tree], Tree], init: Tree, limit: Limit | None
 ) -> Tree:
@@ -154,8 +168,11 @@ def run_while(
         name, lambda c: as_predicate(test(c), f"{name}: the test"), in_def, types, lambda: carry
     ).result
     test_graph, body_graph, consts = bodies.sharing_consts(predicate, body)
+    if test_graph.effects:
+        carry = [*carry, *test_graph(*consts, *carry)]
+        test_graph, body_graph = _testing_last(test_graph, body_graph, len(consts))
     _, *results = while_p(*consts, *carry, test=test_graph, body=body_graph, consts=len(consts), limit=limit)
-    return tree.unflatten(body.out_def, results)
+    return tree.unflatten(body.out_def, results[: len(body.out_types)])
 
 
 def step_limit(name: str, max_steps: Any, message: str) -> Limit:

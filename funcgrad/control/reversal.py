@@ -80,7 +80,7 @@ class Reversal:
         for node in self.nodes:
             cheap = node.primitive.pointwise or node.primitive in _VIEWS
             needs = varying.intersection(node.inputs)
-            if not needs or node.primitive in _GROWING or (cheap and needs <= at_hand):
+            if not node.effects and (not needs or node.primitive in _GROWING or (cheap and needs <= at_hand)):
                 nodes.append(node)
                 at_hand.update(node.outputs if needs <= at_hand else ())
         return nodes

@@ -20,6 +20,7 @@ from funcgrad.control.reversal import reversal
 from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
+from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import example_of, is_traced
 from funcgrad.core.types import Array, ArrayType, Tree, shape_of
@@ -106,8 +107,8 @@ def _batch(
 
 
 def _lower(
-    e: Any, *operands: Any, body: Graph, consts: int, carries: int, sums: int, length: Any, reverse: bool
-) -> list:
+    e: Emitter, *operands: Lazy, body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool
+) -> list[Lazy]:
     ys = [e.empty(of.stacked(length)) for of in body.out_types[carries + sums :]]
     return [*e.scan(body, [*cut(operands, consts, carries), ys], length, reverse), *ys]
 

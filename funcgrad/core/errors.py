@@ -18,7 +18,7 @@ class Source(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {linecache.getline(self.file, self.line).strip()}".rstrip(": ")
+        return f"{self.file}:{self.line}: {linecache.getline(self.file, self.line).strip()}".removesuffix(": ")
 
 
 def user_source() -> Source | None:

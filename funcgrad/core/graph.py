@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -12,12 +13,15 @@ from funcgrad.core.errors import Source, blame
 from funcgrad.core.integers import check_growth
 from funcgrad.core.nans import replayed_source, watching_nans
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.scopes import Setting
+from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tracer import bind
 from funcgrad.core.types import Array, ArrayType, Params, type_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
+
+on_graph: list[Callable[["Graph"], None]] = []  # each is given every new graph. The tests put the verifier here
+muted: ContextVar[bool] = ContextVar("muted", default=False)  # while a function runs again, without its effects
 
 
 class _cached(Generic[T]):
@@ -60,16 +64,43 @@ class Node(NamedTuple):
     source: Source | None
 
     def subgraphs(self) -> Iterator["Graph"]:
-        return (value for value in self.params.values() if isinstance(value, Graph))
+        """Its bodies. A function with custom rules has its graph as an attribute."""
+        values = (getattr(value, "graph", value) for value in self.params.values())
+        return (value for value in values if isinstance(value, Graph))
+
+    @property
+    def effects(self) -> bool:
+        return self.primitive.effect or (self.primitive.nests and any(body.effects for body in self.subgraphs()))
 
 
 class Graph:
-    """A pure function from flat inputs to flat outputs, none of them weak. Dead nodes are dropped."""
+    """A pure function from flat inputs to flat outputs, none of them weak.
+
+    Nodes that neither the outputs nor an effect need are dropped.
+    """
 
     def __init__(self, inputs: Iterable[Var], nodes: Sequence[Node], outputs: Iterable[Atom]) -> None:
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self.nodes = needed_nodes(nodes, self.outputs)
+        for listener in on_graph:
+            listener(self)
+
+    @_cached
+    def effects(self) -> bool:
+        return any(node.effects for node in self.nodes)
+
+    @property
+    def silent(self) -> "Graph":
+        """The same function without its effects, for running it a second time."""
+        if not self.effects:
+            return self
+        nodes = [
+            node._replace(params={name: getattr(value, "silent", value) for name, value in node.params.items()})
+            for node in self.nodes
+            if not node.primitive.effect
+        ]
+        return Graph(self.inputs, nodes, self.outputs)
 
     @_cached
     def in_types(self) -> tuple[ArrayType, ...]:
@@ -113,6 +144,7 @@ class Graph:
     def __call__(self, *args: Array) -> list[Array]:
         """Interpret the graph through `bind`, so that any transform can follow it."""
         values: dict[Atom, Array] = dict(zip(self.inputs, args, strict=True))
+        stage = traces[-1] if self.effects and (traces := running.get()) and traces[-1].stages else None
         with Setting(replayed_source, None):
             for node in self.nodes:
                 operands = [atom.value if isinstance(atom, Literal) else values[atom] for atom in node.inputs]
@@ -120,7 +152,10 @@ class Graph:
                 try:
                     if operands and type(operands[0]) is int:
                         check_growth(node.primitive.name, operands)
-                    out = bind(node.primitive, operands, node.params)
+                    if stage and node.effects:  # even with plain operands, it belongs in the staged program
+                        out = stage.process(node.primitive, operands, node.params)
+                    else:
+                        out = bind(node.primitive, operands, node.params)
                 except Exception as error:
                     blame(error, node.source)
                     raise
@@ -131,7 +166,7 @@ class Graph:
 def needed_nodes(nodes: Sequence[Node], outputs: Iterable[Atom]) -> tuple[Node, ...]:
     needed, kept = set(outputs), []
     for node in reversed(nodes):
-        if not needed.isdisjoint(node.outputs):
+        if not needed.isdisjoint(node.outputs) or node.effects:
             needed.update(node.inputs)
             kept.append(node)
     return tuple(reversed(kept))

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 from funcgrad.core.errors import RuleError
+from funcgrad.core.lowering import LoweringRule
 from funcgrad.core.nans import watching_nans
 from funcgrad.core.tracer import TRACER_TYPES, bind
 from funcgrad.core.types import Array, Params
@@ -52,10 +53,11 @@ class Primitive:
         jvp: `(tangents, *args, **params) -> (out, tangent)`, with None for a zero tangent.
         batch: `(batched, *args, **params) -> out`, with the batch on axis 0. With `multiple` it
             returns `(outs, batched)`.
-        lower: `(emitter, *operands, **params) -> result`, for native code.
+        lower: `(emitter, *operands, **params) -> result`, for native code. `core/lowering.py` describes the emitter.
         lower_add: `(emitter, total, *operands, **params)`, which adds the result to `total`.
         nests: its forward rule runs other primitives, and so can be given tracers.
         foreign: it runs a user's rules, which may read state that changes.
+        effect: it does something besides computing its result, so it is never dropped, moved or repeated.
         replaceable: a later primitive may take its name.
     """
 
@@ -69,12 +71,13 @@ class Primitive:
         vjps: tuple[Rule | None, ...] | None = None,
         linearize: Rule | None = None,
         jvp: Rule | None = None,
-        lower: Rule | None = None,
-        lower_add: Rule | None = None,
+        lower: LoweringRule | None = None,
+        lower_add: LoweringRule | None = None,
         operand_dtypes: Rule | None = None,
         multiple: bool = False,
         nests: bool = False,
         foreign: bool = False,
+        effect: bool = False,
         replaceable: bool = False,
     ) -> None:
         self.name = name
@@ -91,6 +94,7 @@ class Primitive:
         self.multiple = multiple
         self.nests = nests
         self.foreign = foreign
+        self.effect = effect
         self.replaceable = replaceable
         self._module = _module_being_run()  # for unpickling, since SciPy's are registered only on first use
         _register(self)

@@ -33,6 +33,8 @@ class Trace(Scope):
     """One running transform. It interprets each operation whose innermost tracer is its own."""
 
     keeps_values: ClassVar[bool] = True  # whether a tracer's `value` is the value it stands for
+    stages: ClassVar[bool] = False  # whether it records operations instead of running them
+    runs_users_code = False  # once, in place of many steps, calls or examples. It then has a `gate` for prints
     refusals: tuple[TracingError, ...] = ()  # that were raised while it was the innermost
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None) -> None:

@@ -122,7 +122,7 @@ def make_graph(f: Callable[..., Any]) -> Callable[..., StagedProgram]:
             *inner, named = tree.unflatten(treedef, tracers)
             return boundary.flatten_arrays(f(*inner, **named), "make_graph: the result")[0]
 
-        graph, consts = stage(flat, types_of(leaves), "make_graph", f, lambda: leaves, capture=True)
+        graph, consts = stage(flat, types_of(leaves), "make_graph", f, lambda: leaves, capture=True, users=True)
         names = [
             ".".join(map(str, rest if i == len(args) else [f"argument {i}", *rest])) for i, *rest in treedef.paths()
         ]

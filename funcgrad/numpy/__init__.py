@@ -1,7 +1,7 @@
 """NumPy's whole namespace, for `import funcgrad.numpy as np`.
 
 Outside a transform it is NumPy. Inside one, traced values can be written into the arrays that it makes, and its
-functions take lists of traced values. The modules of this package hold the traceable forms of NumPy's functions,
+functions take lists of traced values. Its `routines` are the traceable forms of NumPy's functions,
 which plain `import numpy as np` code reaches through NumPy's protocols.
 """
 
@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as _numpy
 
-from funcgrad.numpy import catalogue  # noqa: F401
+from funcgrad.numpy import catalogue, namespace  # noqa: F401
+from funcgrad.numpy.methods.install import install as _install
 
-# isort: split
-from funcgrad.numpy import namespace
-from funcgrad.numpy.methods import conversions  # noqa: F401
+_install()
 
 
 def __getattr__(name: str) -> Any:

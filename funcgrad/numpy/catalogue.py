@@ -1,6 +1,5 @@
-"""Imports every module that registers implementations of NumPy's functions and methods."""
+"""Imports every module that registers implementations of NumPy's functions."""
 
-from funcgrad.numpy.methods import attributes, operators  # noqa: F401
 from funcgrad.numpy.routines import fourier, indexing_routines, logic_functions, polynomials, set_routines, sorting  # noqa: F401
 from funcgrad.numpy.routines.creation import building_matrices, from_shape, numerical_ranges  # noqa: F401
 from funcgrad.numpy.routines.linear_algebra import eigenvalues, einsum, equations_and_norms, products  # noqa: F401

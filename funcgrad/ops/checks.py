@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.errors import FuncgradError, Source
+from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array
 from funcgrad.ops.families import batch_size, with_batch
@@ -21,7 +22,7 @@ def _batch(batched: Sequence[bool], x: Array, ok: Array, **params: Any) -> Array
     return require(with_batch(x, batched[0], batch_size(batched, (x, ok))), ok, **params)
 
 
-def _lower(e: Any, x: Any, ok: Any, **params: Any) -> Any:
+def _lower(e: Emitter, x: Lazy, ok: Lazy, **params: Any) -> Lazy:
     e.require(ok, lambda: _require(None, False, **params))
     return x
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.lowering import Emitter, EntryRule, Lazy
 from funcgrad.core.primitive import OUT, Primitive, Rule
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of, type_of
 from funcgrad.ops import masks
@@ -62,7 +63,7 @@ def ufunc_dtypes(ufunc: np.ufunc) -> Callable[..., Sequence[np.dtype]]:
 def elementwise(
     function: Any,
     *partials: Rule | None,
-    lower: Rule | None = None,
+    lower: EntryRule | None = None,
     name: str | None = None,
     dtypes: Callable[..., Sequence[np.dtype]] | None = None,
 ) -> Primitive:
@@ -87,12 +88,15 @@ def elementwise(
                     total = masks.add(total, masks.spread(masks.pointwise(vjp.rule, tangent, saved, params), out.shape))
         return out, total
 
-    def lower_entries(e: Any, *operands: Any, **params: Any) -> Any:
+    def lower_entries(e: Emitter, *operands: Lazy, **params: Any) -> Lazy | None:
         *casts, dtype = resolve(*operands, **params)
-        return e.map(lower, dtype, *map(e.cast, operands, casts))
+        return lower and e.map(lower, dtype, *map(e.cast, operands, casts))
 
+    name = name or function.__name__
+    if lower:
+        lower.__name__ = name  # as a printed plan shows it
     primitive: Primitive = Primitive(
-        name or function.__name__,
+        name,
         function,
         shape=shape,
         batch=lambda batched, *args, **params: primitive(*align(batched, args), **params),

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from funcgrad.core.lowering import Combine, Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
@@ -72,7 +73,7 @@ def _getitem_batch(batched: Sequence[bool], x: Array, *arrays: Array, index: Ind
     return getitem(x, *indices, index=index)
 
 
-def _lower_part(e: Any, x: Any, arrays: Sequence[Any], index: Index) -> Any:
+def _lower_part(e: Emitter, x: Lazy, arrays: Sequence[Lazy], index: Index) -> Lazy:
     return e.gather(x, arrays) if arrays else e.index(x, index)
 
 
@@ -124,7 +125,7 @@ class Unwrite(NamedTuple):
         return g, g_part
 
 
-def _writer(name: str, write: Any, combine: str | None, **rules: Any) -> Primitive:
+def _writer(name: str, write: Any, combine: Combine | None, **rules: Any) -> Primitive:
     def forward(x: Array, part: Array, *arrays: Array, index: Index) -> Array:
         out = reuse.writable(x)
         write(out, part, arrays, index)
@@ -146,7 +147,7 @@ def _writer(name: str, write: Any, combine: str | None, **rules: Any) -> Primiti
         indices, index = _batch_index(batched[2:], arrays, index, size)
         return primitive(with_batch(x, batched[0], size), with_batch(part, batched[1], size), *indices, index=index)
 
-    def lower(e: Any, x: Any, part: Any, *arrays: Any, index: Index) -> Any:
+    def lower(e: Emitter, x: Lazy, part: Lazy, *arrays: Lazy, index: Index) -> Lazy:
         return e.update(x, part, arrays, index, combine)
 
     primitive: Primitive = Primitive(
@@ -183,7 +184,7 @@ def _last_writes(shape: Shape, arrays: Sequence[Array]) -> Array:
     return (getitem(owner, *arrays, index=()) == turn).reshape(index_shape + (1,) * (len(shape) - len(arrays)))
 
 
-def _lower_add_at(e: Any, out: Any, x: Any, part: Any, *arrays: Any, index: Index) -> None:
+def _lower_add_at(e: Emitter, out: Lazy, x: Lazy, part: Lazy, *arrays: Lazy, index: Index) -> None:
     e.store(out, x, "add")
     e.store(_lower_part(e, out, arrays, index), part, "add")
 

@@ -1,16 +1,16 @@
 """Elementwise operations whose results have no derivative."""
 
 import operator
-from typing import Any
 
 import numpy as np
 
+from funcgrad.core.lowering import Entry, Maths
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.ops.families import elementwise
 
 
 def _comparison(ufunc: np.ufunc, compare: Rule) -> Primitive:
-    def lower(m: Any, x: Any, y: Any) -> Any:
+    def lower(m: Maths, x: Entry, y: Entry) -> Entry:
         if x.dtype == y.dtype:
             return compare(x, y)
         # An int64 beside a uint64. Rounding to floats keeps their order when one is negative.

@@ -1,9 +1,8 @@
 """The part of Student's log density that depends on the data, with a slope in `df` that keeps its digits."""
 
-from typing import Any
-
 import numpy as np
 
+from funcgrad.core.lowering import Entry, Maths
 from funcgrad.core.types import Array
 from funcgrad.ops.arithmetic import patched
 from funcgrad.ops.families import elementwise, ufunc_dtypes
@@ -14,7 +13,7 @@ def _spread(squared: Array, df: Array) -> Array:
         return np.where(np.equal(df, np.inf), squared, (df + 1) * np.log1p(squared / df))[()]
 
 
-def _lower(m: Any, squared: Any, df: Any) -> Any:
+def _lower(m: Maths, squared: Entry, df: Entry) -> Entry:
     return m.where(df.equals(np.inf), squared, (df + 1) * m.log1p(squared / df))
 
 

@@ -1,11 +1,11 @@
 """Elementwise exponentials, logarithms and trigonometry."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from funcgrad.core.errors import ArgumentError
+from funcgrad.core.lowering import Entry, Maths
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array
 from funcgrad.ops.arithmetic import patched
@@ -130,7 +130,7 @@ def _share(x: Array, y: Array, rate: float | None = None) -> Array:
     return sigmoid(np.where(np.isnan(gap) & (x == y), 0, gap))
 
 
-def _lower_logaddexp(m: Any, x: Any, y: Any) -> Any:
+def _lower_logaddexp(m: Maths, x: Entry, y: Entry) -> Entry:
     return m.where(x.equals(y), x + np.log(2), m.maximum(x, y) + m.log1p(m.decay(x - y)))
 
 

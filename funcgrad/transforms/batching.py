@@ -36,9 +36,13 @@ def _narrowed(scalars: Array, dtype: np.dtype) -> Array:
 
 class Batch(Trace):
     keeps_values = False
+    size = 0  # of the batch, which only `gate` needs
 
     def attach(self, value: Array, weak: bool = False) -> Tracer:
         return tracer_of_type(self, value, None, ArrayType(value.shape[1:], value.dtype, weak))
+
+    def gate(self) -> Tracer:
+        return self.attach(np.ones(self.size, bool))
 
     def unwrap(self, x: Array) -> tuple[Array, bool]:
         x = snapshot(x)
@@ -131,6 +135,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
         def call() -> tuple[list[tuple[Array, bool]], tree.TreeDef, Tree]:
             with Batch("vmap", f) as trace:
+                trace.runs_users_code, trace.size = True, size
                 given = [trace.attach(x) if i in sizes else boundary.private(x) for i, x in enumerate(leaves)]
                 *inner, named = tree.unflatten(treedef, given)
                 result = writes.call_on_copies("vmap", f, (args, kwargs), (inner, named))

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any, Generic, NoReturn, TypeVar
 
 from funcgrad.core.errors import FuncgradError, StateWarning, TracingError, TracingWarning, warn
+from funcgrad.core.graph import muted
 from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tracer import sealing
 from funcgrad.core.types import Array
@@ -156,7 +157,7 @@ def run_once(
 
 def _rerun(run: Run[T], call: Callable[[], T], roots: Sequence[Any], limit: float) -> Run[T]:
     try:
-        with Setting(_rerunning, True):
+        with Setting(_rerunning, True), Setting(muted, True):
             return Run(run.transform, call, Reads(roots, guessing=False, limit=limit))
     except Exception as error:
         if run.spelled:

@@ -9,6 +9,8 @@ import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
+from funcgrad.core.graph import muted
+from funcgrad.core.scopes import Setting
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops import masks
@@ -112,7 +114,8 @@ def jacfwd(
         last: dict[str, Any] = {}
 
         def push(tangents: list[Derivative]) -> list[Array]:
-            run = Pushforward("jacfwd", f, selection, tangents, has_aux)
+            with Setting(muted, muted.get() or bool(last)):  # only the first chunk prints
+                run = Pushforward("jacfwd", f, selection, tangents, has_aux)
             _check_field("jacfwd", selection.leaves, run.values, holomorphic, "arguments: use jacrev")
             last.update(types=types_of(run.values), treedef=run.treedef, aux=run.aux)
             return [*map(masks.dense, run.tangents, last["types"])]

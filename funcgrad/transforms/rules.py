@@ -41,6 +41,12 @@ class Rules:
         self.graph = self.graph or derive(self.function, types, f"staging of {self.name}")
         return self.graph
 
+    @property
+    def silent(self) -> "Rules":
+        rules = Rules(self.name, self.function, self.vjp, self.jvp)
+        rules.graph = self.graph and self.graph.silent
+        return rules
+
     def __hash__(self) -> int:
         return hash(self.graph)
 

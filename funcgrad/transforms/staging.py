@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from funcgrad.core.tracer import Trace, Tracer, capturing, example_of, is_traced
 from funcgrad.core.types import Array, ArrayType, Params, type_of
 from funcgrad.ops import casts, shapes
 
+on_record: ContextVar[Callable[[], None] | None] = ContextVar("on_record", default=None)  # called at each new node
+
 
 def _is_formula_constant(x: Array) -> bool:
     """Small halves and infinities belong to a formula. Any other number may differ in the next call."""
@@ -29,7 +32,7 @@ class Stage(Trace):
     another closure of the same code has an equal graph. Without it, plain values become literals.
     """
 
-    keeps_values = False
+    keeps_values, stages = False, True
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None, lifting: bool = False) -> None:
         super().__init__(name, function)
@@ -46,6 +49,10 @@ class Stage(Trace):
         self.inputs.append(Var(of.strong()))
         return self._tracer(self._weakened(self.inputs[-1]) if of.weak else self.inputs[-1])
 
+    def gate(self) -> Tracer:
+        """A boolean input that is true, unless `vmap` closes it for the examples that do not take a branch."""
+        return self._tracer(self._lifted("gate", np.True_, None))  # type: ignore[arg-type]
+
     def _tracer(self, var: Var) -> Tracer:
         return tracer_of_type(self, None, var, var.type)
 
@@ -53,6 +60,8 @@ class Stage(Trace):
         types = primitive.shape(*(atom.type for atom in inputs), **params)
         outputs = tuple(map(Var, types if primitive.multiple else [types]))
         self.nodes.append(Node(primitive, tuple(inputs), params, outputs, current_source()))
+        if self.runs_users_code and (listener := on_record.get()):
+            listener()
         return outputs
 
     def _weakened(self, var: Var) -> Var:
@@ -107,7 +116,7 @@ class Stage(Trace):
         values = [example_of(x) for x in (*self.closure.values(), *self.examples())]
         if any(x is None for x in values):
             return None
-        return Graph([*self.closure, *self.inputs], self.nodes, [tracer.payload])(*map(casts.strong, values))[0]
+        return Graph([*self.closure, *self.inputs], self.nodes, [tracer.payload]).silent(*map(casts.strong, values))[0]
 
 
 def stage(
@@ -117,13 +126,15 @@ def stage(
     function: Callable[..., Any] | None = None,
     examples: Callable[[], Sequence[Array]] | None = None,
     capture: bool = False,
+    users: bool = False,
 ) -> tuple[Graph, list[Array]]:
     """The graph of a user's flat function, and the closed-over values that are its first inputs.
 
-    With `capture`, work that involves only outer tracers is staged too, instead of done at once.
+    With `capture`, work that involves only outer tracers is staged too, instead of done at once. `users` says that `f`
+    is a whole function or body of the user's, as opposed to a rule.
     """
     with Stage(name, function, lifting=True) as trace, capturing(trace) if capture else nullcontext():
-        trace.examples = examples
+        trace.examples, trace.runs_users_code = examples, users
         outputs = [*map(trace.output, f(*map(trace.add_input, types)))]
     trace.keeper.verify()
     graph = Graph([*trace.closure, *trace.inputs], trace.nodes, outputs)

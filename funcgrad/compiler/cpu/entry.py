@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from funcgrad.compiler.ir.arrays import AnyLength
 from funcgrad.compiler.ir.llvm import BOOL, I32, I64, POINTER, Function, Value, Variable
-from funcgrad.compiler.lowering.loops import AnyLength
 from funcgrad.compiler.runtime import linker, recycling
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import ArrayType

@@ -129,7 +129,8 @@ class Nest:
         starts = list({view.buffer: view for view in self.views[::-1]}.values())
         scalars = [loop.index] if loop and any(flush.level == OUTER_LOOP for flush, *_ in self.flushes) else []
         write = functools.partial(self._write, starts)
-        return Native(write, starts, scalars, self.tasks, self.work // self.lanes, size_of(self.kernel) <= TINY)
+        title, tiny = f"kernel in vectors of {self.lanes}", size_of(self.kernel) <= TINY
+        return Native(write, starts, scalars, self.tasks, self.work // self.lanes, title, tiny, self.kernel)
 
     def _write(self, starts: list[View], f: Function, task: Value, pointers: Sequence[Value], scalars: Any) -> None:
         places = {}

@@ -43,11 +43,13 @@ def _integers(dtype: np.dtype) -> np.dtype:
 
 
 class Maths:
-    """What an elementwise lowering rule gets as `m`."""
+    """What an elementwise lowering rule gets as `m`. `core/lowering.py` describes it."""
 
     def __init__(self, function: Function) -> None:
         self.f = function
-        self.where = function.select
+
+    def where(self, condition: Value, a: Any, b: Any) -> Value:
+        return self.f.select(condition, a, b)
 
     def fma(self, a: Any, b: Any, c: Any) -> Value:
         return self.f.intrinsic("fmuladd", a, b, c)

@@ -9,7 +9,15 @@ import numpy as np
 
 from funcgrad.core.types import Shape
 
+CHEAP = 16  # instructions that are quicker to repeat than to store and load
 TINY = 16  # entries, up to which an array is straight-line code and lives in registers
+
+
+class AnyLength(int):
+    """Stands in shapes for a number of steps that is an argument of the program."""
+
+    def __new__(cls) -> "AnyLength":
+        return super().__new__(cls, 2)  # no stride depends on it, provided that it is not 0 or 1
 
 
 @attrs.define(eq=False)

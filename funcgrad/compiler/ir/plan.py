@@ -7,13 +7,23 @@ import attrs
 import numpy as np
 
 from funcgrad.compiler.ir.arrays import Apply, Lazy, View, in_order
+from funcgrad.core.errors import Source
 from funcgrad.core.types import Shape
 
-COMBINE: dict[str, Callable[..., Any]] = {
-    "add": lambda m, x, y: x + y,
-    "maximum": lambda m, x, y: m.maximum(x, y),
-    "minimum": lambda m, x, y: m.minimum(x, y),
-}
+
+def _add(m: Any, x: Any, y: Any) -> Any:
+    return x + y
+
+
+def _maximum(m: Any, x: Any, y: Any) -> Any:
+    return m.maximum(x, y)
+
+
+def _minimum(m: Any, x: Any, y: Any) -> Any:
+    return m.minimum(x, y)
+
+
+COMBINE: dict[str, Callable[..., Any]] = {"add": _add, "maximum": _maximum, "minimum": _minimum}
 
 
 def identity_of(combine: str | None, dtype: np.dtype) -> Any:
@@ -61,7 +71,9 @@ class Native:
     scalars: Sequence[View]
     tasks: int
     work: int  # in instructions, roughly
+    title: str
     tiny: bool = False  # whether it touches only a few entries, at fixed places
+    kernel: Kernel | None = None  # that it was made from. Without one, it writes its first operand
 
     def views(self) -> list[View]:
         return [*self.operands, *self.scalars]
@@ -73,6 +85,8 @@ class Callback:
 
     run: Callable[..., Any]
     operands: Sequence[View] = ()
+    title: str = ""
+    source: Source | None = None
 
     def views(self) -> list[View]:
         return list(self.operands)
@@ -95,6 +109,7 @@ class Loop:
     index: View
     body: list["Statement"]
     most_steps: int | None = None
+    source: Source | None = None
 
     def views(self) -> list[View]:
         return [self.index]

@@ -11,15 +11,14 @@ import numpy as np
 
 from funcgrad.compiler.cpu.maths import Maths
 from funcgrad.compiler.ir import arrays
-from funcgrad.compiler.ir.arrays import Apply, Concatenation, Constant, Lazy, View, along, join, size_of
+from funcgrad.compiler.ir.arrays import CHEAP, Apply, Concatenation, Constant, Lazy, View, along, join, size_of
 from funcgrad.compiler.ir.llvm import Function, Value
 from funcgrad.core.types import Shape
 
-CHEAP = 16  # instructions that are quicker to repeat than to store and load
 MAX_REGIONS, _MAX_PIECES_COST = 27, 400
 
 
-def _identity(m: Maths, x: Value) -> Value:
+def _convert(m: Maths, x: Value) -> Value:
     return x
 
 
@@ -90,7 +89,7 @@ class Algebra:
         x = x.value if x.weak else x
         if x.dtype == dtype:
             return x
-        return Constant.of(x.number, dtype, x.shape) if type(x) is Constant else self.map(_identity, dtype, x)
+        return Constant.of(x.number, dtype, x.shape) if type(x) is Constant else self.map(_convert, dtype, x)
 
     def _pushed(self, x: Lazy, on_view: Callable[[View], View | None], shape: Shape, limit: int = CHEAP) -> Lazy | None:
         """Rearrange the leaves of a cheap expression, or else the memory that it is put in."""
@@ -152,7 +151,7 @@ class Algebra:
 
     def contiguous(self, x: Lazy) -> View:
         view = self.materialise(x)
-        return view if view.contiguous else self.materialise(self._apply(_identity, x.dtype, [view]))
+        return view if view.contiguous else self.materialise(self._apply(_convert, x.dtype, [view]))
 
     def index(self, x: Lazy, index: tuple[Any, ...]) -> Any:
         spans, sources = basic_index(x.shape, index)

@@ -1,39 +1,66 @@
-"""The emitter that lowering rules are handed."""
+"""The emitter that lowering rules are handed, with the walk that lowers a graph node by node."""
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import collections
+import contextvars
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from funcgrad.compiler.ir.arrays import TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
+from funcgrad.compiler.cpu.maths import NoLowering
+from funcgrad.compiler.ir.arrays import Concatenation, Constant, Lazy, View, size_of
 from funcgrad.compiler.ir.host import Target
-from funcgrad.compiler.ir.llvm import BOOL, F32, F64, I64
-from funcgrad.compiler.ir.plan import COMBINE, Callback, Loop, Strips, When, walk
-from funcgrad.compiler.lowering import inlining, products, scans
-from funcgrad.compiler.lowering.algebra import MAX_REGIONS, basic_index
-from funcgrad.compiler.lowering.fusion import Fusion
-from funcgrad.compiler.lowering.loops import AnyLength, OpenLoop
-from funcgrad.core.errors import Source, blame
-from funcgrad.core.graph import Graph
+from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
+from funcgrad.compiler.ir.plan import Callback
+from funcgrad.compiler.lowering import products, scans
+from funcgrad.compiler.lowering.fission import split_scan
+from funcgrad.compiler.lowering.loops import Loops
+from funcgrad.compiler.lowering.operations import Overwritable
+from funcgrad.control.scan import scan_p
+from funcgrad.core import lowering, tree
+from funcgrad.core.errors import blame
+from funcgrad.core.graph import Atom, Graph, Literal, Node, hashable
 from funcgrad.core.integers import TOO_LONG
+from funcgrad.core.nans import replayed_source
 from funcgrad.core.types import ArrayType, Shape
-from funcgrad.ops import shapes
+from funcgrad.ops import arithmetic, floats, indexing, logic, shapes
+from funcgrad.transforms.staging import derive
 
-_UNROLLED_REDUCTION = 4  # entries
+_MAX_COST = 1500  # instructions, from which a value is stored, so that no kernel grows without bound
+_MAX_NESTING = 32  # of pieces within pieces, which are walked by recursion
+_STEPS = arithmetic.add, arithmetic.subtract
+# The operations that can take an integer past 64 bits, and what each is on floats.
+_GROWING: dict[Any, Callable[..., Any]] = {
+    **{p: p for p in (*_STEPS, arithmetic.negative, arithmetic.absolute)},
+    **{p: p for p in (arithmetic.multiply, arithmetic.square, arithmetic.power)},
+    floats.left_shift: lambda x, y: x * 2.0**y,
+    logic.floor_divide: lambda x, y: x / arithmetic.where(y == 0, np.inf, y),
+}
+_WRITES = indexing.setitem, indexing.add_at
 
 
-def _outside(m: Any, i: Any, size: Any) -> Any:
-    return (i < -size) | (i >= size)
+class NotNative(Exception):
+    """The graph has a dtype that native code cannot hold. Its arguments are that dtype, and the line if known."""
 
 
-def _add_position(m: Any, offset: Any, i: Any, size: Any, stride: Any) -> Any:
-    return offset + m.where(i < 0, i + size, i) * stride
+def require_native(graph: Graph) -> None:
+    places = [*((n.inputs + n.outputs, n.source) for n in graph.nodes), (graph.inputs + graph.outputs, None)]
+    for atoms, source in places:
+        if other := [atom.type.dtype for atom in atoms if not is_native(atom.type.dtype)]:
+            raise NotNative(other[0], source)
 
 
-def _survives(m: Any, x: Any, narrowed: Any) -> Any:
-    return narrowed.cast(I64).equals(x) & (narrowed < 0).equals(x < 0)
+class _Weak(NamedTuple):
+    """A Python scalar, as an elementwise rule must see it to promote dtypes."""
+
+    value: Lazy
+    dtype: np.dtype
+    shape: Shape = ()
+    weak: bool = True
+
+
+def _is_unwieldy(x: Lazy) -> bool:
+    return x.cost > _MAX_COST or (type(x) is Concatenation and (x.regions > _MAX_COST or x.nesting > _MAX_NESTING))
 
 
 def _wrapped(m: Any, exact: Any, estimate: Any) -> Any:
@@ -41,201 +68,161 @@ def _wrapped(m: Any, exact: Any, estimate: Any) -> Any:
     return abs(exact.cast(F64) - estimate) > 2.0**62
 
 
-def _negation(m: Any, x: Any) -> Any:
-    return ~x
+class Emitter(Loops):
+    """`core/lowering.py` describes what rules may use of it. Each base class adds one kind of operation."""
 
-
-class StripsCallPython(Exception):
-    """The threads that run strips cannot, so the program must be lowered again without them."""
-
-
-class Emitter(Fusion):
     def __init__(self, target: Target, strip_mining: bool) -> None:
-        super().__init__()
-        self._target, self.strip_mining = target, strip_mining
-        self._strips_depth: int | None = None
-        self.arguments: list[Buffer] = []
+        super().__init__(target, strip_mining)
         self.literals: list[np.ndarray] = []  # the arguments that follow the inputs
-        self.steps = self.argument(ArrayType((), I64))  # what an `AnyLength` stands for
-        self.loops: dict[int, OpenLoop] = {}  # those being lowered, by the depth of their body
-        self.source: Source | None = None  # of the node that is being lowered
-        self.expiring: Lazy | None = None  # its first operand, if that may be overwritten
 
     @property
-    def target(self) -> Target:
-        """A strip has one thread, but what is hoisted out of it has them all."""
-        in_strip = self._strips_depth is not None and self.depth >= self._strips_depth
-        return self._target._replace(threads=1) if in_strip else self._target
-
-    def count_of(self, length: int) -> Lazy:
-        return self.steps if isinstance(length, AnyLength) else Constant.of(length, I64)
-
-    def argument(self, of: ArrayType) -> View:
-        self.arguments.append(Buffer(of.dtype, size_of(of), 0, argument=len(self.arguments)))
-        return View(self.arguments[-1], of.shape, c_strides(of.shape))
-
-    def fenced(self, operands: Sequence[Lazy]) -> list[Lazy]:
-        """The same values under new names, so that no work on them is shared with the old, or hoisted."""
-        return [self.window(x) if type(x) is View else x for x in self.in_memory(operands)]
-
-    def cast(self, x: Any, dtype: np.dtype) -> Lazy:
-        if x.weak and x.dtype.kind == "i" and dtype.kind in "iu" and dtype != x.dtype and type(x.value) is not Constant:
-            kept = self.map(_survives, BOOL, x.value, super().cast(x, dtype))
-            self.require(
-                kept,
-                functools.partial(_fail, OverflowError, f"a Python integer is out of bounds for {dtype}", self.source),
-            )
-        return super().cast(x, dtype)
-
-    def require_unwrapped(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
-        """Python's integers never wrap around, so neither may the ones that stand for them."""
-        estimate = self.expand(on_floats, *(self.cast(x, F64) for x in integers))
-        self._fail_if(
-            self.map(_wrapped, BOOL, result, estimate), functools.partial(_fail, OverflowError, TOO_LONG, self.source)
-        )
-
-    def copy(self, x: Lazy) -> View:
-        if x is self.expiring and type(x) is View and x.depth == self.depth:
-            return x
-        return super().copy(x)
-
-    def concatenate(self, pieces: Sequence[Lazy], axis: int) -> Lazy:
-        joined = join(pieces, axis)
-        return joined if size_of(joined) else Constant.of(0, joined.dtype, joined.shape)
-
-    def update(self, x: Lazy, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: str | None) -> Lazy:
-        """`x`, with `part` written or added at an index. An update of one block stays lazy."""
-        spans, sources = basic_index(x.shape, index)
-        block_of_x = not arrays and size_of(part) and all(len(s) == 1 or s.step == 1 for s in spans)
-        if not block_of_x or x.regions > MAX_REGIONS or x is self.expiring:
-            out = self.copy(x)
-            self.store(self.gather(out, arrays) if arrays else self.index(out, index), part, combine)
-            return out
-        axes = [sources.index(axis) if axis in sources else None for axis in range(len(spans))]
-        block = self.rearrange(part, axes, tuple(map(len, spans)))
-        gaps = [size - len(span) for size, span in zip(x.shape, spans, strict=True)]
-        if combine and sum(map(bool, gaps)) > 1 and 2 * size_of(block) > size_of(x) > TINY:
-            # A stencil adds one block at several shifts. With a border of zeros, each is a view of the same memory.
-            border = Constant.of(0, x.dtype, tuple(size + gap for size, gap in zip(x.shape, gaps, strict=True)))
-            padded = self.materialise(self._around(border, block, gaps))
-            shifted = [
-                range(gap - span[0], gap - span[0] + n) for gap, span, n in zip(gaps, spans, x.shape, strict=True)
-            ]
-            return self._plus(x, self.select(padded, shifted))
-        return self._around(x, self._plus(self.select(x, spans), block) if combine else block, [s[0] for s in spans])
-
-    def _plus(self, x: Lazy, y: Lazy) -> Lazy:
-        return y if type(x) is Constant and not x.number else self.map(COMBINE["add"], x.dtype, x, y)
-
-    def _around(self, x: Lazy, block: Lazy, corner: Sequence[int]) -> Lazy:
-        """`block`, amid the pieces of `x` that surround it."""
-        spans = [range(start, start + size) for start, size in zip(corner, block.shape, strict=True)]
-        for axis, span in enumerate(spans):
-            sides = range(span.start), range(span.stop, x.shape[axis])
-            before, after = (self.select(x, [*map(range, x.shape[:axis]), s, *spans[axis + 1 :]]) for s in sides)
-            block = join([before, block, after], axis)
-        return block
-
-    def reduce(self, x: Lazy, axes: Sequence[int], shape: Shape, combine: str) -> Lazy:
-        of = ArrayType(shape, x.dtype)
-        if size_of(x) and size_of(x) // size_of(of) <= _UNROLLED_REDUCTION:
-            for axis in axes:
-                rows = [self.select(x, along(x.shape, axis, range(i, i + 1))) for i in range(x.shape[axis])]
-                x = functools.reduce(lambda a, b: self.map(COMBINE[combine], of.dtype, a, b), rows)
-            return self.reshape(x, of.shape)
-        out = self.start_reduction(of, combine)
-        self.reduce_into(out, x, axes, combine)
-        return out
-
-    def reduce_into(self, out: View, x: Lazy, axes: Sequence[int], combine: str) -> None:
-        if x.dtype == F32 and x.regions > MAX_REGIONS:  # each piece's sum would be rounded into the total in turn
-            x = self.materialise(x)
-        if size_of(x):
-            kept = self.reshape(out, shapes.reduced_shape(x.shape, axes, keepdims=True))
-            self.store(self.broadcast(kept, x.shape), x, combine)
-
-    def gather(self, x: Lazy, arrays: Sequence[Lazy]) -> Any:
-        """`x[arrays]` as a view, once every index has been checked."""
-        source, at = self.materialise(x), self.source
-        offset: Lazy = Constant.of(0, I64)
-        for i, size, stride in zip(arrays, x.shape, source.strides, strict=False):
-            bound = Constant.of(size, I64)
-            self._fail_if(
-                self.map(_outside, BOOL, i, bound),
-                functools.partial(_fail, IndexError, f"an index is out of bounds for an axis with size {size}", at),
-            )
-            offset = self.map(_add_position, I64, offset, i, bound, Constant.of(stride, I64))
-        rank, count = len(offset.shape), len(arrays)
-        shape = offset.shape + x.shape[count:]
-        if not size_of(x) or not size_of(offset):
-            return Constant.of(0, x.dtype, shape)
-        offsets = self.copy(offset)  # after the checks, and so is whatever reads them
-        part = View(source.buffer, shape, (0,) * rank + source.strides[count:], source.offset)
-        if size_of(offset) == 1:
-            return self.window(part, self.reshape(offsets, ()))
-        sources = [*range(rank), *[None] * (len(shape) - rank)]
-        return View(part.buffer, shape, part.strides, part.offset, self.rearrange(offsets, sources, shape))
-
-    def require(self, ok: Lazy, fail: Callable[[], Any]) -> None:
-        self._fail_if(self.map(_negation, BOOL, ok), fail)
-
-    def _fail_if(self, bad: Lazy, fail: Callable[[], Any]) -> None:
-        if size_of(bad):
-            any_bad = self.materialise(self.reduce(bad, range(len(bad.shape)), (), "add"))
-            self.append(When(any_bad, [Callback(fail)], rare=True))
-
-    def row(self, x: Lazy, t: Lazy) -> Any:
-        """`x[t]`, for a `t` that is known to be in range."""
-        shape = x.shape[1:]
-        if type(x) is Constant or 0 in shape:
-            return Constant(x.bits, x.dtype, shape) if type(x) is Constant else Constant.of(0, x.dtype, shape)
-        x = self.materialise(x)
-        shift = self.map(products.times, I64, t, Constant.of(x.strides[0], I64)) if x.strides[0] else None
-        return self.window(View(x.buffer, shape, x.strides[1:], x.offset), shift)
-
-    def in_memory(self, operands: Sequence[Lazy]) -> list[Lazy]:
-        return [x if type(x) is Constant else self.materialise(x) for x in operands]
-
-    @contextmanager
-    def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> Iterator[list[Lazy]]:
-        """A block that runs if `p == taken`. It gives the operands as its own, so that none of its work is hoisted."""
-        condition = self.materialise(p if taken else self.map(_negation, BOOL, p))
-        given = self.in_memory(operands)
-        with self.nested(lambda body: When(condition, body)):
-            yield self.fenced(given)
-
-    @contextmanager
-    def loop(
-        self, body: Graph, fixed: Sequence[Lazy], init: Sequence[Lazy], length: Any = None, count: Lazy | None = None
-    ) -> Iterator[OpenLoop]:
-        loop = OpenLoop(self, body, self.in_memory(fixed), init, length)
-        most_steps = None if isinstance(length, AnyLength) else length
-        with self.nested(lambda statements: Loop(loop.steps, statements, most_steps)):
-            self.loops[self.depth] = loop
-            loop.enter(count)
-            yield loop
-            del self.loops[self.depth]
-        loop.leave()
-
-    @contextmanager
-    def strips(self, tasks: int, work: int) -> Iterator[View]:
-        """A block that runs once for each task, perhaps all at once. It gives the task's number."""
-        with self.nested(lambda body: Strips(index, tasks, work, body)):
-            index, self._strips_depth = self.empty(ArrayType((), I64)), self.depth
-            yield index
-            self._strips_depth = None
-            if any(isinstance(statement, Callback) for statement in walk(self.blocks[-1].statements)):
-                raise StripsCallPython
+    def _as_protocol(self) -> lowering.Emitter:
+        """Rules see less of a lazy array than we do, and can only hand back what they were given."""
+        return cast(lowering.Emitter, self)
 
     scan = scans.scan
-    inline = inlining.inline
-    expand = inlining.expand
     matmul = products.matmul
     add_matmul = products.add_matmul
-    flush_products = products.flush_products
 
+    def inline(
+        self,
+        graph: Graph,
+        operands: Sequence[Lazy],
+        adding: Mapping[int, View] | None = None,
+        in_place: Container[Atom] = (),
+    ) -> list[Any]:
+        """Lower a graph and return its results. Those in `adding` are added to a total instead.
 
-def _fail(kind: type[Exception], message: str, source: Source | None) -> None:
-    error = kind(message)
-    blame(error, source)
-    raise error
+        The values `in_place` share memory that writes overwrite, so whatever is read from them is copied at once.
+        """
+        atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
+        require_native(graph)
+        uses = collections.Counter(atoms)
+        sole_use: dict[Atom, Node] = {
+            node.outputs[0]: node for node in graph.nodes if len(node.outputs) == 1 == uses[node.outputs[0]]
+        }
+        values: dict[Atom, Lazy] = dict(zip(graph.inputs, operands, strict=True))
+
+        def read(atom: Atom) -> Lazy:
+            return self._literal(atom) if isinstance(atom, Literal) else values[atom]
+
+        terms, absorbed = self._terms([(graph.outputs[i], total) for i, total in (adding or {}).items()], sole_use)
+        for node in graph.nodes:
+            if not absorbed.isdisjoint(node.outputs):
+                continue
+            given, overwrites = [*map(read, node.inputs)], False
+            if node.primitive in _WRITES:
+                if overwrites := node.inputs[0] in in_place:
+                    self.barrier()
+                elif maker := sole_use.get(node.inputs[0]):
+                    overwrites = maker.primitive in _WRITES and len(maker.inputs) > 2  # a scatter makes its own copy
+            results = self._lower(node, given, overwrites)
+            if node.primitive is indexing.getitem and node.inputs[0] in in_place:
+                results = [self.copy(results[0])]
+            values.update(zip(node.outputs, results, strict=True))
+        for term, total in terms:
+            if isinstance(term, Node):
+                self.source = term.source
+                rest = [*map(read, term.inputs[1:])]
+                first = (
+                    Constant.of(0, total.dtype, total.shape)
+                    if term.primitive is indexing.add_at
+                    else read(term.inputs[0])
+                )
+                term.primitive.lower_add(self._as_protocol, total, first, *rest, **term.params)  # type: ignore[misc]
+            else:
+                self.store(total, read(term), "add")
+        return [None if adding and i in adding else read(atom) for i, atom in enumerate(graph.outputs)]
+
+    def expand(self, f: Callable[..., Any], *operands: Lazy) -> Any:
+        """Lower an operation as the traceable function that it equals."""
+        context = contextvars.copy_context()
+        context.run(replayed_source.set, self.source)
+        graph = context.run(
+            derive, lambda *args: tree.leaves(f(*args)), [ArrayType(x.shape, x.dtype) for x in operands]
+        )
+        results = self.inline(graph, operands)
+        return results[0] if len(results) == 1 else results
+
+    def _literal(self, atom: Literal) -> Lazy:
+        if size_of(atom.type) <= 1:
+            return Constant.of(atom.value if size_of(atom.type) else 0, atom.type.dtype, atom.type.shape)
+
+        def make() -> View:
+            self.literals.append(np.ascontiguousarray(atom.value))
+            return self.argument(atom.type)
+
+        return self.once(hashable(atom.value), 0, make)
+
+    def _terms(self, pending: list[tuple[Atom, View]], sole_use: Mapping[Any, Node]) -> tuple[list[Any], set[Atom]]:
+        """Take sums apart, so that a product, a reduction or a scatter adds straight into its total."""
+        terms: list[tuple[Node | Atom, View]] = []
+        absorbed = set()
+        for atom, total in pending:
+            node = sole_use.get(atom) if size_of(total) else None
+            primitive = node and node.primitive
+            if node is None:
+                terms.append((atom, total))
+                continue
+            if primitive is arithmetic.add and all(x.type == atom.type for x in node.inputs):
+                pending += [(x, total) for x in node.inputs]
+            elif primitive is shapes.transpose:
+                pending.append((node.inputs[0], self.transpose(total, shapes.inverse_permutation(node.params["axes"]))))
+            elif primitive is shapes.reshape and total.contiguous:
+                pending.append((node.inputs[0], self.reshape(total, node.inputs[0].type.shape)))
+            elif node.primitive.lower_add:
+                terms.append((node, total))
+                pending += [(node.inputs[0], total)] if primitive is indexing.add_at else []
+            else:
+                terms.append((atom, total))
+                continue
+            absorbed.add(atom)
+        return terms, absorbed
+
+    def _lower(self, node: Node, operands: list[Lazy], overwrites: bool) -> Sequence[Lazy]:
+        primitive, self.source = node.primitive, node.source
+
+        def lower() -> Sequence[Lazy]:
+            if primitive is scan_p and (parts := split_scan([x.type for x in node.inputs], **node.params)):
+                return self.inline(parts, operands)
+            weak = [primitive.pointwise and atom.type.weak for atom in node.inputs]
+            given: list[Any] = [_Weak(x, x.dtype) if flag else x for x, flag in zip(operands, weak, strict=True)]
+            if overwrites:
+                given[0] = Overwritable(operands[0])
+            try:
+                out: Any = primitive.lower and primitive.lower(self._as_protocol, *given, **node.params)
+            except NoLowering:
+                out = None
+            results = self._call_back(node, operands) if out is None else out if primitive.multiple else [out]
+            counting = self.loops and primitive in _STEPS and Constant in map(type, operands)  # too slowly to overflow
+            if primitive in _GROWING and all(weak) and node.outputs[0].type.dtype == I64 and not counting:
+                self._require_unwrapped(results[0], _GROWING[primitive], operands)
+            return [self.materialise(x) if _is_unwieldy(x) else x for x in results]
+
+        # It may index, loop or print, so it must not be hoisted out of a loop that may have no steps.
+        if primitive.vjps is None or primitive.effect:
+            return lower()
+        key = primitive, hashable(node.params), *operands, *(atom.type.weak for atom in node.inputs)
+        return self.once(key, max(x.depth for x in operands), lower)
+
+    def _require_unwrapped(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
+        """Python's integers never wrap around, so neither may the ones that stand for them."""
+        estimate = self.expand(on_floats, *(self.cast(x, F64) for x in integers))
+        self.raise_if(self.map(_wrapped, BOOL, result, estimate), OverflowError, TOO_LONG)
+
+    def _call_back(self, node: Node, operands: Sequence[Lazy]) -> list[View]:
+        outs, count = [self.empty(var.type) for var in node.outputs], len(operands)
+
+        def run(*arrays: np.ndarray) -> None:
+            args = [x.item() if atom.type.weak else x[()] for x, atom in zip(arrays, node.inputs, strict=False)]
+            try:
+                results = node.primitive.forward(*args, **node.params)
+            except Exception as error:
+                blame(error, node.source)
+                raise
+            for out, result in zip(arrays[count:], results if node.primitive.multiple else [results], strict=True):
+                out[...] = result
+
+        views = [*map(self.materialise, operands), *outs]
+        self.append(Callback(run, views, node.primitive.label(node.params), node.source), *outs)
+        return outs

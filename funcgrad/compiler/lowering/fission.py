@@ -29,6 +29,8 @@ def split_scan(
     types: Sequence[Any], body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool
 ) -> Graph | None:
     """The same scan as a loop that only advances the carry, and then batched code for its sums and ys."""
+    if body.effects:
+        return None
     fixed, carry, xs = cut(body.inputs, consts, carries)
     next_carry, results = cut(body.outputs, carries)
     varying, awaited = (

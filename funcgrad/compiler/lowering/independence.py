@@ -1,4 +1,4 @@
-"""Finding an axis along which a scan's entries never meet, such as a batch's, so that each strip of it can run alone."""
+"""Finding an axis along which a scan's entries never meet, such as a batch's, so that each strip can run alone."""
 
 import itertools
 import math

@@ -1,30 +1,78 @@
-"""A loop while its body is being lowered: its counter and its carries."""
+"""Lowering loops: their counters, their carries, and blocks that run on several threads at once."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from funcgrad.compiler.ir.arrays import TINY, Constant, Lazy, View, size_of
+from funcgrad.compiler.ir.arrays import TINY, AnyLength, Constant, Lazy, View, size_of
+from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import BOOL, I64
-from funcgrad.compiler.ir.plan import StopUnless
+from funcgrad.compiler.ir.plan import Callback, Loop, StopUnless, Strips, walk
 from funcgrad.compiler.lowering.in_place import overwritable
-from funcgrad.core.graph import Graph
+from funcgrad.compiler.lowering.operations import Operations
+from funcgrad.core.graph import Atom, Graph
 from funcgrad.core.types import ArrayType
 
-if TYPE_CHECKING:
-    from funcgrad.compiler.lowering.emitter import Emitter
+
+class StripsCallPython(Exception):
+    """The threads that run strips cannot, so the program must be lowered again without them."""
 
 
-class AnyLength(int):
-    """Stands in shapes for a number of steps that is an argument of the program."""
+class Loops(Operations):
+    def __init__(self, target: Target, strip_mining: bool) -> None:
+        super().__init__()
+        self._target, self.strip_mining = target, strip_mining
+        self._strips_depth: int | None = None
+        self.steps = self.argument(ArrayType((), I64))  # what an `AnyLength` stands for
+        self.loops: dict[int, OpenLoop] = {}  # those being lowered, by the depth of their body
 
-    def __new__(cls) -> "AnyLength":
-        return super().__new__(cls, 2)  # no stride depends on it, provided that it is not 0 or 1
+    def inline(
+        self,
+        graph: Graph,
+        operands: Sequence[Lazy],
+        adding: Mapping[int, View] | None = None,
+        in_place: Container[Atom] = (),
+    ) -> list[Any]:
+        """A body may hold any operation, so only the whole emitter can lower it."""
+        raise NotImplementedError
+
+    @property
+    def target(self) -> Target:
+        """A strip has one thread, but what is hoisted out of it has them all."""
+        in_strip = self._strips_depth is not None and self.depth >= self._strips_depth
+        return self._target._replace(threads=1) if in_strip else self._target
+
+    def count_of(self, length: int) -> Lazy:
+        return self.steps if isinstance(length, AnyLength) else Constant.of(length, I64)
+
+    @contextmanager
+    def loop(
+        self, body: Graph, fixed: Sequence[Lazy], init: Sequence[Lazy], length: Any = None, count: Lazy | None = None
+    ) -> Iterator["OpenLoop"]:
+        loop = OpenLoop(self, body, self.in_memory(fixed), init, length)
+        most_steps, source = None if isinstance(length, AnyLength) else length, self.source
+        with self.nested(lambda statements: Loop(loop.steps, statements, most_steps, source)):
+            self.loops[self.depth] = loop
+            loop.enter(count)
+            yield loop
+            del self.loops[self.depth]
+        loop.leave()
+
+    @contextmanager
+    def strips(self, tasks: int, work: int) -> Iterator[View]:
+        """A block that runs once for each task, perhaps all at once. It gives the task's number."""
+        with self.nested(lambda body: Strips(index, tasks, work, body)):
+            index, self._strips_depth = self.empty(ArrayType((), I64)), self.depth
+            yield index
+            self._strips_depth = None
+            if any(isinstance(statement, Callback) for statement in walk(self.blocks[-1].statements)):
+                raise StripsCallPython
 
 
 class OpenLoop:
     """A tiny carry lives in registers. A larger one is overwritten, or else has two buffers that take turns."""
 
-    def __init__(self, e: "Emitter", body: Graph, fixed: list[Lazy], init: Sequence[Lazy], length: int | None) -> None:
+    def __init__(self, e: "Loops", body: Graph, fixed: list[Lazy], init: Sequence[Lazy], length: int | None) -> None:
         self.e, self.body, self.fixed, self.length = e, body, fixed, length
         self.steps = e.empty(ArrayType((), I64))
         self.overwritten = overwritable(body, len(fixed), len(init))
@@ -33,13 +81,14 @@ class OpenLoop:
         for state, x in zip(self.states, init, strict=True):
             e.store(e.index(state, (0,)), x)
         self.postponed: list[Any] = []  # matrix products that are summed over several steps at once
+        self.at_end: Callable[[], None] | None = None  # of a step, to sum them when they are due
 
     def enter(self, count: Lazy | None) -> None:
         """With a `count` of steps, `length` is only a bound on it."""
         self.index = self.e.window(self.steps)
         if self.length is not None:
             self.count = self.e.count_of(self.length) if count is None else count
-            self.stop_unless(self.e.map(lambda m, i, n: i < n, BOOL, self.index, self.count))
+            self.stop_unless(self.e.map(less, BOOL, self.index, self.count))
         self.carry = self._states_at(self.index)
 
     def _states_at(self, step: Lazy) -> list[Any]:
@@ -65,13 +114,18 @@ class OpenLoop:
                 waiting.append((dest, e.copy(x)))
             elif i not in self.overwritten:
                 e.store_result(dest, x)
-        e.flush_products(self)
+        if self.at_end:
+            self.at_end()
         e.barrier()
         for dest, x in waiting:
             e.store(dest, x)
 
     def leave(self) -> None:
         self.last = self._states_at(self.steps)
+
+
+def less(m: Any, x: Any, y: Any) -> Any:
+    return x < y
 
 
 def _parity(m: Any, i: Any) -> Any:

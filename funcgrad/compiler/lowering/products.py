@@ -3,21 +3,19 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from funcgrad.compiler.cpu import gemm
-from funcgrad.compiler.ir.arrays import Constant, Lazy, View, along, reshape_view, size_of
+from funcgrad.compiler.ir.arrays import AnyLength, Constant, Lazy, View, along, reshape_view, size_of
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import BOOL, F32, I64, Function, Value
 from funcgrad.compiler.ir.plan import Native
-from funcgrad.compiler.lowering.loops import AnyLength, OpenLoop
+from funcgrad.compiler.lowering.loops import Loops, OpenLoop
+from funcgrad.compiler.lowering.operations import times
 from funcgrad.compiler.runtime import linker
 from funcgrad.core.types import ArrayType, Shape
-
-if TYPE_CHECKING:
-    from funcgrad.compiler.lowering.emitter import Emitter
 
 _GRAIN = 1 << 17  # multiplications that are worth a thread
 _PACK_GRAIN = 1 << 12  # entries
@@ -25,15 +23,11 @@ _SLAB = 512  # terms at a time: few enough for a panel to stay in cache, and eno
 _POSTPONED_DEPTH = 256  # rows that a loop gathers before it adds their outer products
 
 
-def times(m: Any, x: Any, y: Any) -> Any:
-    return x * y
-
-
 def _times_plus(m: Any, x: Any, y: Any, total: Any) -> Any:
     return m.fma(x, y, total) if x.dtype.kind == "f" else x * y + total
 
 
-def _swap(e: "Emitter", x: Lazy) -> Any:
+def _swap(e: Loops, x: Lazy) -> Any:
     rank = len(x.shape)
     return e.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
 
@@ -46,7 +40,7 @@ def _is_small(x: Lazy, y: Lazy) -> bool:
     return x.shape[-1] <= 8 and x.shape[-2] * y.shape[-1] <= 64
 
 
-def matmul(e: "Emitter", of: ArrayType, x: Lazy, y: Lazy) -> Lazy:
+def matmul(e: Loops, of: ArrayType, x: Lazy, y: Lazy) -> Lazy:
     if not size_of(x) or not size_of(y):
         return Constant.of(0, of.dtype, of.shape)
     if x.shape[-1] == 1 or _is_small(x, y):
@@ -58,13 +52,14 @@ def matmul(e: "Emitter", of: ArrayType, x: Lazy, y: Lazy) -> Lazy:
     return out
 
 
-def add_matmul(e: "Emitter", out: View, x: Lazy, y: Lazy) -> None:
+def add_matmul(e: Loops, out: View, x: Lazy, y: Lazy) -> None:
     if not size_of(x) or not size_of(y):
         return
     loop, steps = e.loops.get(e.depth), _POSTPONED_DEPTH // (4 if len(out.shape) > 2 else 1) // x.shape[-1]
     blocked = x.dtype.kind == "f" and min(out.shape[-2:]) > 1 and not _is_small(x, y)
     if blocked and steps > 1 and loop and loop.length is not None and out.depth < e.depth:
         steps = steps if isinstance(loop.length, AnyLength) else max(min(steps, loop.length), 1)
+        loop.at_end = functools.partial(_flush_products, e, loop)
         loop.postponed.append(
             (steps, out, x.shape[-1], _gathered(e, loop, _swap(e, x), steps), _gathered(e, loop, y, steps))
         )
@@ -78,7 +73,7 @@ def _slot(m: Any, index: Any, steps: Any, size: Any) -> Any:
     return index % steps * size
 
 
-def _gathered(e: "Emitter", loop: OpenLoop, x: Lazy, steps: int) -> View:
+def _gathered(e: Loops, loop: OpenLoop, x: Lazy, steps: int) -> View:
     """The rows of `x` from the last few steps, one step's after another's."""
     *batch, rows, columns = x.shape
 
@@ -100,7 +95,7 @@ def _filled(m: Any, index: Any, steps: Any, rows: Any) -> Any:
     return (index % steps + 1) * rows
 
 
-def flush_products(e: "Emitter", loop: OpenLoop) -> None:
+def _flush_products(e: Loops, loop: OpenLoop) -> None:
     """Add the outer products of many steps as one matrix product, which reads and writes each total once."""
     for steps in dict.fromkeys(entry[0] for entry in loop.postponed):
         period, due = Constant.of(steps, I64), [entry[1:] for entry in loop.postponed if entry[0] == steps]
@@ -112,7 +107,7 @@ def flush_products(e: "Emitter", loop: OpenLoop) -> None:
                 _packed(e, out, _swap(e, x), y, adding=True, depth=depth)
 
 
-def _unrolled(e: "Emitter", x: Lazy, y: Lazy) -> Lazy:
+def _unrolled(e: Loops, x: Lazy, y: Lazy) -> Lazy:
     x, y = (x, y) if x.shape[-1] == 1 else (e.materialise(x), e.materialise(y))
 
     def factors(k: int) -> tuple[Lazy, Lazy]:
@@ -124,7 +119,7 @@ def _unrolled(e: "Emitter", x: Lazy, y: Lazy) -> Lazy:
     return total
 
 
-def _suits_reduction(e: "Emitter", x: Lazy, y: Lazy) -> bool:
+def _suits_reduction(e: Loops, x: Lazy, y: Lazy) -> bool:
     """Packing pays only if the matrix serves several rows, or several steps of a loop."""
     (rows, _), columns = x.shape[-2:], y.shape[-1]
     matrix = y if rows == 1 else x
@@ -134,7 +129,7 @@ def _suits_reduction(e: "Emitter", x: Lazy, y: Lazy) -> bool:
     return x.dtype.kind != "f" or rows == columns == 1 or (min(rows, columns) == 1 and not reused)
 
 
-def _reduce(e: "Emitter", out: View, x: Lazy, y: Lazy) -> None:
+def _reduce(e: Loops, out: View, x: Lazy, y: Lazy) -> None:
     terms = e.map(times, out.dtype, e.index(x, (..., None)), e.index(y, (..., None, slice(None), slice(None))))
     e.reduce_into(out, terms, [len(terms.shape) - 2], "add")
 
@@ -180,7 +175,7 @@ def _share(f: Function, task: Value, tasks: int, count: int, unit: int = 1) -> t
     return first, f.least(end, count) - first
 
 
-def _panels(e: "Emitter", y: View, width: int, depth: View | None) -> View:
+def _panels(e: Loops, y: View, width: int, depth: View | None) -> View:
     """`y` packed, once for a whole loop if it does not change."""
     rows, columns = y.shape
 
@@ -193,7 +188,7 @@ def _panels(e: "Emitter", y: View, width: int, depth: View | None) -> View:
         packed = e.empty(ArrayType((_ceil(columns, width), rows, width), y.dtype))
         tasks = min(e.target.tasks(size_of(y), _PACK_GRAIN * (8 if depth else 1)), _ceil(columns, width))
         scalars = [depth] if depth else []
-        e.append(Native(functools.partial(write, tasks), [packed, y], scalars, tasks, size_of(y)), packed)
+        e.append(Native(functools.partial(write, tasks), [packed, y], scalars, tasks, size_of(y), "pack"), packed)
         return packed
 
     return e.once(("panels", y, width, depth), y.depth, make)
@@ -203,7 +198,7 @@ def _as_matrix(x: View) -> View | None:
     return reshape_view(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _packed(e: "Emitter", out: View, x: Lazy, y: Lazy, adding: bool, depth: View | None = None) -> None:
+def _packed(e: Loops, out: View, x: Lazy, y: Lazy, adding: bool, depth: View | None = None) -> None:
     """With `depth`, only that many of the terms are summed."""
     x, y = e.materialise(x), e.materialise(y)
     if out.strides[-1] != 1 and out.strides[-2] == 1:  # tiles are written along rows
@@ -217,7 +212,7 @@ def _packed(e: "Emitter", out: View, x: Lazy, y: Lazy, adding: bool, depth: View
     return _stacked(e, out, e.broadcast(x, batch + x.shape[-2:]), e.broadcast(y, batch + y.shape[-2:]), adding, depth)
 
 
-def _single(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: View | None) -> None:
+def _single(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | None) -> None:
     (rows, inner), columns, dtype = x.shape, y.shape[1], out.dtype
     tile = Tile.fitting(e.target, dtype, rows, columns)
     panels, work = _panels(e, y, tile.width, depth), rows * inner * columns
@@ -253,10 +248,10 @@ def _single(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: View
                 f.leave()
         tile.multiply(f, strip, *operands)
 
-    e.append(Native(write, [out, left, panels], [depth] if depth else [], tasks, work // 16), out)
+    e.append(Native(write, [out, left, panels], [depth] if depth else [], tasks, work // 16, "matmul"), out)
 
 
-def _stacked(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: View | None) -> None:
+def _stacked(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | None) -> None:
     """One product per entry of the leading axes. Each task packs into panels of its own."""
     batch, (rows, inner), columns, dtype = out.shape[:-2], x.shape[-2:], y.shape[-1], out.dtype
     tile, work = Tile.fitting(e.target, dtype, rows, columns), size_of(out) * inner
@@ -276,4 +271,4 @@ def _stacked(e: "Emitter", out: View, x: View, y: View, adding: bool, depth: Vie
             strides = x.strides[-2] * tile.rows, *x.strides[-2:]
             tile.multiply(f, rows, columns, terms, a, strides, own, inner * tile.width, c, out.strides[-2], int(adding))
 
-    e.append(Native(write, [out, x, y, panels], [depth] if depth else [], tasks, work // 16), out)
+    e.append(Native(write, [out, x, y, panels], [depth] if depth else [], tasks, work // 16, "matmul"), out)

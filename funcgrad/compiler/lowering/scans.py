@@ -1,17 +1,15 @@
 """Lowering a scan: as one loop, or as a loop for each strip of a batch, so that threads need not meet at every step."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from funcgrad.compiler.ir.arrays import Constant, Lazy, View, along, size_of
 from funcgrad.compiler.ir.llvm import BOOL, I64
-from funcgrad.compiler.lowering import products
+from funcgrad.compiler.lowering.loops import Loops, less
+from funcgrad.compiler.lowering.operations import times
 from funcgrad.compiler.lowering.strip_mining import StripMining, plan_strips
 from funcgrad.control.bodies import cut
 from funcgrad.core.graph import Atom, Graph
-
-if TYPE_CHECKING:
-    from funcgrad.compiler.lowering.emitter import Emitter
 
 _SMALL_TOTAL = 1 << 12  # entries. A strip adds to a copy of its own, or the cores would fight over its cache lines
 
@@ -23,7 +21,7 @@ class _Operands(NamedTuple):
     ys: Sequence[Lazy]
 
 
-def scan(e: "Emitter", body: Graph, groups: Sequence[Sequence[Lazy]], length: int, reverse: bool) -> list[Lazy]:
+def scan(e: Loops, body: Graph, groups: Sequence[Sequence[Lazy]], length: int, reverse: bool) -> list[Lazy]:
     """Given the consts, the first carries, the xs and the ys to fill, return the last carries and the totals."""
     fixed, init, xs, ys = groups
     given, sums = _Operands(e.in_memory(fixed), init, e.in_memory(xs), ys), len(body.outputs) - len(init) - len(ys)
@@ -34,7 +32,7 @@ def scan(e: "Emitter", body: Graph, groups: Sequence[Sequence[Lazy]], length: in
 
 
 def _steps(
-    e: "Emitter", body: Graph, given: _Operands, totals: list[View], length: int, reverse: bool, span: Any = None
+    e: Loops, body: Graph, given: _Operands, totals: list[View], length: int, reverse: bool, span: Any = None
 ) -> list[Lazy]:
     """With a `span`, only the steps that it gives as a first row and a count."""
     carries, (first, count) = len(given.init), span or (None, None)
@@ -50,7 +48,7 @@ def _steps(
 
 
 def _in_strips(
-    e: "Emitter", body: Graph, given: _Operands, length: int, reverse: bool, strip_mining: StripMining
+    e: Loops, body: Graph, given: _Operands, length: int, reverse: bool, strip_mining: StripMining
 ) -> list[Lazy]:
     """Between stretches of steps, a result lies in shared memory: whole if it has the axis, or else once a strip."""
     (axes, partial), widths, carries = strip_mining.axis, strip_mining.widths, len(given.init)
@@ -69,7 +67,7 @@ def _in_strips(
             part = e.select(x, along(x.shape, axis := axes[atom] + leading, range(width)))
             if type(x) is not View:
                 return part
-            return e.window(part, e.map(products.times, I64, strip, Constant.of(widths[0] * x.strides[axis], I64)))
+            return e.window(part, e.map(times, I64, strip, Constant.of(widths[0] * x.strides[axis], I64)))
 
         places = [own(x, atom) if atom in axes else e.row(x, strip) for atom, x in zip(kept, results, strict=True)]
         xs, ys = ([own(*pair, 1) for pair in zip(*z, strict=True)] for z in ((given.xs, x_vars), (given.ys, rows)))
@@ -84,8 +82,8 @@ def _in_strips(
 
     steps, stretch = e.count_of(length), Constant.of(strip_mining.stretch, I64)
     with e.loop(Graph([], [], []), [], []) as stretches:
-        done = e.map(products.times, I64, stretches.index, stretch)
-        stretches.stop_unless(e.map(_less, BOOL, done, steps))
+        done = e.map(times, I64, stretches.index, stretch)
+        stretches.stop_unless(e.map(less, BOOL, done, steps))
         left = e.map(_minus, I64, steps, done)
         count = e.materialise(e.map(_least, I64, left, stretch))
         first = e.materialise(e.map(_minus, I64, left, count) if reverse else done)
@@ -93,7 +91,7 @@ def _in_strips(
             if widths[0] == widths[-1]:
                 run(strip, widths[0])
             else:
-                is_full = e.map(_less, BOOL, strip, Constant.of(len(widths) - 1, I64))
+                is_full = e.map(less, BOOL, strip, Constant.of(len(widths) - 1, I64))
                 for taken, width in ((True, widths[0]), (False, widths[-1])):
                     with e.when(is_full, taken, [strip]) as (same,):
                         run(same, width)
@@ -109,10 +107,6 @@ def _plus(m: Any, x: Any, y: Any) -> Any:
 
 def _minus(m: Any, x: Any, y: Any) -> Any:
     return x - y
-
-
-def _less(m: Any, x: Any, y: Any) -> Any:
-    return x < y
 
 
 def _least(m: Any, x: Any, y: Any) -> Any:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from funcgrad.compiler.ir.arrays import size_of
+from funcgrad.compiler.ir.arrays import AnyLength, size_of
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import F32
 from funcgrad.compiler.lowering.in_place import overwritable
 from funcgrad.compiler.lowering.independence import Independence, independent_axes
-from funcgrad.compiler.lowering.loops import AnyLength
 from funcgrad.core.graph import Atom, Graph, Node, dependents
 from funcgrad.ops.matmul import matmul
 
@@ -45,6 +44,8 @@ def _work(nodes: Sequence[Node], copied: Sequence[Atom], target: Target, at_wors
 
 
 def plan_strips(body: Graph, consts: int, carries: int, sums: int, length: int, target: Target) -> StripMining | None:
+    if body.effects:
+        return None
     varying = dependents(body.nodes, body.inputs[consts:])
     nodes = [node for node in body.nodes if node.outputs[0] in varying]
     steps, most_steps = (_LIKELY_LENGTH, _STRETCH) if isinstance(length, AnyLength) else (length, length)

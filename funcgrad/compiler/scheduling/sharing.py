@@ -3,9 +3,8 @@
 from collections import ChainMap
 from collections.abc import Sequence
 
-from funcgrad.compiler.ir.arrays import TINY, Apply, Buffer, View, c_strides, size_of
+from funcgrad.compiler.ir.arrays import CHEAP, TINY, Apply, Buffer, View, c_strides, size_of
 from funcgrad.compiler.ir.plan import Kernel, Statement, Store, body_of
-from funcgrad.compiler.lowering.algebra import CHEAP
 
 _LOAD = 3  # instructions that a load of something already stored is worth
 

@@ -5,27 +5,25 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from funcgrad.core.tracer import ArrayTracer, Tracer
+from funcgrad.core.tracer import ArrayTracer
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch, indexing
 from funcgrad.numpy.arrays.refusals import reason_for
-from funcgrad.numpy.methods import operators
 
 
 def _delegate(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: dispatch.call(function, args, kwargs)
 
 
-for _name in (
+_SAME_AS_FUNCTIONS = (
     *("all", "any", "argmax", "argmin", "argpartition", "argsort", "astype", "choose", "clip", "cumprod", "cumsum"),
     *("diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round", "searchsorted"),
     *("squeeze", "std", "sum", "swapaxes", "take", "trace", "var"),
-):
-    setattr(Tracer, _name, _delegate(getattr(np, _name)))
+)
+DELEGATES = {name: _delegate(getattr(np, name)) for name in _SAME_AS_FUNCTIONS}
 
 
-@operators.extend(Tracer)
-class _Common:
+class Common:
     device = "cpu"
     imag = property(np.imag)
 
@@ -42,8 +40,7 @@ class _Common:
         return indexing.getitem(self, ...) if type(self) is ArrayTracer else self
 
 
-@operators.extend(ArrayTracer)
-class _InPlace:
+class OfArrays:
     def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
         self[...] = np.sort(self, int(axis), *args, **kwargs)
 
@@ -51,7 +48,7 @@ class _InPlace:
         self[...] = np.partition(self, kth, int(axis), *args, **kwargs)
 
 
-def _unfollowed(name: str) -> Any:
+def unfollowed(name: str) -> Any:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         dispatch.refuse(f"the ndarray attribute .{name}", reason_for(f".{name}"))
 
@@ -70,10 +67,4 @@ _HABITS = {  # from JAX and PyTorch
     "detach": "Use fg.stop_gradient(x).",
     "backward": "Return the loss, and call fg.grad(f)(x).",
 }
-for _name, _instead in _HABITS.items():
-    setattr(Tracer, _name, _absent(_name, _instead))
-
-# One by one, because a `__getattr__` would slow every attribute that a tracer has.
-for _name in dir(np.ndarray):
-    if not _name.startswith("_") and not hasattr(Tracer, _name):
-        setattr(Tracer, _name, _unfollowed(_name))
+HINTS = {name: _absent(name, instead) for name, instead in _HABITS.items()}

@@ -3,7 +3,7 @@
 from typing import Any, NoReturn
 
 from funcgrad.core.errors import ConversionError
-from funcgrad.core.tracer import ScalarTracer, Tracer, innermost, is_traced
+from funcgrad.core.tracer import Tracer, innermost, is_traced
 from funcgrad.ops.device import is_held
 
 _OTHERWISE = "Wrap foreign code with @fg.primitive, or use fg.stop_gradient(x) for the value alone."
@@ -47,7 +47,7 @@ def _to_number(self: Tracer, *_: Any) -> NoReturn:
     )
 
 
-def _to_key(self: Tracer) -> NoReturn:
+def to_key(self: Tracer) -> NoReturn:
     _refuse(
         self,
         "the key of a dict, a set or a cache",
@@ -61,7 +61,8 @@ def _to_list(self: Tracer) -> NoReturn:
     _to_number(self)
 
 
-_HOOKS = {"__array__": _to_array, "__float__": _to_number, "__complex__": _to_number, "item": _to_number}
-for _name, _hook in {**_HOOKS, "tolist": _to_list}.items():
-    setattr(Tracer, _name, _hook)
-ScalarTracer.__hash__ = _to_key  # type: ignore[assignment,method-assign]
+REFUSALS = {
+    **dict.fromkeys(("__float__", "__complex__", "item"), _to_number),
+    "__array__": _to_array,
+    "tolist": _to_list,
+}

@@ -9,7 +9,7 @@ import numpy as np
 
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, WeakTracer, bind, innermost, is_traced, snapshot
+from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy.arrays import dispatch, indexing
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support, refuse_unit
@@ -30,18 +30,6 @@ _AS_THEY_ARE = READY - {np.ndarray}
 _BRANCH_REPAIR = "Use np.where or fg.cond in place of `if`, and fg.while_loop in place of `while`."
 
 
-def extend(cls: type) -> Callable[[type], type]:
-    """Copy the decorated class's members to a tracer class of the core, which has no array methods."""
-
-    def copy(members: type) -> type:
-        for name, member in vars(members).items():
-            if name not in ("__module__", "__dict__", "__weakref__", "__doc__"):
-                setattr(cls, name, member)
-        return members
-
-    return copy
-
-
 def _one_or_many(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
@@ -50,8 +38,7 @@ def _label(x: Any) -> str:
     return f"Traced<{type_of(x)} under {x.owner.name}>"
 
 
-@extend(Tracer)
-class _Common:
+class Common:
     __array_priority__ = __pandas_priority__ = 10_000
     __array_ufunc__ = ufuncs.array_ufunc
     __hash__ = None  # type: ignore[assignment]
@@ -143,8 +130,7 @@ class _Common:
     conj = conjugate
 
 
-@extend(ArrayTracer)
-class _Arrays:
+class OfArrays:
     def __len__(self: Any) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
@@ -165,8 +151,7 @@ class _Arrays:
         self[...] = value
 
 
-@extend(ScalarTracer)
-class _Scalars:
+class OfScalars:
     def __floor__(self) -> int:
         return int(np.floor(self))  # type: ignore[call-overload]
 
@@ -175,9 +160,6 @@ class _Scalars:
 
     def __trunc__(self: Any) -> int:
         return int(self)
-
-
-numbers.make_uniterable(ScalarTracer, WeakTracer)
 
 
 def _unary(primitive: Primitive) -> Callable[[Array], Array]:
@@ -259,14 +241,17 @@ _comparisons = {
     **{"lt": _binary(logic.less), "le": _binary(logic.less_equal), "eq": _equality(logic.equal)},
     **{"gt": _binary(logic.greater), "ge": _binary(logic.greater_equal), "ne": _equality(logic.not_equal)},
 }
-for _name, _method in _operators.items():
-    setattr(Tracer, f"__{_name}__", _method)
-    setattr(WeakTracer, f"__{_name}__", numbers.python_operator(_name, _method))
-for _name, _method in _comparisons.items():
-    setattr(Tracer, f"__{_name}__", _method)
-    setattr(WeakTracer, f"__{_name}__", numbers.python_comparison(_method))
-for _kind in ScalarTracer, WeakTracer:
-    for _name in "__mul__", "__rmul__":
-        setattr(_kind, _name, numbers.repeating(getattr(_kind, _name)))
-for _name in (*_ARITHMETIC, "matmul"):
-    setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, getattr(Tracer, f"__{_name}__")))
+_MULTIPLICATIONS = "mul", "rmul"
+_on_python_numbers = {
+    **{name: numbers.python_operator(name, method) for name, method in _operators.items()},
+    **{name: numbers.python_comparison(method) for name, method in _comparisons.items()},
+}
+
+# By the operator's name, without its underscores.
+BINARY_AND_UNARY = _operators | _comparisons
+IN_PLACE = {f"i{name}": _in_place(name, _operators[name]) for name in _ARITHMETIC}
+IN_PLACE["imatmul"] = _in_place("matmul", Common.__matmul__)
+ON_SCALARS = {name: numbers.repeating(_operators[name]) for name in _MULTIPLICATIONS}
+ON_PYTHON_NUMBERS = _on_python_numbers | {
+    name: numbers.repeating(_on_python_numbers[name]) for name in _MULTIPLICATIONS
+}

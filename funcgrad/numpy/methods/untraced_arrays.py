@@ -110,7 +110,7 @@ class _Flat(Flat):
         return contents(self[:])
 
 
-_members: dict[str, Any] = {
+MEMBERS: dict[str, Any] = {
     **{
         name: _method(name) if callable(getattr(np.ndarray, name)) else _attribute(name)
         for name in dir(np.ndarray)
@@ -140,5 +140,3 @@ _members: dict[str, Any] = {
     "base": property(lambda self: self.payload.root if is_untraced(self) else self.base),
     "flags": property(_question(operator.attrgetter("flags"))),
 }
-for _name, _member in _members.items():
-    setattr(Untraced, _name, _member)

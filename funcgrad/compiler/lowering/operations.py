@@ -1,0 +1,183 @@
+"""The operations that write statements: updates, reductions, gathers, checks and branches."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from funcgrad.compiler.ir.arrays import TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
+from funcgrad.compiler.ir.llvm import BOOL, F32, I64
+from funcgrad.compiler.ir.plan import COMBINE, Callback, When
+from funcgrad.compiler.lowering.algebra import MAX_REGIONS, basic_index
+from funcgrad.compiler.lowering.fusion import Fusion
+from funcgrad.core.errors import Source, blame
+from funcgrad.core.types import ArrayType, Shape
+from funcgrad.ops import shapes
+
+_UNROLLED_REDUCTION = 4  # entries
+
+
+def times(m: Any, x: Any, y: Any) -> Any:
+    return x * y
+
+
+def _outside(m: Any, i: Any, size: Any) -> Any:
+    return (i < -size) | (i >= size)
+
+
+def _add_position(m: Any, offset: Any, i: Any, size: Any, stride: Any) -> Any:
+    return offset + m.where(i < 0, i + size, i) * stride
+
+
+def _survives(m: Any, x: Any, narrowed: Any) -> Any:
+    return narrowed.cast(I64).equals(x) & (narrowed < 0).equals(x < 0)
+
+
+def _negation(m: Any, x: Any) -> Any:
+    return ~x
+
+
+class Overwritable(NamedTuple):
+    """The array of an `update`, whose memory nothing reads afterwards."""
+
+    array: Lazy
+
+
+class Operations(Fusion):
+    def __init__(self) -> None:
+        super().__init__()
+        self.arguments: list[Buffer] = []
+        self.source: Source | None = None  # of the node that is being lowered
+
+    def argument(self, of: ArrayType) -> View:
+        self.arguments.append(Buffer(of.dtype, size_of(of), 0, argument=len(self.arguments)))
+        return View(self.arguments[-1], of.shape, c_strides(of.shape))
+
+    def fenced(self, operands: Sequence[Lazy]) -> list[Lazy]:
+        """The same values under new names, so that no work on them is shared with the old, or hoisted."""
+        return [self.window(x) if type(x) is View else x for x in self.in_memory(operands)]
+
+    def cast(self, x: Any, dtype: np.dtype) -> Lazy:
+        if x.weak and x.dtype.kind == "i" and dtype.kind in "iu" and dtype != x.dtype and type(x.value) is not Constant:
+            kept = self.map(_survives, BOOL, x.value, super().cast(x, dtype))
+            self.raise_if(
+                self.map(_negation, BOOL, kept), OverflowError, f"a Python integer is out of bounds for {dtype}"
+            )
+        return super().cast(x, dtype)
+
+    def concatenate(self, pieces: Sequence[Lazy], axis: int) -> Lazy:
+        joined = join(pieces, axis)
+        return joined if size_of(joined) else Constant.of(0, joined.dtype, joined.shape)
+
+    def update(
+        self, x: Lazy | Overwritable, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: str | None
+    ) -> Lazy:
+        """`x`, with `part` written or added at an index. An update of one block stays lazy."""
+        overwritable, x = (True, x.array) if isinstance(x, Overwritable) else (False, x)
+        spans, sources = basic_index(x.shape, index)
+        block_of_x = not arrays and size_of(part) and all(len(s) == 1 or s.step == 1 for s in spans)
+        if not block_of_x or x.regions > MAX_REGIONS or overwritable:
+            out = x if overwritable and type(x) is View and x.depth == self.depth else self.copy(x)
+            self.store(self.gather(out, arrays) if arrays else self.index(out, index), part, combine)
+            return out
+        axes = [sources.index(axis) if axis in sources else None for axis in range(len(spans))]
+        block = self.rearrange(part, axes, tuple(map(len, spans)))
+        gaps = [size - len(span) for size, span in zip(x.shape, spans, strict=True)]
+        if combine and sum(map(bool, gaps)) > 1 and 2 * size_of(block) > size_of(x) > TINY:
+            # A stencil adds one block at several shifts. With a border of zeros, each is a view of the same memory.
+            border = Constant.of(0, x.dtype, tuple(size + gap for size, gap in zip(x.shape, gaps, strict=True)))
+            padded = self.materialise(self._around(border, block, gaps))
+            shifted = [
+                range(gap - span[0], gap - span[0] + n) for gap, span, n in zip(gaps, spans, x.shape, strict=True)
+            ]
+            return self._plus(x, self.select(padded, shifted))
+        return self._around(x, self._plus(self.select(x, spans), block) if combine else block, [s[0] for s in spans])
+
+    def _plus(self, x: Lazy, y: Lazy) -> Lazy:
+        return y if type(x) is Constant and not x.number else self.map(COMBINE["add"], x.dtype, x, y)
+
+    def _around(self, x: Lazy, block: Lazy, corner: Sequence[int]) -> Lazy:
+        """`block`, amid the pieces of `x` that surround it."""
+        spans = [range(start, start + size) for start, size in zip(corner, block.shape, strict=True)]
+        for axis, span in enumerate(spans):
+            sides = range(span.start), range(span.stop, x.shape[axis])
+            before, after = (self.select(x, [*map(range, x.shape[:axis]), s, *spans[axis + 1 :]]) for s in sides)
+            block = join([before, block, after], axis)
+        return block
+
+    def reduce(self, x: Lazy, axes: Sequence[int], shape: Shape, combine: str) -> Lazy:
+        of = ArrayType(shape, x.dtype)
+        if size_of(x) and size_of(x) // size_of(of) <= _UNROLLED_REDUCTION:
+            for axis in axes:
+                rows = [self.select(x, along(x.shape, axis, range(i, i + 1))) for i in range(x.shape[axis])]
+                x = functools.reduce(lambda a, b: self.map(COMBINE[combine], of.dtype, a, b), rows)
+            return self.reshape(x, of.shape)
+        out = self.start_reduction(of, combine)
+        self.reduce_into(out, x, axes, combine)
+        return out
+
+    def reduce_into(self, out: View, x: Lazy, axes: Sequence[int], combine: str) -> None:
+        if x.dtype == F32 and x.regions > MAX_REGIONS:  # each piece's sum would be rounded into the total in turn
+            x = self.materialise(x)
+        if size_of(x):
+            kept = self.reshape(out, shapes.reduced_shape(x.shape, axes, keepdims=True))
+            self.store(self.broadcast(kept, x.shape), x, combine)
+
+    def gather(self, x: Lazy, arrays: Sequence[Lazy]) -> Any:
+        """`x[arrays]` as a view, once every index has been checked."""
+        source = self.materialise(x)
+        offset: Lazy = Constant.of(0, I64)
+        for i, size, stride in zip(arrays, x.shape, source.strides, strict=False):
+            bound = Constant.of(size, I64)
+            message = f"an index is out of bounds for an axis with size {size}"
+            self.raise_if(self.map(_outside, BOOL, i, bound), IndexError, message)
+            offset = self.map(_add_position, I64, offset, i, bound, Constant.of(stride, I64))
+        rank, count = len(offset.shape), len(arrays)
+        shape = offset.shape + x.shape[count:]
+        if not size_of(x) or not size_of(offset):
+            return Constant.of(0, x.dtype, shape)
+        offsets = self.copy(offset)  # after the checks, and so is whatever reads them
+        part = View(source.buffer, shape, (0,) * rank + source.strides[count:], source.offset)
+        if size_of(offset) == 1:
+            return self.window(part, self.reshape(offsets, ()))
+        sources = [*range(rank), *[None] * (len(shape) - rank)]
+        return View(part.buffer, shape, part.strides, part.offset, self.rearrange(offsets, sources, shape))
+
+    def require(self, ok: Lazy, fail: Callable[[], Any]) -> None:
+        self._guard(self.map(_negation, BOOL, ok), Callback(fail, (), "a value fails its check", self.source))
+
+    def raise_if(self, bad: Lazy, kind: type[Exception], message: str) -> None:
+        self._guard(bad, Callback(functools.partial(_fail, kind, message, self.source), (), message, self.source))
+
+    def _guard(self, bad: Lazy, failure: Callback) -> None:
+        if size_of(bad):
+            any_bad = self.materialise(self.reduce(bad, range(len(bad.shape)), (), "add"))
+            self.append(When(any_bad, [failure], rare=True))
+
+    def row(self, x: Lazy, t: Lazy) -> Any:
+        """`x[t]`, for a `t` that is known to be in range."""
+        shape = x.shape[1:]
+        if type(x) is Constant or 0 in shape:
+            return Constant(x.bits, x.dtype, shape) if type(x) is Constant else Constant.of(0, x.dtype, shape)
+        x = self.materialise(x)
+        shift = self.map(times, I64, t, Constant.of(x.strides[0], I64)) if x.strides[0] else None
+        return self.window(View(x.buffer, shape, x.strides[1:], x.offset), shift)
+
+    def in_memory(self, operands: Sequence[Lazy]) -> list[Lazy]:
+        return [x if type(x) is Constant else self.materialise(x) for x in operands]
+
+    @contextmanager
+    def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> Iterator[list[Lazy]]:
+        """A block that runs if `p == taken`. It gives the operands as its own, so that none of its work is hoisted."""
+        condition = self.materialise(p if taken else self.map(_negation, BOOL, p))
+        given = self.in_memory(operands)
+        with self.nested(lambda body: When(condition, body)):
+            yield self.fenced(given)
+
+
+def _fail(kind: type[Exception], message: str, source: Source | None) -> None:
+    error = kind(message)
+    blame(error, source)
+    raise error

@@ -1,0 +1,192 @@
+"""What a primitive's lowering rule may ask of the compiler.
+
+A rule is `lower(e, *operands, **params)`. It builds its result from the methods of the `Emitter`, or returns None to
+have native code call the forward rule. An elementwise rule is `lower(m, *entries)`, where `m` is the `Maths`.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, Protocol, Self, TypeAlias
+
+import numpy as np
+
+from funcgrad.core.types import ArrayType, Shape
+
+Combine: TypeAlias = Literal["add", "maximum", "minimum"]
+
+
+class Entry(Protocol):
+    """One real entry of an array, in a register. The compiler may hold several side by side, as a vector.
+
+    It has Python's arithmetic, bitwise and ordering operators, which take numbers too. `==` is spelled `equals`.
+    """
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def constant(self) -> Any:
+        """Its value if that is known when compiling, or else None."""
+
+    def equals(self, other: Self | float) -> Self: ...
+    def cast(self, to: Any) -> Self: ...
+
+    def like(self, number: float) -> Self:
+        """A constant of the same dtype."""
+
+    def __add__(self, other: Self | float) -> Self: ...
+    def __radd__(self, other: float) -> Self: ...
+    def __sub__(self, other: Self | float) -> Self: ...
+    def __rsub__(self, other: float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+    def __rmul__(self, other: float) -> Self: ...
+    def __truediv__(self, other: Self | float) -> Self: ...
+    def __rtruediv__(self, other: float) -> Self: ...
+    def __and__(self, other: Self | int) -> Self: ...
+    def __or__(self, other: Self | int) -> Self: ...
+    def __xor__(self, other: Self | int) -> Self: ...
+    def __lshift__(self, other: Self | int) -> Self: ...
+    def __rshift__(self, other: Self | int) -> Self: ...
+    def __lt__(self, other: Self | float) -> Self: ...
+    def __le__(self, other: Self | float) -> Self: ...
+    def __gt__(self, other: Self | float) -> Self: ...
+    def __ge__(self, other: Self | float) -> Self: ...
+    def __neg__(self) -> Self: ...
+    def __invert__(self) -> Self: ...
+    def __abs__(self) -> Self: ...
+
+
+class Maths(Protocol):
+    """Vectorised functions of entries, with NumPy's results for NaN, infinities and signed zeros."""
+
+    def where(self, condition: Entry, a: Entry | float, b: Entry | float) -> Entry: ...
+    def maximum(self, x: Entry, y: Entry) -> Entry: ...
+    def minimum(self, x: Entry, y: Entry) -> Entry: ...
+    def divmod(self, x: Entry, y: Entry) -> tuple[Entry, Entry]: ...
+    def power(self, x: Entry, y: Entry) -> Entry: ...
+    def sqrt(self, x: Entry) -> Entry: ...
+    def exp(self, x: Entry) -> Entry: ...
+    def expm1(self, x: Entry) -> Entry: ...
+    def log(self, x: Entry) -> Entry: ...
+    def log1p(self, x: Entry) -> Entry: ...
+    def sin(self, x: Entry) -> Entry: ...
+    def cos(self, x: Entry) -> Entry: ...
+    def sinh(self, x: Entry) -> Entry: ...
+    def cosh(self, x: Entry) -> Entry: ...
+    def tanh(self, x: Entry) -> Entry: ...
+    def sigmoid(self, x: Entry) -> Entry: ...
+    def sigmoid_slope(self, x: Entry) -> Entry: ...
+
+    def decay(self, x: Entry) -> Entry:
+        """`exp(-abs(x))`, which cannot overflow."""
+
+    def fma(self, a: Entry | float, b: Entry | float, c: Entry | float) -> Entry:
+        """`a * b + c`, perhaps rounded only once."""
+
+    def rounded(self, how: str, x: Entry) -> Entry:
+        """`how` is "floor", "ceil", "trunc" or "rint"."""
+
+    def libm(self, name: str, *operands: Entry | float) -> Entry:
+        """The C library's function of this name, or its float32 form. It is called once for each entry."""
+
+
+EntryRule: TypeAlias = Callable[..., Entry]  # of the `Maths`, and an entry of each operand
+
+
+class Lazy(Protocol):
+    """An array that is only described. It is computed where it is used, fused with its neighbours."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
+class Loop(Protocol):
+    """A loop whose body is being lowered."""
+
+    fixed: list[Lazy]  # the arguments that no step changes
+    carry: list[Lazy]
+    index: Lazy  # the number of steps before this one
+    steps: Lazy  # after the loop: how many it took
+    last: list[Lazy]  # after the loop: the carry
+
+    def stop_unless(self, condition: Lazy) -> None: ...
+
+    def step(self) -> list[Lazy]:
+        """Lower the body, and return its results."""
+
+    def advance(self, carry: Sequence[Lazy]) -> None:
+        """End the step with this carry."""
+
+
+class Emitter(Protocol):
+    """Builds a program. Operands have the dtypes and shapes that the primitive's shape rule accepted."""
+
+    # Lazy arrays
+
+    def map(self, rule: EntryRule, dtype: np.dtype, *operands: Lazy) -> Lazy:
+        """`rule(m, *entries)` for each entry of the broadcast operands."""
+
+    def cast(self, x: Lazy, dtype: np.dtype) -> Lazy: ...
+    def reshape(self, x: Lazy, shape: Shape) -> Lazy: ...
+    def transpose(self, x: Lazy, axes: Sequence[int]) -> Lazy: ...
+    def broadcast(self, x: Lazy, shape: Shape) -> Lazy: ...
+    def concatenate(self, pieces: Sequence[Lazy], axis: int) -> Lazy: ...
+
+    def index(self, x: Lazy, index: tuple[Any, ...]) -> Lazy:
+        """`x[index]`, for integers, slices, None and an ellipsis."""
+
+    def gather(self, x: Lazy, arrays: Sequence[Lazy]) -> Lazy:
+        """`x[*arrays]`. An index that is out of range raises when the program runs."""
+
+    def update(
+        self, x: Lazy, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: Combine | None
+    ) -> Lazy:
+        """`x` with `part` written, or combined, at the `arrays` or else at the `index`."""
+
+    def reduce(self, x: Lazy, axes: Sequence[int], shape: Shape, combine: Combine) -> Lazy:
+        """The result has this `shape`, with or without the reduced axes."""
+
+    def matmul(self, of: ArrayType, x: Lazy, y: Lazy) -> Lazy:
+        """`x @ y`, whose type is `of`."""
+
+    def expand(self, f: Callable[..., Any], *operands: Lazy) -> Any:
+        """Lower NumPy code that equals the operation. It is the shortest way to a native form."""
+
+    def inline(self, graph: Any, operands: Sequence[Lazy]) -> list[Lazy]:
+        """Lower a `Graph`, and return its results."""
+
+    def fenced(self, operands: Sequence[Lazy]) -> list[Lazy]:
+        """The same values, behind a fence: work on them is neither shared with earlier work nor hoisted."""
+
+    # Memory
+
+    def empty(self, of: ArrayType) -> Lazy: ...
+
+    def store(self, dest: Lazy, value: Lazy, combine: Combine | None = None) -> None:
+        """`dest` is memory, or a view of it. With `combine`, the value is reduced into it."""
+
+    def store_result(self, dest: Lazy, value: Lazy) -> None:
+        """Store what `dest` keeps for good, which may then be computed in that memory without a copy."""
+
+    def reduce_into(self, out: Lazy, x: Lazy, axes: Sequence[int], combine: Combine) -> None: ...
+    def add_matmul(self, out: Lazy, x: Lazy, y: Lazy) -> None: ...
+
+    # Control
+
+    def require(self, ok: Lazy, fail: Callable[[], Any]) -> None:
+        """Unless all of `ok` holds, the program calls `fail`, which raises."""
+
+    def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> AbstractContextManager[list[Lazy]]:
+        """A block that runs if `p == taken`. Use the operands that it gives, so that no work is hoisted out of it."""
+
+    def loop(self, body: Any, fixed: Sequence[Lazy], init: Sequence[Lazy]) -> AbstractContextManager[Loop]:
+        """A block that repeats. `body` is the `Graph` of a step, from `fixed` and a carry to the next carry."""
+
+    def scan(self, body: Any, groups: Sequence[Sequence[Lazy]], length: int, reverse: bool) -> list[Lazy]:
+        """Given the consts, the first carries, the xs and the ys to fill, return the last carries and the sums."""
+
+
+LoweringRule: TypeAlias = Callable[..., Lazy | Sequence[Lazy] | None]  # of the `Emitter` and the operands

@@ -1,0 +1,149 @@
+"""`explain`: a report on what `jit` makes of a function."""
+
+import functools
+import html
+import timeit
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from funcgrad.compiler import program
+from funcgrad.compiler.ir import host, plan
+from funcgrad.compiler.ir.printer import listing
+from funcgrad.compiler.lowering.emitter import NotNative
+from funcgrad.control.jit import Jitted, Traced, jit_p
+from funcgrad.core.errors import Source
+from funcgrad.core.graph import Graph
+from funcgrad.inspection.unrolling import Unrolling
+from funcgrad.transforms.public import public
+from funcgrad.transforms.wrappers import wraps
+from funcgrad.watching.bytecode import CELL
+
+_MAX_NAMES = 12
+
+
+class Remark(NamedTuple):
+    """One entry of a report. `source` has the `file` and `line` of your code, or is None."""
+
+    text: str
+    source: Source | None
+
+    def __str__(self) -> str:
+        return f"{self.text}\n  at {self.source}" if self.source else self.text
+
+
+class _Text(str):
+    """It shows as itself, without quotes, as a notebook cell's last value."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _loops(graph: Graph, how: str) -> Iterator[Remark]:
+    for node in graph.nodes:
+        if "length" in node.params:
+            yield Remark(f"{how}: a loop of {node.params['length']} steps", node.source)
+        elif "test" in node.params:
+            yield Remark(f"{how}: a loop that runs until its test fails", node.source)
+        elif "reverse" in node.params and node.primitive.nests:
+            yield Remark(f"{how}: the steps of {node.primitive.name}", node.source)
+        for body in node.subgraphs():
+            yield from _loops(body, how)
+
+
+def _calls(block: Sequence[plan.Statement], in_loop: bool = False) -> Iterator[tuple[bool, Remark]]:
+    """Each call of Python, and whether it is a guard's, which only raises."""
+    for statement in block:
+        match statement:
+            case plan.When(rare=True, body=[plan.Callback(title=title, source=source)]):
+                yield True, Remark(f"raises if {title}", source)
+            case plan.Callback(title=title, source=source):
+                yield False, Remark(f"{title}, {'at every step of a loop' if in_loop else 'once a call'}", source)
+            case _:
+                yield from _calls(plan.body_of(statement), in_loop or isinstance(statement, plan.Loop))
+
+
+def _size(count: float) -> str:
+    unit = min(len(str(int(count))) - 1, 11) // 3
+    return f"{count / 1000**unit:.3g} {('bytes', 'KB', 'MB', 'GB')[unit]}"
+
+
+class Explanation:
+    """What `explain` returns. It prints as a report.
+
+    Attributes:
+        loops: a `Remark` on each loop, which says whether it is compiled or unrolled, and why.
+        guards: one on each check that the program makes as it runs.
+        callbacks: one on each call back to Python. It is empty when all is native.
+        threads: the most that work at once.
+        memory: the bytes of working memory that a call takes, besides its arguments and results.
+        watched: the names of what each call checks for changes.
+        watch_seconds: the measured time that this check takes.
+        plan: the text of the kernels and loops.
+    """
+
+    def __init__(self, name: str, trace: Traced, unrolled: Sequence[tuple[Source, int]]) -> None:
+        self._name, self._reusable = name, bool(trace.watches)
+        self.guards: list[Remark] = []
+        self.threads, self.memory = 1, 0
+        try:
+            self._read_plan(trace)
+            how = "compiled"
+        except NotNative as error:
+            dtype, source = error.args
+            why = f"every operation, because native code has no {dtype}: the whole program runs in NumPy"
+            self.callbacks, self.plan, how = [Remark(why, source)], _Text("(no native code)"), "interpreted"
+        self.loops = [*_loops(trace.graph, how)]
+        why = "because it is Python's own. fg.scan or fg.fori_loop would compile its body once"
+        self.loops += [Remark(f"unrolled into {count} operations, {why}", source) for source, count in unrolled]
+        places = trace.watches[0].places.values() if trace.watches else ()
+        self.watched = sorted({use.name.removeprefix(CELL) for place in places for use in place.uses} - {""})
+        self.watch_seconds = min(timeit.repeat(trace.holds, number=1, repeat=5))
+
+    def _read_plan(self, trace: Traced) -> None:
+        lower = functools.partial(jit_p.lower, body=trace.graph)  # type: ignore[arg-type, misc]
+        made = program.make_plan(lower, trace.graph.in_types, host.current())
+        counts = len(trace.consts), len(trace.graph.inputs) - len(trace.consts), len(made.literals), len(made.results)
+        kinds = zip(("const", "in", "literal", "out"), counts, strict=True)
+        names = ["steps", *(f"{kind}{i}" for kind, count in kinds for i in range(count))]
+        self.plan = _Text(listing(made.statements, dict(zip(made.arguments, names, strict=True))))
+        calls = dict.fromkeys(_calls(made.statements))
+        self.guards = [remark for is_guard, remark in calls if is_guard]
+        self.callbacks = [remark for is_guard, remark in calls if not is_guard]
+        tasks = (s.tasks for s in plan.walk(made.statements) if isinstance(s, plan.Native | plan.Strips))
+        self.threads, self.memory = max(tasks, default=1), made.arena.size
+
+    def __repr__(self) -> str:
+        lines = [f"jit({self._name})"]
+        for title, remarks in ("loops", self.loops), ("calls back to Python", self.callbacks), ("guards", self.guards):
+            lines.append(f"{title}:{'' if remarks else ' none'}")
+            lines += [f"  {line}" for remark in remarks for line in str(remark).splitlines()]
+        names = ", ".join(self.watched[:_MAX_NAMES]) + (", ..." if len(self.watched) > _MAX_NAMES else "")
+        watched = f"{names or 'only its code'}, in {self.watch_seconds * 1e6:.1f} µs a call"
+        if not self._reusable:
+            watched = "nothing, since this trace holds for one call only"
+        lines += [f"threads: {self.threads}", f"working memory: {_size(self.memory)}", f"watched: {watched}"]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        report, kernels = html.escape(repr(self)), html.escape(self.plan)
+        return f"<pre>{report}</pre><details><summary>plan</summary><pre>{kernels}</pre></details>"
+
+
+def explain(f: Callable[..., Any]) -> Callable[..., Explanation]:
+    """`explain(f)(*args)` reports on what `jit(f)` makes of such arguments, and does not run the program.
+
+    For static arguments, give it the function that `jit` returned.
+    """
+
+    @wraps(f, "explain")
+    @public
+    def explained(*args: Any, **kwargs: Any) -> Explanation:
+        function = getattr(f, "__func__", f)
+        if type(function) is Jitted and function is not f:  # a compiled method
+            args = f.__self__, *args  # type: ignore[attr-defined]
+        compiled = function.untraced() if type(function) is Jitted else Jitted(f, (), ())
+        with (unrolling := Unrolling()):
+            trace = compiled.trace_for(args, kwargs)[0]
+        return Explanation(getattr(f, "__name__", "function"), trace, unrolling.counts())
+
+    return explained

@@ -1,0 +1,43 @@
+"""The one place that gives the core's tracer classes their array methods, of which the core knows nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, Untraced, WeakTracer
+from funcgrad.numpy.methods import attributes, conversions, numbers, operators, untraced_arrays
+
+_OF_ANY_CLASS = "__module__", "__dict__", "__weakref__", "__doc__", "__firstlineno__", "__static_attributes__"
+
+
+def _members(cls: type) -> dict[str, Any]:
+    return {name: x for name, x in vars(cls).items() if name not in _OF_ANY_CLASS}
+
+
+def _special(methods: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"__{name}__": method for name, method in methods.items()}
+
+
+def install() -> None:
+    common = {
+        **_members(operators.Common),
+        **_special(operators.BINARY_AND_UNARY),
+        **_members(attributes.Common),
+        **attributes.DELEGATES,
+        **attributes.HINTS,
+        **conversions.REFUSALS,
+    }
+    # Each of the others is refused by name, because a `__getattr__` would slow every attribute that a tracer has.
+    others = (name for name in dir(np.ndarray) if name[0] != "_" and name not in common and not hasattr(Tracer, name))
+    members = {
+        Tracer: common | {name: attributes.unfollowed(name) for name in others},
+        ArrayTracer: _members(operators.OfArrays) | _members(attributes.OfArrays) | _special(operators.IN_PLACE),
+        ScalarTracer: _members(operators.OfScalars) | _special(operators.ON_SCALARS) | {"__hash__": conversions.to_key},
+        WeakTracer: _special(operators.ON_PYTHON_NUMBERS),
+        Untraced: untraced_arrays.MEMBERS,
+    }
+    for cls, own in members.items():
+        for name, member in own.items():
+            setattr(cls, name, member)
+    numbers.make_uniterable(ScalarTracer, WeakTracer)
