@@ -12,7 +12,7 @@ nav:
   - from_jax.md
   - examples.md
   - Transforms: [derivatives.md, vmap.md, control_flow.md, jit.md, trees.md]
-  - Your code: [numpy.md, linear_algebra.md, scipy.md, existing_code.md]
+  - Your code: [numpy.md, linear_algebra.md, scipy.md, pandas.md, existing_code.md]
   - Your own rules: [primitives.md, custom_derivatives.md, testing.md]
   - Training: [nn.md, optim.md, files.md]
   - Other hardware: [distributed.md, gpu.md]

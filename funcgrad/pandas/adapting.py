@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from funcgrad.core.tracer import running
+from funcgrad.core.tracer import is_traced, running
 from funcgrad.numpy.untraced import adopted, first_traced, lend
 from funcgrad.ops.reuse import Box, other_references
 from funcgrad.pandas import storage, tables
@@ -19,6 +19,8 @@ def adapted_call(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
     if not running.get():
         return callee(*args, **kwargs)
+    if (callee is pd.isna or callee is pd.notna) and args and is_traced(args[0]):
+        return args[0] != args[0] if callee is pd.isna else args[0] == args[0]
     # A new object is promoted at once, so that traced values can be written into it.
     if isinstance(callee, type) and callee in _CONSTRUCTORS:
         return _CONSTRUCTORS[callee](*args, **kwargs)

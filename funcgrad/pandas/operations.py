@@ -69,7 +69,9 @@ def as_operand_of(table: Any, x: Any, axis: Any = "columns") -> Any:
         dtype = np.result_type(values(table.iloc[:0]).dtype, x.dtype.type().item())
         x = np.broadcast_to(x.astype(dtype), len(labels))
     if x.ndim > 1 or len(x) not in (len(labels), 1 if table.ndim == 1 else None):
-        raise ShapeError(f"an array of shape {x.shape} does not fit a {type(table).__name__} of shape {table.shape}.")
+        raise ShapeError(
+            f"an array of shape {x.shape} does not fit a {pandas_class(table).__name__} of shape {table.shape}."
+        )
     column = Column(x if len(x) == len(labels) else np.broadcast_to(x, len(labels)))
     return column if table.ndim == 1 else pd.Series(column, labels, copy=False)
 

@@ -63,7 +63,7 @@ def values(table: Any, what: str = "an operand") -> Array:
         arrays = [*map(numbers, columns)]
     except ArgumentError:
         raise ArgumentError(
-            f"{what} must hold numbers, but this {type(table).__name__} holds other things. Select the numeric "
+            f"{what} must hold numbers, but this {pandas_class(table).__name__} holds other things. Select the numeric "
             'columns, as .select_dtypes("number") does, or make the others its index.'
         ) from None
     return arrays[0] if table.ndim == 1 else np.stack(arrays, 1)

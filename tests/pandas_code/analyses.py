@@ -239,6 +239,7 @@ ADAPTED = {
     "a fitted rate of decay": lambda p, d: (d.y.ewm(alpha=p[0], adjust=False).mean().shift() - d.y).pow(2).mean(),
     "clip at a parameter": lambda p, d: d.y.clip(lower=p[1]).std(),
     "a frame of arrays": lambda p, d: pd.DataFrame({"r": d[XS].values @ p, "g": d.g}).groupby("g").r.var().sum(),
+    "notna of numbers": lambda p, d: sum(np.where(pd.notna(v), v, 0) for v in with_gaps(p, d)),
     "a recursion": recursion,
     "an array as a column": array_as_column,
 }

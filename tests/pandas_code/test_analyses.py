@@ -31,6 +31,8 @@ def test_under_jit(name):
 
 @pytest.mark.parametrize("name", ADAPTED)
 def test_under_adapt(name):
+    if name == "apply to plain rows":
+        pytest.importorskip("pandas", "3", reason="pandas 2 converts each result to an array, which is refused")
     f, d = ADAPTED[name], survey()
     check(fg.jit(fg.value_and_grad(fg.adapt(f)))(P, d), f, d)
 
