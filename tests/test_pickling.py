@@ -10,6 +10,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -234,3 +235,10 @@ def test_a_script_with_a_pool_after_a_threaded_call(pool, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(CELL + textwrap.dedent(main))
     assert python(script, pool, env={**os.environ, "FUNCGRAD_NUM_THREADS": "3"}) == ["agreed"]
+
+
+def test_functions_that_the_first_release_pickled():
+    """Each is a transform of np.sum, and the file was written by commit 435272d."""
+    saved = pickle.loads((Path(__file__).parent / "files" / "version_1.pickle").read_bytes())
+    results = {name: f(np.array([1.0, 2.0])).tolist() for name, f in saved.items()}
+    assert results == {"jit": 3, "checkpoint": 3, "vmap": [1, 2], "grad": [1, 1], "jacfwd": [1, 1], "stacked": [1, 1]}

@@ -125,3 +125,13 @@ def test_a_subclass_with_its_own_arithmetic_raises_only_when_it_meets_a_traced_v
 def test_any_other_subclass_is_data():
     named = P.view(Named)
     np.testing.assert_allclose(fg.jit(fg.grad(lambda x: np.sum(named * x + x * named)))(P), 2 * P)
+
+
+def test_pandas_cannot_miss_a_traced_nan():
+    def f(x):
+        return 0.0 * x[1] if pd.isna(x[0]) else x[0] * x[1]
+
+    assert fg.grad(f)(np.array([2.0, 3.0])).tolist() == [3, 2]
+    for run, first in (fg.grad(f), np.nan), (fg.jit(f), 2.0):
+        with pytest.raises(fg.errors.TracingError, match="isna"):
+            run(np.array([first, 3.0]))
