@@ -2,15 +2,15 @@
 
 import itertools
 import re
-from collections.abc import Callable
+import sys
 from types import FrameType, TracebackType
 
 from funcgrad.core.errors import ConversionError, Source, TracingError, TracingWarning, warn
 from funcgrad.core.origins import is_library
 from funcgrad.core.tracebacks import steps
 
-# These ask a value for its class when they choose the dtype of a new column, or look for a missing value.
-ASKING = frozenset({"sanitize_array", "maybe_infer_to_datetimelike", "_isna"})
+# These ask a value for its class when they choose the dtype of a new column.
+INFERRING = frozenset({"sanitize_array", "maybe_infer_to_datetimelike"})
 _SHOWS_A_TRACER = re.compile(r"Tracer|Traced<|<Column>|^No matching signature|^Column does")
 _WITH_NUMPY = "Compute it with NumPy from each column's .to_numpy()."
 _FOR_PRODUCTS = "Write np.dot(table, w), which gives an array."
@@ -24,18 +24,11 @@ def _in_pandas(frame: FrameType) -> bool:
     return _module(frame).startswith("pandas.")
 
 
-def note_question(frame: FrameType, is_known_number: Callable[[], bool]) -> None:
-    """One of `ASKING` has met a traced scalar, which pandas takes for an object that is never missing."""
+def warn_of_objects() -> None:
+    """pandas is storing traced scalars as objects. When funcgrad has called it, they are turned into a column next."""
+    frame = sys._getframe(2)
     if not _in_pandas(frame):
         return
-    if frame.f_code.co_name != "_isna":
-        _warn_of_objects(frame)
-    elif not is_known_number():
-        raise ConversionError("pandas cannot tell whether a traced number is missing. Use np.isnan.")
-
-
-def _warn_of_objects(frame: FrameType) -> None:
-    """When funcgrad has called pandas, the objects are turned into a column next."""
     while frame.f_back and _in_pandas(frame):
         frame = frame.f_back
     if not _module(frame).startswith("funcgrad.pandas."):

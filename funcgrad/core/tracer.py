@@ -14,7 +14,7 @@ import numpy as np
 
 from funcgrad.core.devices import DEVICE_LEVEL, device_copies, device_types
 from funcgrad.core.errors import EscapedTracerError, FuncgradError, Source, TracingError, blame, warn_of_swallowed
-from funcgrad.core.inside_pandas import ASKING, note_question, pandas_refusal
+from funcgrad.core.inside_pandas import INFERRING, pandas_refusal, warn_of_objects
 from funcgrad.core.nans import check_result, watching_nans
 from funcgrad.core.scopes import Scope, Setting, running
 from funcgrad.core.tracebacks import failing_source
@@ -147,8 +147,8 @@ class ScalarTracer(Tracer):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if (caller := sys._getframe(1)).f_code.co_name in ASKING:  # the only sign that pandas has it
-            note_question(caller, lambda: not is_traced(value := innermost(self)) and value == value)
+        if sys._getframe(1).f_code.co_name in INFERRING:  # the only sign that pandas is storing it
+            warn_of_objects()
         return type(self.dtype.type().item()) if self.weak else self.dtype.type
 
 

@@ -131,7 +131,6 @@ def test_pandas_cannot_miss_a_traced_nan():
     def f(x):
         return 0.0 * x[1] if pd.isna(x[0]) else x[0] * x[1]
 
-    assert fg.grad(f)(np.array([2.0, 3.0])).tolist() == [3, 2]
-    for run, first in (fg.grad(f), np.nan), (fg.jit(f), 2.0):
-        with pytest.raises(fg.errors.TracingError, match="isna"):
-            run(np.array([first, 3.0]))
+    assert fg.grad(fg.adapt(f))(np.array([2.0, 3.0])).tolist() == [3, 2]
+    with pytest.raises(fg.errors.TracingError, match="isna"):
+        fg.grad(f)(np.array([np.nan, 3.0]))

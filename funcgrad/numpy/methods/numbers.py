@@ -17,7 +17,7 @@ _PYTHON_NUMBERS = WeakTracer, int, float, complex, bool
 _LOGICAL = "and", "or", "xor", "rand", "ror", "rxor"
 # In a loop, a carry that starts as a Python number may be NumPy's from the second step on.
 _CALLS = "jit", "cond", "checkpoint"
-_SEQUENCE_ITEM = 44  # Py_sq_item, in CPython's stable interface
+_NEXT_SLOT = 63  # Py_tp_iternext, in CPython's stable interface
 
 
 def as_number(x: Any) -> Any:
@@ -74,9 +74,10 @@ def make_uniterable(*classes: type) -> None:
     """Like NumPy's scalars, let instances be indexed, as in `x[None]`, but have no `__iter__` and no iteration.
 
     Python iterates over any class of its own that has `__getitem__`, unless `__iter__` is None, which `hasattr` sees.
-    So the slot that it would use, which a class holds within itself, is cleared.
+    So the slot for `iter` gets the function in the slot after it, that of `next`, which raises "not iterable".
     """
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
     for cls in classes:
         words = (ctypes.c_void_p * (type.__basicsize__ // ctypes.sizeof(ctypes.c_void_p))).from_address(id(cls))
-        words[words[:].index(get_slot(cls, _SEQUENCE_ITEM))] = None
+        refusal = get_slot(cls, _NEXT_SLOT)
+        words[words[:].index(refusal) - 1] = refusal
