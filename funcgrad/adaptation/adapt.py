@@ -23,9 +23,9 @@ class Adapted(Wrapper):
             self._sources = None
         try:
             return hooks.resolve(self._function)(*args, **kwargs)
-        except (TracingError, ValueError) as error:
+        except (TracingError, ValueError, SystemError) as error:
             if isinstance(refusal := error if isinstance(error, TracingError) else error.__cause__, TracingError):
-                advice.reword(refusal, error.__traceback__, self._function)
+                advice.reword(refusal, error, self._function)
             raise
 
 

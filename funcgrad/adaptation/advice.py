@@ -62,11 +62,18 @@ def _why_unadapted(frame: FrameType) -> tuple[str, str]:
     )
 
 
-def reword(refusal: TracingError, traceback: TracebackType | None, f: Callable[..., Any]) -> None:
-    """Change the message of a refusal that has come out of the adapted function `f`."""
+def _steps_to_refusal(error: Exception) -> list[TracebackType]:
+    """A compiled solver may call its callback again after a refusal, which Python then reports from inside that."""
+    path = list(steps(error.__traceback__))
+    solvers = [i for i, step in enumerate(path) if origin(step.tb_frame.f_globals).package == "scipy"]
+    return path[: solvers[-1] + 1] if solvers and isinstance(error, SystemError) else path
+
+
+def reword(refusal: TracingError, error: Exception, f: Callable[..., Any]) -> None:
+    """Change the message of a refusal that has come out of the adapted function `f`, as `error` or its cause."""
     sentences = re.split(r"(?<=[^.]\.) (?=[A-Za-z])", refusal.args[0])
     cause, *repairs = (sentences[0], *itertools.filterfalse(_OUTDATED.search, sentences[1:]))
-    followed = [step for step in steps(traceback) if not is_library(step.tb_frame.f_globals)]
+    followed = [step for step in _steps_to_refusal(error) if not is_library(step.tb_frame.f_globals)]
     users = [step for step in followed if not origin(step.tb_frame.f_globals).package]
     in_library = followed[-1:] != users[-1:]
     if cause.startswith(_START) or not (in_library or len(repairs) < len(sentences) - 1):

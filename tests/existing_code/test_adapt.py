@@ -264,3 +264,10 @@ def test_a_function_whose_asserts_pytest_rewrote_runs_as_it_is():
         return x * x
 
     assert fg.grad(fg.adapt(f))(3.0) == 6
+
+
+def test_a_refusal_in_the_callback_of_a_compiled_solver_names_the_solver():
+    optimize = pytest.importorskip("scipy.optimize")
+    with pytest.raises(fg.errors.TracingError, match=r"adapt cannot follow optimize\.brentq") as refusal:
+        fg.grad(fg.adapt(lambda a: optimize.brentq(lambda t: t * t - a, 0, 9)))(4.0)
+    assert "fg.adapt" not in refusal.value.args[0]
