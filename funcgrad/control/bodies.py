@@ -75,9 +75,7 @@ def stage_body(
 
         def flat(*leaves: Array) -> list[Array]:
             given = prepare(leaves) if prepare else leaves
-            result = f(*tree.unflatten(in_def, given))
-            if result is None:
-                writes.refuse_if_written(name, given)
+            result = writes.call_for_result(name, f, in_def, given)
             outs, out_def = flatten_arrays(result, f"{name}: the function's result", enums=bool(prepare))
             found.extend((out_def, types_of(outs), [i for i, x in enumerate(given) if writes.is_written(x)]))
             return outs

@@ -28,6 +28,8 @@ def inner_types(x: Any, depth: int = _MAX_DEPTH) -> Hashable:
         return kind
     if isinstance(x, float | complex | np.inexact):
         return kind, x == 0 and repr(x)
+    if kind is range:
+        return kind, x.start, x.stop, x.step
     if isinstance(x, frozenset):
         return kind, frozenset((item, inner_types(item, depth - 1)) for item in x)
     if isinstance(x, tuple | list):

@@ -30,10 +30,26 @@ def refuse_if_written(transform: str, copies: Iterable[Any]) -> None:
         _refuse_lost_write(transform)
 
 
+def call_for_result(transform: str, f: Callable[..., Any], in_def: tree.TreeDef, leaves: Sequence[Any]) -> Any:
+    """Call `f` on a tree of these copies, and raise if all that it does is to change that tree."""
+    args = tree.unflatten(in_def, leaves)
+    before = tree.leaves(args)
+    if (result := f(*args)) is None:
+        _refuse_if_refilled(transform, before, args)
+        refuse_if_written(transform, leaves)
+    return result
+
+
+def _refuse_if_refilled(transform: str, before: Sequence[Any], args: Tree) -> None:
+    """As by `params["w"] = ...`, which changes a container and none of its arrays."""
+    if [*map(id, before)] != [*map(id, tree.leaves(args))]:
+        _refuse_lost_write(transform)
+
+
 def _refuse_lost_write(transform: str) -> NoReturn:
     raise TracingError(
-        f"the function writes into an argument and returns nothing, but {transform} never changes its caller's arrays. "
-        "Return the array, and use the result."
+        f"the function writes into an argument and returns nothing, but {transform} never changes its caller's data. "
+        "Return the new value, and use the result."
     )
 
 
@@ -107,9 +123,12 @@ def call_on_copies(transform: str, f: Callable[..., Any], originals: Arguments, 
     """Call `f` with `copies`, and raise if it would have given something else with the `originals`."""
     leaves = tree.leaves(originals)
     sharing = _may_share_memory(leaves)
-    given = tree.leaves(copies) if sharing else None  # before `f` can change a container
+    # Before `f` can change a container. Derivatives of nothing are of no use, so they are spared the cost.
+    given = tree.leaves(copies) if sharing or transform == "vmap" else None
     result = f(*copies[0], **copies[1])
-    if given is None and result is not None:
+    if given is not None and result is None:
+        _refuse_if_refilled(transform, given, copies)
+    if not sharing and result is not None:
         return result
     pairs = enumerate(zip(given or tree.leaves(copies), leaves, strict=False))
     written = [i for i, (copy, original) in pairs if is_written(copy, original)]
