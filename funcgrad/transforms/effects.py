@@ -20,7 +20,7 @@ from funcgrad.watching import bytecode
 from funcgrad.watching.bytecode import CELL, DECIDE, UPDATE, WRITE, Use
 from funcgrad.watching.generators import global_states
 from funcgrad.watching.observer import Observer
-from funcgrad.watching.places import Place, Watch
+from funcgrad.watching.places import ABSENT, Place, Watch
 from funcgrad.watching.reads import Reads
 from funcgrad.watching.spelling import Spelling
 
@@ -56,6 +56,7 @@ class Run(Generic[T]):
         reads.finish()
         self.changes = reads.places.changes()
         self.entropy = observer is not None and observer.entropy
+        self.unseeded = observer is not None and observer.unseeded
         self.blind = observer is not None and reads.guessing and not reads.is_exact()
         self.drew = reads.generators.drawn()
         self.global_draw = before != global_states()
@@ -134,7 +135,7 @@ def run_once(
             return run
         if not same:
             _refuse_state(transform, second.state() or run.state())
-        if not second.entropy:
+        if not second.unseeded:
             break
     else:
         warn(
@@ -144,14 +145,29 @@ def run_once(
         )
     if run.spelled:
         warn(TracingWarning, f"{_PLACEHOLDER.format(transform)}. If the result depends on it, {_NO_TEXT}.", run.spelled)
-    if counters := [p for p in second.state() if p.mode & UPDATE and any(use.mode & DECIDE for use in p.uses)]:
+    counters = [*filter(_is_deciding_counter, second.state())]
+    if counters or _takes_from_iterator(second.reads):
+        what = _names(counters) if counters else "an iterator"
         warn(
             StateWarning,
-            f"the function changes {_names(counters)} each time it runs and also uses it, but {transform} runs it "
+            f"the function changes {what} each time it runs and also uses it, but {transform} runs it "
             f"once. The first two values give one result. If a later one may not, {_PASS_IT}.",
         )
     run.second = second
     return run
+
+
+def _is_deciding_counter(place: Place) -> bool:
+    """Whether a place that each run changes may steer it, and starts from what the last run left there."""
+    deciding = [use for use in place.uses if use.mode & DECIDE]
+    consumed = any(use.path[-1:] in (("pop",), ("popleft",), ("popitem",)) for use in deciding)
+    counts = type(place.before) is int and type(now := place.read()) is int and abs(now - place.before) == 1
+    return consumed or (bool(deciding) and (bool(place.mode & UPDATE) or counts))
+
+
+def _takes_from_iterator(reads: Reads) -> bool:
+    uses = (use for line in reads.lines for use in line.globals)
+    return reads.iterators and any(use.name == "next" and use.mode & DECIDE for use in uses)
 
 
 def _rerun(run: Run[T], call: Callable[[], T], roots: Sequence[Any], limit: float) -> Run[T]:
@@ -230,7 +246,10 @@ def refuse_conditional_writes(run: Run[Any], other: Run[Any], untaken: bool = Fa
     """A branch's writes to plain objects happen whether or not it is taken, so nothing else may look at them."""
     written = [use for line in other.reads.lines for use in line.globals | line.members if use.mode & WRITE]
     seen = []
+    called = {code.co_name for code in run.reads.codes.values()}
     for place in run.changes.values():
+        if place.before is ABSENT and not place.mode & WRITE and any(use.name in called for use in place.uses):
+            continue  # a `cached_property`, which any later reader would fill in the same way
         both_write = any(own.overlaps(use) for own in place.uses for use in written)
         nameless = not any(use.name for use in place.uses)  # as through a default or a partial's argument
         if nameless or (untaken and place.mode & WRITE) or _seen_outside([place], [run, other][: 1 + both_write]):

@@ -6,6 +6,7 @@ Any pattern that is not recognised counts as reading the whole value, so a new P
 import collections
 import dis
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
@@ -32,6 +33,7 @@ _WRITERS = {
     *("put_along_axis", "append", "appendleft", "extend", "add", "insert", "remove", "pop", "popleft", "popitem"),
     *("update", "setdefault", "clear", "rotate", "reverse", "setattr", "setitem", "heappush", "heappop", "inplace"),
 }
+_OUTPUTS = {"print", "pprint", "debug", "info", "warning", "warn", "error", "set_description", "set_postfix"}
 _ALL_FIELDS = "vars", "__dict__"
 _REFLECTION = {*_ALL_FIELDS, "dir", "globals", "modules", "__getattribute__", "attrgetter", "methodcaller"}
 
@@ -139,6 +141,26 @@ def _name(op: dis.Instruction) -> str:
     return CELL + op.argval if op.opname.endswith("DEREF") else op.argval
 
 
+def _guards_output(ops: Sequence[dis.Instruction], i: int) -> bool:
+    """Whether the instruction at `i` is an `if` with no `else`, whose block only prints or logs."""
+    if not ops[i].opname.startswith("POP_JUMP") or ops[i].argval < ops[i].offset:
+        return False
+    block = [*itertools.takewhile(lambda op: op.offset < ops[i].argval, ops[i + 1 :])]
+    for n in 1, 2:  # at the end of a function, each path has its own copy of `return None`
+        own, other = ([(op.opname, op.argval) for op in part] for part in (block[-n:], ops[i + 1 + len(block) :][:n]))
+        if own == other and own[-1][0].startswith("RETURN_") and own[0][0].endswith("_CONST"):
+            del block[-n:]
+    shows = False
+    for op in block:
+        if op.opname.startswith(("STORE_", "DELETE_", "RETURN_", "RAISE_", "YIELD_")) or "JUMP" in op.opname:
+            return False
+        if op.opname == "POP_TOP" and not shows:
+            return False
+        named = op.opname in _LOADS | _ATTRIBUTE_LOADS and op.argval in _OUTPUTS
+        shows = named or (shows and op.opname != "POP_TOP")
+    return bool(block) and block[-1].opname == "POP_TOP"
+
+
 def _line(ops: Sequence[dis.Instruction], indices: Sequence[int]) -> Line:
     own = [ops[i] for i in indices]
     # An augmented assignment loads and stores at one place in the source.
@@ -153,6 +175,9 @@ def _line(ops: Sequence[dis.Instruction], indices: Sequence[int]) -> Line:
     written = {use[:2] for _, use in found if use.mode == WRITE}
     statement = [op.opname for op in own if op.opname not in ("JUMP_BACKWARD", "JUMP_FORWARD")]
     discarded = "POP_TOP" in statement[-3:] and not any("JUMP" in name or "YIELD" in name for name in statement)
+    if not any(name.startswith("STORE_") for name in statement):
+        last = max((op.offset for op in own if not op.opname.startswith(("LOAD_CONST", "RETURN_"))), default=0)
+        discarded |= any(_guards_output(ops, i) and ops[i].argval > last for i in indices)
 
     def classed(use: Use) -> Use:
         extra = 0 if use.mode != READ else UPDATE if use[:2] in written else 0 if discarded else DECIDE
@@ -164,6 +189,8 @@ def _line(ops: Sequence[dis.Instruction], indices: Sequence[int]) -> Line:
     strings = [x for x in strings if type(x) is str]
     getattrs = [i for i in indices if ops[i].opname in _LOADS and ops[i].argval in ("getattr", "hasattr")]
     reflects = bool(names & _REFLECTION) or any(op.opname == "MATCH_CLASS" for op in own)
+    if "CONTAINS_OP" in statement:  # as in `"seed" in args`, for an `argparse.Namespace`
+        found += [(False, Use(x, (), READ)) for x in strings if x.isidentifier()]
     if getattrs or reflects or "format" in names:
         found += [(False, Use(word, (), READ)) for x in strings for word in re.findall(r"\w+", x)]
     computed = [i for i in getattrs if not _constant_getattr(ops, i)]
@@ -197,13 +224,42 @@ def lines(code: CodeType) -> Mapping[int, Line]:
 
 @functools.lru_cache(maxsize=256)
 def only_shows(code: CodeType, offset: int) -> bool:
-    """Whether the value made at `offset` goes into `print`, a `raise`, or a call whose result is dropped."""
-    rest = [op for op in dis.get_instructions(code) if op.offset + 2 > offset]
-    line = lines(code).get(rest[0].positions.lineno) if rest and rest[0].positions else None  # type: ignore[arg-type]
-    if line and any(use.name == "print" for use in line.globals):
+    """Whether the value made at `offset` goes into `print`, a `raise`, or a call whose result is dropped.
+
+    On its way it may pass through a variable that is used for nothing else.
+    """
+    ops = list(dis.get_instructions(code))
+    if "print" in (names := _names_on_line(code, ops, offset)):
         return True
-    ends = (op.opname for op in rest if op.opname.startswith(("POP_", "RAISE_", "STORE_", "RETURN_", "YIELD_")))
-    return next(ends, None) in ("POP_TOP", "RAISE_VARARGS")
+    end = _consumer(ops, offset)
+    if end.opname != "STORE_FAST":
+        return end.opname == "RAISE_VARARGS" or (end.opname == "POP_TOP" and "get" not in names)
+    loads = (op for op in ops if "LOAD_FAST" in op.opname and end.argval in op.argrepr.split(", "))
+    return all(
+        (after := _consumer(ops, load.offset)).opname == "RAISE_VARARGS"
+        or (after.opname, after.argval) == (end.opname, end.argval)
+        or (after.opname == "POP_TOP" and not _OUTPUTS.isdisjoint(_names_on_line(code, ops, after.offset)))
+        for load in loads
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def seeds_legacy_generator(code: CodeType, offset: int) -> bool:
+    """Whether the call at `offset` is `RandomState(seed)`."""
+    ops = list(dis.get_instructions(code))
+    call = [op for op in ops if op.offset <= offset][-1]
+    return "CALL" in call.opname and bool(call.arg) and "RandomState" in _names_on_line(code, ops, call.offset)
+
+
+def _names_on_line(code: CodeType, ops: Sequence[Any], offset: int) -> set[str]:
+    line = lines(code).get(next(op for op in ops if op.offset + 2 > offset).positions.lineno)
+    return {use.name for use in line.globals | line.members} if line else set()
+
+
+def _consumer(ops: Sequence[dis.Instruction], offset: int) -> dis.Instruction:
+    """The instruction that ends the expression at `offset`."""
+    ends = "POP_", "RAISE_", "STORE_", "RETURN_", "YIELD_"
+    return next((op for op in ops if op.offset + 2 > offset and op.opname.startswith(ends)), ops[-1])
 
 
 def _merged(parts: Iterable[Line]) -> Line:

@@ -91,6 +91,10 @@ class MemberIndex:
             for name in members.keys() - first:
                 yield from ((members, name, use) for use in self._uses.get(name, ()))
 
+    def exposed(self) -> Iterator[Members]:
+        """Those that were read whole, so that any new member matters."""
+        return (members for members, _ in self._first_names if id(members) in self._exposed)
+
     def missing(self) -> Iterator[tuple[Members, frozenset[str]]]:
         """The names that are read and that each object lacks. A later one would hide a default or a class's member."""
         read = (name for name, uses in self._uses.items() if any(use.mode & READ for use in uses))

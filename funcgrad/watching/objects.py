@@ -37,7 +37,7 @@ _STATELESS_PACKAGES = SILENT_PACKAGES | {
     *("_pytest", "optree", "llvmlite", "distributed"),
 }
 _STATELESS = (
-    *(types.CodeType, types.FrameType, types.TracebackType, types.GenericAlias, pathlib.PurePath, range, np.ufunc),
+    *(types.CodeType, types.FrameType, types.TracebackType, types.GenericAlias, pathlib.PurePath, range),
     *(np.dtype, np.number, types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
 )
 _UNOBSERVED_PACKAGES = {*SILENT_PACKAGES, "funcgrad", "numpy", "pandas", "attr", "attrs", "optree", "llvmlite", "dask"}
@@ -108,6 +108,10 @@ def _has_own_state(base: type) -> bool:
     return "__init__" in vars(base) or "__new__" in vars(base) or bool(base.__flags__ & _COMPILED)
 
 
+def _is_shared_variable(cls: type) -> bool:
+    return cls is threading.local or cls is threading.Event or cls.__module__ == "multiprocessing.sharedctypes"
+
+
 def _layout(cls: type) -> Layout:
     bases = cls.__mro__
     origins = [*map(class_origin, bases)]
@@ -115,7 +119,7 @@ def _layout(cls: type) -> Layout:
     opaque = any(_has_own_state(base) for i, base in enumerate(bases) if i not in followed)
     stateless = (
         issubclass(cls, _STATELESS)
-        or (origins[0].package in _STATELESS_PACKAGES and cls is not threading.local)
+        or (origins[0].package in _STATELESS_PACKAGES and not _is_shared_variable(cls))
         or (origins[0].package == "funcgrad" and not cls.__module__.startswith(_OUR_HOLDERS))
         or cls.__name__ == "BlockValuesRefs"  # pandas lists a column's views here, so merely reading changes it
     )
@@ -146,6 +150,10 @@ def cell_value(cell: types.CellType) -> Any:
 
 def lacks(members: Any, names: frozenset[str]) -> bool:
     return members.keys().isdisjoint(names)
+
+
+def count(members: Any) -> int:
+    return len(members.keys())
 
 
 def keys(x: dict[Any, Any]) -> list[Any]:

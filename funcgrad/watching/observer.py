@@ -26,6 +26,7 @@ class Observer(Scope):
     def __init__(self, reads: Reads) -> None:
         self.reads = reads
         self.entropy = False  # the block made an unseeded generator, or drew from the system's
+        self.unseeded = False  # and nothing shows that it then replaced that generator's state
         self._outer: Any = sys.gettrace()
         self._collecting = gc.isenabled()
         self._all = [self, *listening()]
@@ -120,8 +121,10 @@ class Observer(Scope):
 
     def _note_entropy(self, frame: FrameType) -> None:
         if frame.f_locals.get("a") is None:  # the seed, where there is one
+            unseeded = not _discards_entropy(frame)
             for observer in self._all:
                 observer.entropy = True
+                observer.unseeded |= unseeded
 
     def _lose_sight(self, frame: FrameType) -> None:
         caller: FrameType | None = frame
@@ -130,6 +133,17 @@ class Observer(Scope):
         if caller is None or origin(caller.f_globals).package != "funcgrad":
             for observer in self._all:
                 observer.reads.start_guessing()
+
+
+def _discards_entropy(frame: FrameType) -> bool:
+    """NumPy starts from an unseeded generator even for `RandomState(0)`, and for a copy of another generator."""
+    caller = frame.f_back
+    while caller is not None and origin(caller.f_globals).package == "funcgrad":
+        caller = caller.f_back
+    return caller is not None and (
+        caller.f_globals.get("__name__") == "numpy.random._pickle"
+        or bytecode.seeds_legacy_generator(caller.f_code, caller.f_lasti)
+    )
 
 
 def _ignore(frame: FrameType) -> None:

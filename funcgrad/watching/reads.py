@@ -4,9 +4,11 @@ import collections
 import contextvars
 import functools
 import gc
+import io
 import itertools
 import math
 import operator
+import os
 import sys
 import threading
 import weakref
@@ -58,6 +60,7 @@ class Reads:
         self.globals_read: dict[tuple[int, str], dict[str, Any]] = {}
         self.writes = False  # some line may change an object in place
         self.hidden_state = False  # an iterator, the clock or a library's compiled function is used
+        self.iterators = False  # one that was there before the run is used
         self.large_arrays = False
         self.truncated = False  # the limit was met
         self.makes_generators = False  # with a seed or without, which only running it tells
@@ -126,6 +129,8 @@ class Reads:
             self.places.entry(members, name, use).before = ABSENT
         for members, names in self._index.missing():
             self.places.note((id(members), names), functools.partial(objects.lacks, members, names), OBJECT, WHOLE)
+        for members in self._index.exposed():
+            self.places.note((id(members), "count"), functools.partial(objects.count, members), SUMMARY, WHOLE)
 
     def _run(self, line: Line, namespace: dict[str, Any] | None) -> None:
         self.lines.add(line)
@@ -139,6 +144,8 @@ class Reads:
             return
         for use in line.globals:
             self._global(namespace, use.name, use.path, use)
+            if use.name in ("eval", "exec"):  # only running it tells what the text reads
+                self.libraries.add(use.name)
             if (use.name == "globals" or use.path[:1] == ("modules",)) and namespace not in self._index:
                 self._index.add(namespace, namespace, users=not origin(namespace).package)
                 if not any(member.name in namespace for member in line.members):  # the key is computed
@@ -185,6 +192,8 @@ class Reads:
             places.note((id(x), "length"), x.__len__, SUMMARY, use, UPDATE)
         elif kind is np.ndarray and step in _SIZES:
             places.note((id(x), "shape"), functools.partial(shape_and_dtype, x), SUMMARY, use, READ)
+        elif step in ("read", "readline") and issubclass(kind, io.IOBase):
+            self.hidden_state = True
         elif kind is np.ndarray or use.mode & READ:
             self._pending.append((x, use))
         else:  # what is written into or updated runs code of its own
@@ -238,6 +247,8 @@ class Reads:
         elif kind is BuiltinFunctionType:
             self._unfollowed(x)
             self._visit([] if issubclass(type(x.__self__), ModuleType) else [x.__self__], use)
+        elif kind is np.ufunc:  # one from `np.frompyfunc` holds its function
+            self._visit([part for part in gc.get_referents(x) if callable(part)] if x.ntypes == 1 else [], use)
         elif hasattr(kind, "__funcgrad_reaches__"):
             self._visit(x.__funcgrad_reaches__(), use)
         elif kind in weakref.ProxyTypes or issubclass(kind, weakref.ref):
@@ -281,6 +292,8 @@ class Reads:
         if type(x) is BuiltinFunctionType and package not in ("scipy", "") and objects.is_observed(where):
             self.libraries.add(x.__qualname__)
             self.hidden_state |= not self.guessing
+        if x is os.getenv:
+            self._visit([os.environ])
         if x is getattr or x is vars or (self.guessing and package in objects.REFLECTING_PACKAGES):
             self._index.expose_all()
         if package == "random" or str(x.__module__).startswith("numpy.random"):
@@ -301,8 +314,10 @@ class Reads:
             if objects.is_observed(where):
                 self._library_code(_code_key(code))
             return
-        if f.__dict__ and f not in self._index:
-            self._index.add(f, f.__dict__, users=False)
+        # One that names itself may keep its state in attributes that it does not have yet.
+        names_itself = not where.package and code.co_name in code.co_names + code.co_freevars
+        if (f.__dict__ or names_itself) and f not in self._index:
+            self._index.add(f, f.__dict__, users=names_itself)
         if self.guessing:
             self.codes.update((_code_key(inner), inner) for inner in bytecode.nested(code))
             self._run(bytecode.whole(code), f.__globals__)
@@ -336,7 +351,8 @@ class Reads:
         if is_device_array(x):  # hashing it would copy it to the host, so it always counts as changed
             self.places.note((id(x), "device"), object, OBJECT, use)
             return
-        self.hidden_state |= issubclass(kind, Iterator)
+        if issubclass(kind, Iterator):
+            self.hidden_state = self.iterators = True
         if kind in (operator.attrgetter, operator.methodcaller):
             self._index.expose_all()
         if layout.library and self.guessing:

@@ -1,5 +1,6 @@
 """What `jit` watches is what ran: nothing that the function read is missed, and nothing else costs anything."""
 
+import argparse
 import collections
 import copy
 import ctypes
@@ -8,6 +9,7 @@ import functools
 import gc
 import importlib.util
 import math
+import multiprocessing
 import operator
 import os
 import sys
@@ -161,7 +163,42 @@ def inner_jit_that_is_already_traced():
     return inner, assign(owner)
 
 
+def new_option(read):
+    options = argparse.Namespace(rate=2.0)
+    return lambda: read(options), assign(options)
+
+
+def new_attribute_of_a_function():
+    def read():
+        return getattr(read, "value", 2.0)
+
+    return read, assign(read)
+
+
+def event():
+    flag = threading.Event()
+    return lambda: 2.0 + flag.is_set(), flag.set
+
+
+def shared_value():
+    shared = multiprocessing.Value("d", 2.0)
+    return lambda: shared.value, assign(shared)
+
+
+def python_ufunc():
+    owner = Box(value=2.0)
+    scaled = np.frompyfunc(lambda t: t * owner.value, 1, 1)
+    return lambda: scaled(1.0), assign(owner)
+
+
 STATES = {
+    "new entry of vars": lambda: new_option(lambda o: sum(vars(o).values())),
+    "new entry of a namespace": lambda: new_option(lambda o: 2.0 + ("value" in o)),
+    "new attribute of a function": new_attribute_of_a_function,
+    "event": event,
+    "shared value": shared_value,
+    "ufunc": python_ufunc,
+    "eval": lambda: through(lambda o: eval("o.value")),
     "cache": lambda: behind_a_cache(None),
     "bounded cache": lambda: behind_a_cache(4),
     "cleared cache": cleared_cache,
@@ -224,6 +261,7 @@ def test_a_change_is_noticed(name, hook):
 
 def test_the_environment(monkeypatch, hook):
     check(lambda: float(os.environ.get(ABSENT_NAME, "2")), lambda: monkeypatch.setenv(ABSENT_NAME, "3"))
+    check(lambda: float(os.getenv(ABSENT_NAME)), lambda: monkeypatch.setenv(ABSENT_NAME, "4"))
 
 
 @pytest.mark.parametrize("folder", ["mine", "site-packages"])

@@ -1,6 +1,8 @@
 """A function that runs once in place of many times may count and log, but no effect of it may reach a result."""
 
+import copy
 import functools
+import io
 import itertools
 import logging
 import os
@@ -35,7 +37,7 @@ class Stateful:
     def __init__(self):
         self.steps, self.level, self.stats, self.log, self.rng, self.table = 0, 0.0, {"n": 0}, [], None, None
         self.buffer, self.large, self.queue = np.zeros(2), np.zeros(20_000), [*range(99)]
-        self.ticks = itertools.count()
+        self.ticks, self.file, self.seeds = itertools.count(), io.StringIO("1\n2\n3\n"), np.random.SeedSequence(0)
         self.many = [{"n": 0} for _ in range(2000)]
 
     def counter(self, x):
@@ -69,6 +71,9 @@ class Stateful:
     def iterator(self, x):
         return x + next(self.ticks)
 
+    def lines_of_a_file(self, x):
+        return x + float(self.file.readline())
+
     def new_attribute(self, x):
         self.seen = getattr(self, "seen", 0) + 1
         return x * self.seen
@@ -100,6 +105,9 @@ class Noisy(Stateful):
 
     def coin(self, x):
         return x + (self.cached().random() < 1e-9)
+
+    def spawned(self, x):
+        return x + np.random.default_rng(self.seeds.spawn(1)[0]).normal()
 
     def unseeded(self, x):
         return x + np.random.default_rng().normal()
@@ -141,6 +149,29 @@ class Harmless(Stateful):
 
     def seeds_a_generator(self, x):
         return 2 * x + 0 * np.random.default_rng(0).normal()
+
+    def seeds_a_legacy_generator(self, x):
+        return 2 * x + 0 * np.random.RandomState(0).normal()
+
+    def copies_a_generator(self, x):
+        return 2 * x + 0 * copy.deepcopy(np.random.default_rng(0)).normal()
+
+    def reports_now_and_then(self, x):
+        self._report()
+        if self.steps % 50 == 0:
+            logging.getLogger(__name__).info("step %d", self.steps)
+        return 2 * x
+
+    def _report(self):
+        self.steps += 1
+        if self.steps % 100 == 0:
+            print(self.steps)
+
+    def builds_a_message(self, x):
+        message = f"x is {x:.2f}"
+        message += f", twice that is {2 * x}"
+        logging.getLogger(__name__).debug(message)
+        return 2 * x
 
     def times_itself(self, x):
         self.log.append((time.perf_counter(), os.getpid()))
@@ -217,6 +248,24 @@ def test_what_two_runs_cannot_tell_gives_a_warning(run):
         run(lambda x: x + (np.random.default_rng().random() < 1e-12))
 
 
+@each_transform
+def test_state_whose_first_two_values_agree_gives_a_warning(run):
+    model, rates, stack = Stateful(), itertools.cycle([1] * 9 + [2]), [2] + [1] * 9
+
+    def through_a_variable(x):
+        step = model.steps + 1
+        model.steps = step
+        return x * 0.5 ** (step // 9)
+
+    for f, name in (
+        (through_a_variable, "`steps`"),
+        (lambda x: x * next(rates), "iterator"),
+        (lambda x: x * stack.pop(), "`stack`"),
+    ):
+        with pytest.warns(StateWarning, match=name):
+            run(f)
+
+
 def test_a_count_of_a_loops_steps_that_is_used_afterwards_gives_a_warning():
     def mean(xs):
         count = 0
@@ -291,6 +340,19 @@ def test_writes_in_a_branch(kind):
     for transform in (fg.jit, fg.vmap):
         with raises_here(TracingError, "whether or not it is taken"):
             transform(lambda x: with_a_write(np.sum(x) > 0, x, kind))(POINT)
+
+
+def test_a_branch_may_fill_a_cached_property():
+    class Model:
+        @functools.cached_property
+        def table(self):
+            return np.arange(3.0)
+
+        def __call__(self, x):
+            return fg.cond(x > 0, lambda: x * self.table, lambda: np.zeros(3)) + self.table
+
+    f = fg.jit(Model())
+    close([f(-1.0), f(2.0)], [np.arange(3.0), 3 * np.arange(3.0)])
 
 
 def test_a_branch_may_log_and_use_a_workspace():

@@ -293,6 +293,29 @@ def test_writing_into_an_argument_and_returning_nothing_raises(run):
         run(square)
 
 
+@pytest.mark.parametrize("transform", [fg.jit, fg.checkpoint, fg.vmap])
+@pytest.mark.parametrize("update", [lambda p: p.update(w=p["w"] - 1), lambda p: p["history"].append(p["w"])])
+def test_changing_a_container_and_returning_nothing_raises(transform, update):
+    with pytest.raises(TracingError, match="returns nothing"):
+        transform(update)({"w": X, "history": []})
+    assert transform(lambda p: None)({"w": X, "history": []}) is None
+
+
+def test_static_ranges_that_are_equal():
+    f = fg.jit(lambda x, steps: x * steps.stop, static_argnums=1)
+    assert [f(1.0, range(0, stop, 2)) for stop in (3, 4)] == [3, 4]
+
+
+def test_a_traced_number_in_a_key_whose_entry_is_appended():
+    def f(n):
+        out = []
+        out.append({"k1": 2.0}.get(f"k{n}", 1.0))
+        return out[0]
+
+    with pytest.raises(TracingError, match="text"):
+        fg.jit(f)(1)
+
+
 @pytest.mark.parametrize("transform", [fg.grad, fg.jit])
 def test_a_swallowed_refusal_warns(transform):
     def f(x):
