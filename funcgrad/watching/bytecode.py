@@ -232,15 +232,24 @@ def only_shows(code: CodeType, offset: int) -> bool:
     if "print" in (names := _names_on_line(code, ops, offset)):
         return True
     end = _consumer(ops, offset)
-    if end.opname != "STORE_FAST":
+    if not (variable := _stored(end)):
         return end.opname == "RAISE_VARARGS" or (end.opname == "POP_TOP" and "get" not in names)
-    loads = (op for op in ops if "LOAD_FAST" in op.opname and end.argval in op.argrepr.split(", "))
+    loads = (op for op in ops if variable in _loaded(op))
     return all(
-        (after := _consumer(ops, load.offset)).opname == "RAISE_VARARGS"
-        or (after.opname, after.argval) == (end.opname, end.argval)
+        (after := _consumer(ops, load.offset + 2)).opname == "RAISE_VARARGS"
+        or _stored(after) == variable
         or (after.opname == "POP_TOP" and not _OUTPUTS.isdisjoint(_names_on_line(code, ops, after.offset)))
         for load in loads
     )
+
+
+def _stored(op: dis.Instruction) -> str | None:
+    """The local variable that takes the top of the stack. Python 3.13 joins two loads or stores in one instruction."""
+    return op.argrepr.split(", ")[0] if op.opname in ("STORE_FAST", "STORE_FAST_LOAD_FAST") else None
+
+
+def _loaded(op: dis.Instruction) -> list[str]:
+    return op.argrepr.split(", ")[op.opname.startswith("STORE_") :] if "LOAD_FAST" in op.opname else []
 
 
 @functools.lru_cache(maxsize=256)

@@ -23,7 +23,7 @@ def _state(generator: Any) -> Any:
 
 def numpy_state() -> Any:
     """That of NumPy's global generator. Reading it in place is twenty times quicker than asking for it."""
-    bits = np.random.get_bit_generator()
+    bits = np.random.mtrand.get_bit_generator()
     return ctypes.string_at(bits.ctypes.state_address, _MT_BYTES) if type(bits) is np.random.MT19937 else _state(bits)
 
 

@@ -238,5 +238,20 @@ def cache_entries(cache: Any) -> list[Any]:
     return [*(x for x in parts if x is not table), *table, *table.values()]
 
 
+def cache_calls(cache: Any) -> int:
+    info = cache.cache_info()
+    return info.hits + info.misses
+
+
+def forget_unused(cache: Any, entries: dict[int, Any], calls: int) -> None:
+    """Keep the `entries` of a bounded cache that were used since it had had `calls`. It lists the latest last."""
+    size, since = cache.cache_info().currsize, cache_calls(cache) - calls
+    if cache.cache_info().maxsize and since >= 0:
+        parts, unused = cache_entries(cache), 2 * max(size - since, 0)
+        used = {*map(id, parts[unused : 2 * size])}
+        for key in {*map(id, parts[:unused])} - used:
+            entries.pop(key, None)
+
+
 def still_holds(cache: Any, entries: dict[int, Any]) -> bool:
     return entries.keys() <= set(map(id, cache_entries(cache)))

@@ -66,6 +66,7 @@ class Reads:
         self.makes_generators = False  # with a seed or without, which only running it tells
         self.libraries: set[Hashable] = set()  # what a guess has reached of them, and did not go into
         self._waiting: dict[CodeKey, list[FunctionType]] = collections.defaultdict(list)
+        self._caches: list[tuple[Any, dict[int, Any], int]] = []
         self._adopted: set[Watch] = set()
         self._matches: list[tuple[Members, str, Use]] = []
         self._index = MemberIndex(self._matches.append)
@@ -129,6 +130,8 @@ class Reads:
             self.places.entry(members, name, use).before = ABSENT
         for members, names in self._index.missing():
             self.places.note((id(members), names), functools.partial(objects.lacks, members, names), OBJECT, WHOLE)
+        for cache in self._caches:
+            objects.forget_unused(*cache)
         for members in self._index.exposed():
             self.places.note((id(members), "count"), functools.partial(objects.count, members), SUMMARY, WHOLE)
 
@@ -284,10 +287,12 @@ class Reads:
             self.places.note((id(x), "contents"), functools.partial(contents, x), SUMMARY, use, later=later)
 
     def _cache(self, cache: Any, use: Use) -> None:
-        """New entries matter to the run that adds them. Afterwards, only the loss of one does."""
+        """New entries matter to the run that adds them. Afterwards, only the loss of one that it used does."""
         entries = {id(entry): entry for entry in objects.cache_entries(cache)}
         self.places.note((id(cache), THIS_RUN), lambda: cache.cache_info().currsize, SUMMARY, use)
-        self.places.note((id(cache), "kept"), functools.partial(objects.still_holds, cache, entries), OBJECT, use)
+        kept = id(entries), "kept"  # an inner trace that is adopted may have used other entries
+        self.places.note(kept, functools.partial(objects.still_holds, cache, entries), OBJECT, use)
+        self._caches.append((cache, entries, objects.cache_calls(cache)))
         self._visit([tuple(entries.values())], use)
 
     def _unfollowed(self, x: Any) -> None:

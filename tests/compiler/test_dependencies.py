@@ -292,6 +292,21 @@ def test_what_is_not_read_causes_no_trace():
     assert len(traces) <= 2
 
 
+def test_a_bounded_cache_may_evict_what_the_function_did_not_use():
+    source, traces = [2.0], []
+    scaled = functools.lru_cache(8)(lambda k: k * source[0])
+    for k in range(8):
+        scaled(k)
+    f = fg.jit(lambda x: (traces.append(None), x * scaled(3))[1])
+    for k in range(10, 17):
+        assert f(1.0) == 6
+        scaled(k)
+    assert len(traces) == 1
+    source[0] = 5.0
+    scaled(20)  # evicts the entry that was used
+    assert f(1.0) == 15
+
+
 def test_naming_a_package_or_a_large_container_costs_nothing():
     def work(f):
         compiled = fg.jit(f)
