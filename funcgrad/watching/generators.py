@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 _MT_BYTES = 4 * 625  # the words of a Mersenne Twister, and its position in them
-_GENERATORS = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence
 
 
 def is_generator(x: Any) -> bool:
-    return issubclass(type(x), _GENERATORS)
+    numpys = np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence
+    return issubclass(type(x), (random.Random, *numpys))
 
 
 def _state(generator: Any) -> Any:
