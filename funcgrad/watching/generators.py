@@ -11,7 +11,8 @@ _MT_BYTES = 4 * 625  # the words of a Mersenne Twister, and its position in them
 
 
 def is_generator(x: Any) -> bool:
-    return issubclass(type(x), (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator))
+    numpys = np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence
+    return issubclass(type(x), (random.Random, *numpys))
 
 
 def _state(generator: Any) -> Any:
@@ -22,7 +23,7 @@ def _state(generator: Any) -> Any:
 
 def numpy_state() -> Any:
     """That of NumPy's global generator. Reading it in place is twenty times quicker than asking for it."""
-    bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    bits = np.random.mtrand.get_bit_generator()
     return ctypes.string_at(bits.ctypes.state_address, _MT_BYTES) if type(bits) is np.random.MT19937 else _state(bits)
 
 

@@ -37,7 +37,7 @@ _STATELESS_PACKAGES = SILENT_PACKAGES | {
     *("_pytest", "optree", "llvmlite", "distributed"),
 }
 _STATELESS = (
-    *(types.CodeType, types.FrameType, types.TracebackType, types.GenericAlias, pathlib.PurePath, range, np.ufunc),
+    *(types.CodeType, types.FrameType, types.TracebackType, types.GenericAlias, pathlib.PurePath, range),
     *(np.dtype, np.number, types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
 )
 _UNOBSERVED_PACKAGES = {*SILENT_PACKAGES, "funcgrad", "numpy", "pandas", "attr", "attrs", "optree", "llvmlite", "dask"}
@@ -111,6 +111,10 @@ def _has_own_state(base: type) -> bool:
     return "__init__" in vars(base) or "__new__" in vars(base) or bool(base.__flags__ & _COMPILED)
 
 
+def _is_shared_variable(cls: type) -> bool:
+    return cls is threading.local or cls is threading.Event or cls.__module__ == "multiprocessing.sharedctypes"
+
+
 def _layout(cls: type) -> Layout:
     bases = cls.__mro__
     origins = [*map(class_origin, bases)]
@@ -118,7 +122,7 @@ def _layout(cls: type) -> Layout:
     opaque = any(_has_own_state(base) for i, base in enumerate(bases) if i not in followed)
     stateless = (
         issubclass(cls, _STATELESS)
-        or (origins[0].package in _STATELESS_PACKAGES and cls is not threading.local)
+        or (origins[0].package in _STATELESS_PACKAGES and not _is_shared_variable(cls))
         or (origins[0].package == "funcgrad" and not cls.__module__.startswith(_OUR_HOLDERS))
         or cls.__name__ in _PANDAS_BOOKKEEPING
     )
@@ -149,6 +153,10 @@ def cell_value(cell: types.CellType) -> Any:
 
 def lacks(members: Any, names: frozenset[str]) -> bool:
     return members.keys().isdisjoint(names)
+
+
+def count(members: Any) -> int:
+    return len(members.keys())
 
 
 def keys(x: dict[Any, Any]) -> list[Any]:
@@ -228,6 +236,21 @@ def cache_entries(cache: Any) -> list[Any]:
     parts = [x for x in gc.get_referents(cache) if x is not own and not any(x is y for y in _CACHE_CLASSES)]
     table = next((x for x in reversed(parts) if type(x) is dict), {})
     return [*(x for x in parts if x is not table), *table, *table.values()]
+
+
+def cache_calls(cache: Any) -> int:
+    info = cache.cache_info()
+    return info.hits + info.misses
+
+
+def forget_unused(cache: Any, entries: dict[int, Any], calls: int) -> None:
+    """Keep the `entries` of a bounded cache that were used since it had had `calls`. It lists the latest last."""
+    size, since = cache.cache_info().currsize, cache_calls(cache) - calls
+    if cache.cache_info().maxsize and since >= 0:
+        parts, unused = cache_entries(cache), 2 * max(size - since, 0)
+        used = {*map(id, parts[unused : 2 * size])}
+        for key in {*map(id, parts[:unused])} - used:
+            entries.pop(key, None)
 
 
 def still_holds(cache: Any, entries: dict[int, Any]) -> bool:

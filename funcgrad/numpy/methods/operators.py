@@ -152,6 +152,12 @@ class OfArrays:
 
 
 class OfScalars:
+    def is_integer(self: Any) -> Array:
+        return (self == np.floor(self)) & np.isfinite(self)
+
+    def bit_length(self: Any) -> int:
+        return operator.index(self).bit_length()
+
     def __floor__(self) -> int:
         return int(np.floor(self))  # type: ignore[call-overload]
 
