@@ -7,7 +7,8 @@ Needs funcgrad, torch and autograd in this environment, and the newest JAX here 
 --jax-python (it needs Python 3.12, and is much faster than the last release for 3.11). Every
 library runs in a process of its own, in alternating rounds, so that one's spinning threads do not
 slow another. A time is the best round's median call, on the library's own array type. A ratio is
-the fastest peer's time over funcgrad's. The last line is a JSON summary.
+the fastest peer's time over funcgrad's. The last line is a JSON summary. It leads with the median
+ratio, which one outlying row cannot lift as it does the geometric mean.
 """
 
 import argparse
@@ -229,7 +230,12 @@ def main():
         cells = "  ".join(f"{k} {call[k] * 1e3:8.3f} ms (first {first[k] * 1e3:5.0f})" for k in call)
         print(f"{name:20} x{speedups[-1]:<6.2f} {cells}")
     mean = statistics.geometric_mean
-    summary = {"geomean": mean(speedups), "worst": min(speedups), "first_call_geomean": mean(first_speedups)}
+    summary = {
+        "median": statistics.median(speedups),
+        "geomean": mean(speedups),
+        "worst": min(speedups),
+        "first_call_geomean": mean(first_speedups),
+    }
     print(json.dumps({key: round(value, 2) for key, value in summary.items()}))
 
 
