@@ -16,7 +16,7 @@ nav:
   - Your own rules: [primitives.md, custom_derivatives.md, testing.md]
   - Training: [nn.md, optim.md, files.md]
   - Other hardware: [distributed.md, gpu.md]
-  - Look up: [errors.md, debugging.md, reference.md, coverage.md]
+  - Look up: [refusals.md, errors.md, debugging.md, reference.md, coverage.md]
   - The project: [performance.md, architecture.md, contributing.md]
 not_in_nav: /examples/
 exclude_docs: |
