@@ -1,12 +1,15 @@
 """`adapt` itself."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from funcgrad.adaptation import advice, hooks
 from funcgrad.core.errors import TracingError
 from funcgrad.pickling.sources import Sources
 from funcgrad.transforms.wrappers import Wrapper
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Adapted(Wrapper):
@@ -29,7 +32,7 @@ class Adapted(Wrapper):
             raise
 
 
-def adapt(f: Callable[..., Any]) -> Callable[..., Any]:
+def adapt(f: Callable[P, T]) -> Callable[P, T]:
     """`f`, with the calls that NumPy's protocols cannot see made traceable. Write `fg.grad(fg.adapt(f))`.
 
     It follows writes into `np.zeros(n)`, `np.array([a, b])`, `np.asarray`, `A.dot(x)`, `table[i]`, `float`, `math`

@@ -1,7 +1,7 @@
 """`checkpoint`: keep a function's arguments for the backward pass, and compute the rest again."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from funcgrad.control import bodies
 from funcgrad.control.calls import call_primitive, interpret
@@ -13,6 +13,9 @@ from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary, writes
 from funcgrad.transforms.public import public
 from funcgrad.transforms.wrappers import wraps
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, body: Graph) -> Any:
@@ -26,7 +29,7 @@ checkpoint_p = call_primitive(
 )
 
 
-def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+def checkpoint(f: Callable[P, T]) -> Callable[P, T]:
     """`f`, whose intermediate values reverse mode computes again instead of keeping.
 
     `f` is staged, so Python's `if` cannot test its arguments, other than Python ints; it may close over traced values.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from funcgrad.transforms.flat import spread
 from funcgrad.transforms.printing import gate_positions
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
+
+T = TypeVar("T")
 
 _OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # what a predicate is there to prevent
 
@@ -148,7 +150,7 @@ def _matched(true: Body, false: Body) -> list[Body]:
 
 
 @public
-def cond(p: Array, if_true: Callable[..., Tree], if_false: Callable[..., Tree], *operands: Tree) -> Tree:
+def cond(p: Array, if_true: Callable[..., T], if_false: Callable[..., T], *operands: Tree) -> T:
     """`if_true(*operands) if p else if_false(*operands)`, for a `p` that may be staged or batched.
 
     Both branches are staged. The one that is not taken never runs, so it cannot raise or leak a NaN.

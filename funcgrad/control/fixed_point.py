@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from funcgrad.control.loops import Limit, run_while, step_limit
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.graph import Graph
-from funcgrad.core.types import Array, Tree
+from funcgrad.core.types import Array
 from funcgrad.ops import masks
 from funcgrad.ops.families import types_of
 from funcgrad.ops.masks import Derivative
@@ -22,6 +22,8 @@ from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules, custom_call
 from funcgrad.transforms.staging import derive, stage
 from funcgrad.transforms.tape import vjp_flat
+
+X = TypeVar("X")
 
 # Rounding can keep an iteration circling its solution. That counts as converged once the steps have been
 # no smaller than their smallest for `_PATIENCE` turns, if they are within `_NOISE` times the dtype's precision.
@@ -159,7 +161,7 @@ class _LinearEquation(_Equation):
 
 
 @public
-def fixed_point(f: Callable[[Tree], Tree], init: Tree, tol: float = 1e-10, max_steps: int = 1000) -> Tree:
+def fixed_point(f: Callable[[X], X], init: X, tol: float = 1e-10, max_steps: int = 1000) -> X:
     """Iterate `x = f(x)` until no entry moves by more than `tol` times its own size.
 
     It stops short of that where rounding keeps it from improving, or after `max_steps`. It then raises, unless the

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import Stage
 from funcgrad.transforms.wrappers import Wrapper, wraps
 from funcgrad.watching.observer import listening, observers
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _MAX_TRACES = 64  # that one function keeps
 _ONLY_ARRAYS = {np.ndarray}
@@ -123,7 +126,10 @@ class Jitted(Wrapper):
             trace = None
         if trace and not (trace.written and len(leaves) > 1) and trace.holds():
             return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
-        trace, leaves = self.trace_for(args, kwargs, key)
+        return self._retrying(self._call, args, kwargs, key)
+
+    def _call(self, args: tuple[Any, ...], kwargs: Params, key: Any) -> Any:
+        trace, leaves = self._find(args, kwargs, key)
         if trace.written and writes.share_memory(leaves, trace.written):
             if not any(map(is_traced, [*trace.consts, *leaves])):
                 return tree.map(boundary.own_copy, writes.call_with_sharing(self._function, (args, kwargs)))
@@ -136,22 +142,25 @@ class Jitted(Wrapper):
         other.__setstate__(self.__getstate__())
         return other
 
-    def trace_for(self, args: tuple[Any, ...], kwargs: Params, key: Any = None) -> tuple[Traced, list[Array]]:
-        """The trace that holds for a call, and the call's leaves."""
+    def trace_for(self, args: tuple[Any, ...], kwargs: Params) -> Traced:
+        return self._retrying(self._find, args, kwargs)[0]
+
+    def _retrying(self, attempt: Callable[..., T], args: tuple[Any, ...], kwargs: Params, key: Any = None) -> T:
         try:
-            return self._find(args, kwargs, key)
+            return attempt(args, kwargs, key)
         except TracingError:
             # The function may need the contents of a pandas argument, as `groupby` and masks do.
             if self._constants == 3 or not any(is_pandas(type(x)) for x in tree.leaves((args, kwargs))):
                 raise
         before, self._constants = self._constants, self._constants + 1
         try:
-            return self.trace_for(args, kwargs)
+            return self._retrying(attempt, args, kwargs)
         except Exception:
             self._constants = before
             raise
 
     def _find(self, args: tuple[Any, ...], kwargs: Params, key: Any) -> tuple[Traced, list[Array]]:
+        """The trace that holds for a call, and the call's leaves."""
         statics = self._take_statics(args, kwargs) if self._static else {}
         dynamic = *args, kwargs or None
         if statics:
@@ -221,6 +230,18 @@ def _static_arguments(f: Callable[..., Any], numbers: Any, names: Any) -> frozen
         if not known:
             raise ArgumentError(f"jit: {key!r} cannot be static, because the function's arguments are {[*parameters]}.")
     return frozenset(given.union(*(pair for pair in enumerate(positional) if given.intersection(pair))))
+
+
+@overload
+def jit(
+    f: Callable[P, T], static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = ()
+) -> Callable[P, T]: ...
+
+
+@overload
+def jit(
+    f: None = None, static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = ()
+) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
 
 
 def jit(

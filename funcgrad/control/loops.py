@@ -5,7 +5,7 @@ The `while` primitive takes `consts` and then the carries, and returns its numbe
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from funcgrad.transforms.boundary import flatten_arrays, fresh
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
 from funcgrad.transforms.tape import vjp_flat
+
+Carry = TypeVar("Carry")
 
 _COUNT = ArrayType((), np.dtype(np.int64))
 
@@ -183,8 +185,8 @@ def step_limit(name: str, max_steps: Any, message: str) -> Limit:
 
 @public
 def while_loop(
-    test: Callable[[Tree], Array], body: Callable[[Tree], Tree], init: Tree, max_steps: int | None = None
-) -> Tree:
+    test: Callable[[Carry], Array], body: Callable[[Carry], Carry], init: Carry, max_steps: int | None = None
+) -> Carry:
     """`while test(carry): carry = body(carry)` from `init`, traced once and compiled. It returns the last carry.
 
     Running past `max_steps` raises `ConvergenceError`. Reverse mode needs that bound when the loop is under `jit` or
@@ -205,7 +207,7 @@ def _counted(step: Graph) -> tuple[Graph, Graph]:
 
 
 @public
-def fori_loop(lo: Array, hi: Array, body: Callable[[Array, Tree], Tree], init: Tree) -> Tree:
+def fori_loop(lo: Array, hi: Array, body: Callable[[Array, Carry], Carry], init: Carry) -> Carry:
     """`for i in range(lo, hi): carry = body(i, carry)`, traced once and compiled. The bounds may be traced.
 
     The carry starts as `init`, and the last one is returned. `i` is traced, so read a plain table with

@@ -8,7 +8,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays, fresh
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
+
+Carry = TypeVar("Carry")
 
 
 def _shape(*_: Any, body: Graph, carries: int, sums: int, length: int, **__: Any) -> list[ArrayType]:
@@ -171,13 +173,13 @@ def _length(xs: Sequence[Array], treedef: tree.TreeDef, length: int | None) -> i
 
 @public
 def scan(
-    f: Callable[[Tree, Tree], tuple[Tree, Tree]],
-    init: Tree,
+    f: Callable[[Carry, Tree], tuple[Carry, Tree]],
+    init: Carry,
     xs: Tree = None,
     length: int | None = None,
     reverse: bool = False,
     checkpoint: bool = False,
-) -> tuple[Tree, Tree]:
+) -> tuple[Carry, Tree]:
     """Run `carry, y = f(carry, x)` along the leading axis of `xs`, and return the last carry and the stacked ys.
 
     Args:
@@ -202,4 +204,5 @@ def scan(
     else:
         counts = {"consts": len(body.consts), "carries": len(carry), "sums": 0}
         results = scan_p(*body.consts, *carry, *leaves, body=body.graph, length=steps, reverse=bool(reverse), **counts)
-    return tuple(tree.unflatten(body.out_def, results))
+    last, ys = tree.unflatten(body.out_def, results)
+    return last, ys

@@ -143,7 +143,7 @@ def explain(f: Callable[..., Any]) -> Callable[..., Explanation]:
             args = f.__self__, *args  # type: ignore[attr-defined]
         compiled = function.untraced() if type(function) is Jitted else Jitted(f, (), ())
         with (unrolling := Unrolling()):
-            trace = compiled.trace_for(args, kwargs)[0]
+            trace = compiled.trace_for(args, kwargs)
         return Explanation(getattr(f, "__name__", "function"), trace, unrolling.counts())
 
     return explained

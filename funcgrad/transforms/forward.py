@@ -1,7 +1,7 @@
 """Forward mode: each tracer carries its tangent."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from funcgrad.transforms.boundary import Selection
 from funcgrad.transforms.magnitudes import MAGNITUDES, Magnitude
 from funcgrad.transforms.public import public
 from funcgrad.transforms.reverse import finished
+
+Y = TypeVar("Y")
+Aux = TypeVar("Aux")
 
 
 class _Noted(NamedTuple):
@@ -165,6 +168,22 @@ class Pushforward:
 def require_tuples(name: str, primals: Any, tangents: Any) -> None:
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise ArgumentError(f"{name} needs a tuple of primals and a tuple of tangents. Write {name}(f, (x,), (v,)).")
+
+
+@overload
+def jvp(
+    f: Callable[..., Y], primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: Literal[False] = False
+) -> tuple[Y, Y]: ...
+
+
+@overload
+def jvp(
+    f: Callable[..., tuple[Y, Aux]], primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: Literal[True]
+) -> tuple[Y, Y, Aux]: ...
+
+
+@overload
+def jvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool) -> tuple[Any, ...]: ...
 
 
 @public

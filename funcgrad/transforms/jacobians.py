@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from funcgrad.transforms.numbering import Numbering
 from funcgrad.transforms.public import public
 from funcgrad.transforms.reverse import Recording, finished, grad, require_complex
 from funcgrad.transforms.wrappers import wraps
+
+P = ParamSpec("P")
 
 
 def _check_chunk_size(chunk_size: Any) -> None:
@@ -92,13 +94,13 @@ def _check_field(name: str, seeded: Sequence[Array], others: Sequence[Array], ho
 
 
 def jacfwd(
-    f: Callable[..., Any],
+    f: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[P, Tree]:
     """The Jacobian by forward mode, which suits few inputs. Each block has shape `out.shape + arg.shape`.
 
     Over trees it has the result's structure, with the argument's structure at each leaf. `chunk_size` bounds how
@@ -143,14 +145,14 @@ def jacfwd(
 
 
 def jacrev(
-    f: Callable[..., Any],
+    f: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[P, Tree]:
     """The Jacobian by reverse mode, which suits few outputs. It is laid out as that of `jacfwd`.
 
     `chunk_size` bounds how many rows are computed at a time. The other options are those of `grad`.
@@ -183,13 +185,13 @@ def jacrev(
 
 
 def hessian(
-    f: Callable[..., Any],
+    f: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[P, Tree]:
     """The Hessian, by forward mode over reverse mode. The options are those of `jacfwd`.
 
     For a scalar function of one array `x`, its shape is `x.shape + x.shape`.

@@ -1,7 +1,7 @@
 """`grad`, `value_and_grad`, `vjp` and `stop_gradient`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 import numpy as np
 
@@ -21,6 +21,11 @@ from funcgrad.transforms.boundary import Selection
 from funcgrad.transforms.public import public
 from funcgrad.transforms.tape import Tape
 from funcgrad.transforms.wrappers import wraps
+
+P = ParamSpec("P")
+X = TypeVar("X")  # of the argument that a derivative is taken in, and so of the derivative
+Y = TypeVar("Y")
+Aux = TypeVar("Aux")
 
 
 def finished(derivatives: Sequence[Derivative], primals: Sequence[Array], taken: Sequence[Any] = ()) -> list[Array]:
@@ -53,6 +58,43 @@ def _loss_dtype(loss: Any, f: Callable[..., Any], holomorphic: bool) -> np.dtype
 def require_complex(leaves: Sequence[Array], transform: str) -> None:
     if any(type_of(x).dtype.kind != "c" for x in leaves):
         raise ArgumentError(f"{transform}: holomorphic=True needs complex arguments and results. Cast them.")
+
+
+@overload
+def value_and_grad(  # type: ignore[overload-overlap]
+    f: Callable[Concatenate[X, P], Y],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[X, P], tuple[Y, X]]: ...
+
+
+@overload
+def value_and_grad(
+    f: Callable[Concatenate[X, P], tuple[Y, Aux]],
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[X, P], tuple[tuple[Y, Aux], X]]: ...
+
+
+@overload
+def value_and_grad(
+    f: Callable[P, Any],
+    argnums: int | Sequence[int],
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[P, tuple[Any, Any]]: ...
+
+
+@overload
+def value_and_grad(
+    f: Callable[P, Any], *, has_aux: bool, holomorphic: bool = False, allow_int: bool = False
+) -> Callable[P, tuple[Any, Any]]: ...
 
 
 def value_and_grad(
@@ -91,6 +133,43 @@ def _gradient(
     return gradient
 
 
+@overload
+def grad(  # type: ignore[overload-overlap]
+    f: Callable[Concatenate[X, P], Any],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[X, P], X]: ...
+
+
+@overload
+def grad(
+    f: Callable[Concatenate[X, P], tuple[Any, Aux]],
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[X, P], tuple[X, Aux]]: ...
+
+
+@overload
+def grad(
+    f: Callable[P, Any],
+    argnums: int | Sequence[int],
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[P, Any]: ...
+
+
+@overload
+def grad(
+    f: Callable[P, Any], *, has_aux: bool, holomorphic: bool = False, allow_int: bool = False
+) -> Callable[P, Any]: ...
+
+
 def grad(
     f: Callable[..., Any],
     argnums: int | Sequence[int] = 0,
@@ -124,6 +203,22 @@ class Recording:
         self.slots = [slot for _, slot in unwrapped]
 
 
+@overload
+def vjp(
+    f: Callable[..., Y], *primals: Tree, has_aux: Literal[False] = False
+) -> tuple[Y, Callable[[Y], tuple[Tree, ...]]]: ...
+
+
+@overload
+def vjp(
+    f: Callable[..., tuple[Y, Aux]], *primals: Tree, has_aux: Literal[True]
+) -> tuple[Y, Callable[[Y], tuple[Tree, ...]], Aux]: ...
+
+
+@overload
+def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool) -> tuple[Any, ...]: ...
+
+
 @public
 def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """Run `f` and return `(out, pullback)`, or `(out, pullback, aux)`.
@@ -144,7 +239,7 @@ def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple[A
 
 
 @public
-def stop_gradient(tree: Tree) -> Tree:
+def stop_gradient(tree: X) -> X:
     """A copy of a tree through which no derivative flows. Under `grad` alone its arrays are plain."""
 
     def stop(x: Any) -> Any:

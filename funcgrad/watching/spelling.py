@@ -1,4 +1,4 @@
-"""Noticing that a value which stands for many was turned into text, and that the text was kept."""
+"""Noticing that an abstract value was turned into text, and that the text was kept."""
 
 import sys
 from collections.abc import Callable

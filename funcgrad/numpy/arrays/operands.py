@@ -109,4 +109,7 @@ def concrete(x: Any, use: str, repair: str) -> Any:
 def refuse_abstract(x: Tracer, use: str, repair: str) -> NoReturn:
     if x.owner.name == "jit":
         repair = f"If it is an argument that seldom changes, name it in static_argnums. {repair}"
-    raise TracingError(f"{use} needs a value, but under {x.owner.name} this one stands for many. {repair}")
+    raise TracingError(
+        f"{use} needs a value, but under {x.owner.name} this one is abstract: only its shape and dtype are known while "
+        f"the function is traced. {repair}"
+    )
