@@ -19,6 +19,7 @@ from funcgrad.core.types import ArrayType
 
 X = np.linspace(0, 1, 50)
 RATE = 0.5
+LARGE = np.ones(100_000)
 F64 = np.dtype(float)
 opaque = fg.primitive(lambda x: x + 1, name="opaque_step")
 
@@ -140,3 +141,12 @@ def test_the_compiler_has_what_its_protocols_promise(protocol, real):
     for name in methods.keys() - {"__subclasshook__", "__init__"}:
         promised, actual = (list(inspect.signature(f).parameters)[1:] for f in (methods[name], getattr(real, name)))
         assert actual[: len(promised)] == promised, name
+
+
+def test_a_callback_in_a_branch():
+    (call,) = fg.explain(lambda x: fg.cond(x > 0, opaque, np.sin, x))(1.0).callbacks
+    assert call.text == "opaque_step, once a call if its branch is taken"
+
+
+def test_only_the_users_names_are_watched():
+    assert fg.explain(lambda x: x.sum() * LARGE)(X).watched == ["LARGE"]

@@ -28,7 +28,7 @@ def cases(samples):
 
 
 def test_every_builtin_primitive_has_a_sample():
-    builtin = {name for name, primitive in fg.registry.items() if not primitive.replaceable}
+    builtin = {name for name, primitive in fg.registry.items() if not (primitive.replaceable or primitive.effect)}
     assert builtin == {sample.name for sample in SAMPLES}
 
 

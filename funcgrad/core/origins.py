@@ -29,6 +29,8 @@ _USER = Origin("")
 @functools.lru_cache(maxsize=4096)
 def _origin(name: str, file: str | None) -> Origin:
     package = name.partition(".")[0]
+    if file is None and name.startswith("namedtuple_"):  # the globals of a named tuple's generated constructor
+        return Origin("collections", standard=True)
     if package in ("funcgrad", "numpy") or (file and ("site-packages" in file or "dist-packages" in file)):
         return _USER if name == "__main__" else Origin(package)
     standard = package in sys.stdlib_module_names and (file is None or file.startswith(_STANDARD_LIBRARY))

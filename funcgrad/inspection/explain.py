@@ -19,6 +19,7 @@ from funcgrad.transforms.wrappers import wraps
 from funcgrad.watching.bytecode import CELL
 
 _MAX_NAMES = 12
+_IN_BRANCH = " if its branch is taken"
 
 
 class Remark(NamedTuple):
@@ -50,16 +51,20 @@ def _loops(graph: Graph, how: str) -> Iterator[Remark]:
             yield from _loops(body, how)
 
 
-def _calls(block: Sequence[plan.Statement], in_loop: bool = False) -> Iterator[tuple[bool, Remark]]:
+def _calls(block: Sequence[plan.Statement], when: str = "once a call") -> Iterator[tuple[bool, Remark]]:
     """Each call of Python, and whether it is a guard's, which only raises."""
     for statement in block:
         match statement:
             case plan.When(rare=True, body=[plan.Callback(title=title, source=source)]):
                 yield True, Remark(f"raises if {title}", source)
             case plan.Callback(title=title, source=source):
-                yield False, Remark(f"{title}, {'at every step of a loop' if in_loop else 'once a call'}", source)
+                yield False, Remark(f"{title}, {when}", source)
+            case plan.Loop(body=body):
+                yield from _calls(body, "at every step of a loop")
+            case plan.When(body=body):
+                yield from _calls(body, when.removesuffix(_IN_BRANCH) + _IN_BRANCH)
             case _:
-                yield from _calls(plan.body_of(statement), in_loop or isinstance(statement, plan.Loop))
+                yield from _calls(plan.body_of(statement), when)
 
 
 def _size(count: float) -> str:

@@ -130,7 +130,7 @@ ratio: Primitive = elementwise(
     _quotient,
     lambda g, y: g / y,
     lambda g, out, y: -ratio(out, y) * g,
-    name="ratio",
+    name="slope.ratio",
     dtypes=ufunc_dtypes(np.divide),
     lower=lambda m, x, y: m.where(x.equals(0) & y.equals(0), x.like(0), x / y),
 )

@@ -36,7 +36,7 @@ cosine = elementwise(
     lambda g, y, z: np.square(y / z) / z * g,
     lambda g, out, y, z: -out * (y / z) / z * g,
     lambda g: None,
-    name="cosine",
+    name="slope.cosine",
     dtypes=lambda x, y, z: (z.dtype,) * 4,
     lower=lambda m, x, y, z: m.where(z.equals(z.like(0)), z.like(0), x / z),
 )

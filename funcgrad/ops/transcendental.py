@@ -42,21 +42,21 @@ _FLOAT_DTYPES = ufunc_dtypes(np.exp)
 lorentzian = elementwise(
     lambda x: 1 / (1 + x * x),
     lambda g, out, x: -2 * (_finite_unless_flat(x, out) * out) * out * g,
-    name="lorentzian",
+    name="slope.lorentzian",
     dtypes=_FLOAT_DTYPES,
     lower=lambda m, x: 1 / (1 + x * x),
 )
 gaussian = elementwise(
     lambda x: np.exp(-x * x),
     lambda g, out, x: -2 * (_finite_unless_flat(x, out) * out) * g,
-    name="gaussian",
+    name="slope.gaussian",
     dtypes=_FLOAT_DTYPES,
     lower=lambda m, x: m.decay(x * x),
 )
 one_minus_square = elementwise(
     lambda x: (1 - x) * (1 + x),  # it keeps its digits next to 1, and its slope keeps them next to 0
     lambda g, x: -2 * x * g,
-    name="one_minus_square",
+    name="slope.one_minus_square",
     dtypes=_FLOAT_DTYPES,
     lower=lambda m, x: (1 - x) * (1 + x),
 )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from funcgrad.core import tree
+from funcgrad.core.errors import ArgumentError
 from funcgrad.core.graph import Atom, Graph, muted
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import running
@@ -100,6 +101,8 @@ def print_when_run(format: str, /, *args: Any, **kwargs: Any) -> None:
     It prints in order, once for each step of a loop and each example of `vmap`, under every transform. It is never
     dropped, and a backward pass does not repeat it. The arguments may be trees.
     """
+    if not isinstance(format, str):
+        raise ArgumentError('debug.print takes a format string first, as in fg.debug.print("x = {}", x).')
     if muted.get():
         return
     shown = tree.map(lambda x: x if _is_number(x) else str(x), (args, kwargs))

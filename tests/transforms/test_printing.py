@@ -153,3 +153,8 @@ def test_a_function_that_runs_twice_prints_once(lines):
     cache = {}
     fg.vmap(lambda x: show("{}", x) or x * cache.setdefault("k", 2))(X)
     assert lines() == ["0.5", "2.0", "3.0"]
+
+
+def test_a_value_in_place_of_the_format():
+    with pytest.raises(fg.errors.ArgumentError, match="format string"):
+        fg.jit(lambda x: show(x))(X)

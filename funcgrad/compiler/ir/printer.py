@@ -65,8 +65,8 @@ class _Printer:
                     return f"{title}, over {list(kernel.shape)}:"
                 typed = (f"{self._view(x)}: {ArrayType(x.shape, x.dtype)}" for x in operands)
                 return f"{title} into {next(typed)} from {', '.join(typed)}"
-            case Callback(title=title):
-                return f"call Python: {title}"
+            case Callback(title=title, operands=operands):
+                return f"call Python: {title}" + (f", on {', '.join(map(self._view, operands))}" if operands else "")
             case When(condition, rare=rare):
                 return f"{'guard: ' * rare}if {self._view(condition)}:"
             case Loop(index, most_steps=steps):

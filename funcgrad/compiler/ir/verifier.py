@@ -24,7 +24,8 @@ def _is_inside(view: View) -> bool:
     start, buffer = view.offset, view.buffer
     while buffer.home:
         start, buffer = start + buffer.home.offset, buffer.home.buffer
-    if not size_of(view) or any(isinstance(size, AnyLength) for size in view.shape):
+    # A loop of no steps has rows of an empty buffer.
+    if not size_of(view) or not buffer.size or any(isinstance(size, AnyLength) for size in view.shape):
         return True
     return start + sum(min(r, 0) for r in reaches) >= 0 and start + sum(max(r, 0) for r in reaches) < buffer.size
 
