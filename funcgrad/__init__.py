@@ -10,6 +10,7 @@ from funcgrad.control.fixed_point import fixed_point
 from funcgrad.control.jit import jit
 from funcgrad.control.loops import fori_loop, while_loop
 from funcgrad.control.scan import scan
+from funcgrad.core.allocator import raise_mmap_threshold as _raise_mmap_threshold
 from funcgrad.core.nans import debug_nans
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tree import static
@@ -38,6 +39,7 @@ __all__ = [
 
 compiler.install()
 _alias_old_names()
+_raise_mmap_threshold()
 
 # Imported on first use, which keeps `import funcgrad` quick and SciPy optional.
 _LATER_MODULES = "distributed", "optim", "scipy", "testing"

@@ -21,10 +21,6 @@ from funcgrad.ops.masks import Masked
 
 SMALL = 512  # entries, below which a copy is quicker than the bookkeeping
 
-# Once it has freed a block this large, glibc keeps such blocks for reuse. Until then it hands large temporaries
-# back to the system, and faulting their pages in again takes longer than the arithmetic on them.
-np.empty(31 << 20, np.uint8)
-
 # It holds the arrays too, or a new one could take the id of one that the write has dropped.
 _given_up: ContextVar[Mapping[int, Array]] = ContextVar("given_up", default=MappingProxyType({}))
 
