@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,9 +10,10 @@ from funcgrad.core.errors import RuleError
 from funcgrad.core.lowering import LoweringRule
 from funcgrad.core.nans import watching_nans
 from funcgrad.core.tracer import TRACER_TYPES, bind
-from funcgrad.core.types import Array, Params
+from funcgrad.core.types import Array, Params, Shape
 
 Rule: TypeAlias = Callable[..., Any]
+Subscripts: TypeAlias = Sequence[Sequence[Hashable]]  # for each operand and then each result, a label per axis
 
 OUT, SHAPE = -1, -2
 _READS = {"x": 0, "y": 1, "z": 2, "out": OUT, "shape_in": SHAPE}
@@ -39,6 +40,11 @@ class Vjp(NamedTuple):
         return cls(rule, tuple(_READS[name] for name in code.co_varnames[1 : code.co_argcount]))
 
 
+def broadcast_subscripts(*shapes: Shape, **_: Any) -> Subscripts:
+    """The `subscripts` rule of an operation whose axes line up from the last, as in broadcasting."""
+    return [range(-len(shape), 0) for shape in shapes]
+
+
 class Primitive:
     """An operation that transforms do not look into. Call it as a function; keywords are static.
 
@@ -55,6 +61,14 @@ class Primitive:
             returns `(outs, batched)`.
         lower: `(emitter, *operands, **params) -> result`, for native code. `core/lowering.py` describes the emitter.
         lower_add: `(emitter, total, *operands, **params)`, which adds the result to `total`.
+        subscripts: `(*shapes, **params)`, given the operands' and then the results' shapes, labels the axes of each as
+            `einsum` would. A label that no result has is summed over, and None marks an axis that is needed whole, as
+            all are without this rule. Threads can share a loop along the other axes. An elementwise operation has
+            `broadcast_subscripts`.
+        resized: `(new, **params) -> params`, for a result of the shape `new`. It is needed with `subscripts` if the
+            parameters state sizes.
+        additive: the sum of its results on several sets of operands is its result on their sums. Each thread may then
+            apply it to its own term of a sum.
         nests: its forward rule runs other primitives, and so can be given tracers.
         foreign: it runs a user's rules, which may read state that changes.
         effect: it does something besides computing its result, so it is never dropped, moved or repeated.
@@ -74,6 +88,9 @@ class Primitive:
         lower: LoweringRule | None = None,
         lower_add: LoweringRule | None = None,
         operand_dtypes: Rule | None = None,
+        subscripts: Callable[..., Subscripts] | None = None,
+        resized: Callable[..., Params] | None = None,
+        additive: bool = False,
         multiple: bool = False,
         nests: bool = False,
         foreign: bool = False,
@@ -91,6 +108,9 @@ class Primitive:
         self.lower_add = lower_add
         self.operand_dtypes = operand_dtypes
         self.pointwise = operand_dtypes is not None
+        self.subscripts = subscripts or (broadcast_subscripts if self.pointwise else None)
+        self.resized = resized
+        self.additive = additive
         self.multiple = multiple
         self.nests = nests
         self.foreign = foreign

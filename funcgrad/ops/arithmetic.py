@@ -17,9 +17,9 @@ def _square_slope(g: Array, x: Array) -> Array:
     return (x + x) * g if g.shape else (g + g) * x
 
 
-add = elementwise(np.add, lambda g: g, lambda g: g, lower=lambda m, x, y: x + y)
-subtract = elementwise(np.subtract, lambda g: g, lambda g: -g, lower=lambda m, x, y: x - y)
-negative = elementwise(np.negative, lambda g: -g, lower=lambda m, x: -x)
+add = elementwise(np.add, lambda g: g, lambda g: g, lower=lambda m, x, y: x + y, additive=True)
+subtract = elementwise(np.subtract, lambda g: g, lambda g: -g, lower=lambda m, x, y: x - y, additive=True)
+negative = elementwise(np.negative, lambda g: -g, lower=lambda m, x: -x, additive=True)
 multiply = elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x, lower=lambda m, x, y: x * y)
 # Squaring y would overflow or vanish long before the slope does.
 divide = elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -(out / y) * g, lower=lambda m, x, y: x / y)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.primitive import Primitive
+from funcgrad.core.primitive import Primitive, Subscripts
 from funcgrad.core.tracer import WeakTracer
-from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, Params, type_of
+from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, Params, Shape, type_of
 from funcgrad.ops.families import elementwise
 from funcgrad.ops.masks import Derivative, Masked
 
@@ -92,6 +92,12 @@ def _attach_linearize(wanted: Sequence[bool], keep: Any, x: Array, *anchors: Arr
     return attach(x, *anchors), lambda g: (g, *rest)
 
 
+def _attach_subscripts(*shapes: Shape) -> Subscripts:
+    """The anchors' entries are not read, so their axes go with no other."""
+    _, *anchors, out = shapes
+    return [range(len(out)), *[()] * len(anchors), range(len(out))]
+
+
 # `x`, traced by whatever traces the anchors: an array that traced values can be written into.
 attach: Primitive = Primitive(
     "attach",
@@ -101,4 +107,5 @@ attach: Primitive = Primitive(
     linearize=_attach_linearize,
     jvp=_attach_jvp,
     lower=lambda e, x, *anchors: x,
+    subscripts=_attach_subscripts,
 )

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.errors import ShapeError
-from funcgrad.core.primitive import Primitive
+from funcgrad.core.primitive import Primitive, Subscripts
 from funcgrad.core.types import Array, ArrayType, Shape
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import shifted
 from funcgrad.ops.masks import Derivative
-from funcgrad.ops.shapes import broadcast, reduced_shape, restore_axes, total
+from funcgrad.ops.shapes import broadcast, reduced_shape, restore_axes, sum_subscripts, total
 
 
 def _winners(x: Array, out: Array, axes: Shape) -> tuple[Array, Array]:
@@ -21,6 +21,12 @@ def _winners(x: Array, out: Array, axes: Shape) -> tuple[Array, Array]:
     count = total(cast(reached, x.dtype), axes=axes, keepdims=True)
     unreached = count == 0
     return reached | unreached, np.where(unreached, np.nan, count)
+
+
+def _subscripts(x: Shape, out: Shape, *, axes: Shape, keepdims: bool) -> Subscripts:
+    """As a sum's, but the reduced axes are needed whole, since the extremes of their parts do not add up."""
+    given, kept = sum_subscripts(x, out, axes=axes, keepdims=keepdims)
+    return [None if i in axes else i for i in given], kept
 
 
 def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
@@ -48,6 +54,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
         jvp=jvp,
         batch=lambda batched, x, axes, keepdims: primitive(x, axes=shifted(axes), keepdims=keepdims),
         lower=lambda e, x, axes, keepdims: e.reduce(x, axes, reduced_shape(x.shape, axes, keepdims), ufunc.__name__),
+        subscripts=_subscripts,
     )
     return primitive
 

@@ -66,11 +66,12 @@ def elementwise(
     lower: EntryRule | None = None,
     name: str | None = None,
     dtypes: Callable[..., Sequence[np.dtype]] | None = None,
+    **rules: Any,
 ) -> Primitive:
     """A broadcasting operation. Each partial multiplies `g` by one argument's slope, and serves both modes.
 
     `lower(m, *values)` computes real entries in native code, where `m` has the vector maths. `dtypes`
-    gives the dtypes that the operands are cast to, then the result's.
+    gives the dtypes that the operands are cast to, then the result's. Other `rules` go to `Primitive`.
     """
     resolve = dtypes or ufunc_dtypes(function)
 
@@ -104,6 +105,7 @@ def elementwise(
         jvp=jvp,
         lower=lower and lower_entries,
         operand_dtypes=resolve,
+        **rules,
     )
     return primitive
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from funcgrad.core.lowering import Combine, Emitter, Lazy
-from funcgrad.core.primitive import Primitive
+from funcgrad.core.primitive import Primitive, Subscripts
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
 from funcgrad.ops import masks, reuse
@@ -42,6 +42,45 @@ def _index_shape(arrays: Sequence[Any]) -> Shape:
         return np.broadcast_shapes(*map(shape_of, arrays))
     except ValueError:
         raise IndexError(f"index arrays of shapes {[*map(shape_of, arrays)]} do not broadcast together") from None
+
+
+def basic_index(shape: Shape, index: Index) -> tuple[list[range], list[int | None]]:
+    """The positions that a valid basic index takes along each axis, and the source of each axis of its result."""
+    items: list[Any] = list(index) if Ellipsis in index else [*index, Ellipsis]
+    at = items.index(Ellipsis)
+    items[at : at + 1] = [slice(None)] * (len(shape) - sum(item is not None for item in items) + 1)
+    spans: list[range] = []
+    sources: list[int | None] = []
+    for item in items:
+        if item is None:
+            sources.append(None)
+        elif type(item) is slice:
+            sources.append(len(spans))
+            spans.append(range(shape[len(spans)])[item])
+        else:
+            position = range(shape[len(spans)])[item]
+            spans.append(range(position, position + 1))
+    return spans, sources
+
+
+def _part_subscripts(shape: Shape, index: Index) -> Subscripts:
+    """Of an array and its part. Only an axis that the index takes in full and in order may be cut."""
+    spans, sources = basic_index(shape, index)
+    whole = [i if span == range(shape[i]) else None for i, span in enumerate(spans)]
+    return whole, [None if i is None else whole[i] for i in sources]
+
+
+def _read_subscripts(*shapes: Shape, index: Index) -> Subscripts:
+    x, *arrays, _ = shapes
+    return [[None] * len(shape) for shape in shapes] if arrays else _part_subscripts(x, index)
+
+
+def _write_subscripts(*shapes: Shape, index: Index) -> Subscripts:
+    x, _, *arrays, _ = shapes
+    if arrays:
+        return [[None] * len(shape) for shape in shapes]
+    whole, part = _part_subscripts(x, index)
+    return whole, part, whole
 
 
 def _batch_index(batched: Sequence[bool], arrays: Sequence[Array], index: Index, size: int) -> tuple[list, Index]:
@@ -85,6 +124,8 @@ getitem: Primitive = Primitive(
     jvp=_getitem_jvp,
     batch=_getitem_batch,
     lower=lambda e, x, *arrays, index: _lower_part(e, x, arrays, index),
+    subscripts=_read_subscripts,
+    additive=True,
 )
 
 
@@ -151,7 +192,15 @@ def _writer(name: str, write: Any, combine: Combine | None, **rules: Any) -> Pri
         return e.update(x, part, arrays, index, combine)
 
     primitive: Primitive = Primitive(
-        name, forward, shape=lambda x, *_, index: x, linearize=linearize, jvp=jvp, batch=batch, lower=lower, **rules
+        name,
+        forward,
+        shape=lambda x, *_, index: x,
+        linearize=linearize,
+        jvp=jvp,
+        batch=batch,
+        lower=lower,
+        subscripts=_write_subscripts,
+        **rules,
     )
     return primitive
 
@@ -190,4 +239,4 @@ def _lower_add_at(e: Emitter, out: Lazy, x: Lazy, part: Lazy, *arrays: Lazy, ind
 
 
 setitem = _writer("setitem", _assign, None)
-add_at = _writer("add_at", add_in_place, "add", lower_add=_lower_add_at)
+add_at = _writer("add_at", add_in_place, "add", lower_add=_lower_add_at, additive=True)

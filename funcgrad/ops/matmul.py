@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.primitive import Primitive
+from funcgrad.core.primitive import Primitive, Subscripts
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
 from funcgrad.ops import masks
@@ -30,6 +30,10 @@ def _matmul(x: Array, y: Array) -> Array:
 
 def _shape(x: Any, y: Any) -> ArrayType:
     return ArrayType((*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1]), x.dtype)
+
+
+def _subscripts(*shapes: Shape) -> Subscripts:
+    return [[*range(-len(shape), -2), *ends] for shape, ends in zip(shapes, ("ik", "kj", "ij"), strict=True)]
 
 
 def _swap(x: Array) -> Array:
@@ -83,4 +87,5 @@ matmul: Primitive = Primitive(
     batch=lambda batched, x, y: matmul(*align(batched, (x, y))),
     lower=lambda e, x, y: e.matmul(_shape(x, y), x, y),
     lower_add=lambda e, out, x, y: e.add_matmul(out, x, y),
+    subscripts=_subscripts,
 )

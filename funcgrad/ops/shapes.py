@@ -7,12 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.primitive import Primitive
+from funcgrad.core.primitive import Primitive, Subscripts, broadcast_subscripts
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
 from funcgrad.ops import masks
 from funcgrad.ops.families import align, batch_size, movement, shifted, types_of, with_batch
 from funcgrad.ops.half_precision import widened
 from funcgrad.ops.masks import Derivative
+
+
+def _reshape_subscripts(*shapes: Shape, shape: Shape) -> Subscripts:
+    """An axis survives if it keeps its length, and the product of the lengths before it."""
+    old, new = ([(math.prod(sizes[:i]), size) for i, size in enumerate(sizes)] for sizes in shapes)
+    return [[place if place in old and place in new else None for place in places] for places in (old, new)]
+
 
 reshape: Primitive = movement(
     "reshape",
@@ -21,6 +28,9 @@ reshape: Primitive = movement(
     transpose=lambda g, old, shape: reshape(g, shape=old),
     batch=lambda batched, x, shape: reshape(x, shape=(x.shape[0], *shape)),
     lower=lambda e, x, shape: e.reshape(x, shape),
+    subscripts=_reshape_subscripts,
+    resized=lambda new, shape: {"shape": new},
+    additive=True,
 )
 
 
@@ -35,6 +45,8 @@ transpose: Primitive = movement(
     transpose=lambda g, old, axes: transpose(g, axes=inverse_permutation(axes)),
     batch=lambda batched, x, axes: transpose(x, axes=(0, *shifted(axes))),
     lower=lambda e, x, axes: e.transpose(x, axes),
+    subscripts=lambda x, out, axes: (range(len(x)), axes),
+    additive=True,
 )
 
 
@@ -62,6 +74,9 @@ broadcast: Primitive = movement(
     transpose=lambda g, old, shape: unbroadcast(g, old),
     batch=lambda batched, x, shape: broadcast(*align(batched, [x], len(shape)), shape=(x.shape[0], *shape)),
     lower=lambda e, x, shape: e.broadcast(x, shape),
+    subscripts=broadcast_subscripts,
+    resized=lambda new, shape: {"shape": new},
+    additive=True,
 )
 
 
@@ -87,6 +102,10 @@ def _sum(x: Array, *, axes: Shape, keepdims: Any) -> Array:
     return np.add.reduce(x, axes, x.dtype.type, keepdims=keepdims)
 
 
+def sum_subscripts(x: Shape, out: Shape, *, axes: Shape, keepdims: bool) -> Subscripts:
+    return range(len(x)), [i for i in range(len(x)) if keepdims or i not in axes]
+
+
 def _widen_tangent(primitive: Primitive) -> None:
     """Make a sum add up a float16 tangent in float32. Its value stays NumPy's."""
 
@@ -105,6 +124,8 @@ total: Primitive = movement(
     batch=lambda batched, x, axes, keepdims: total(x, axes=shifted(axes), keepdims=keepdims),
     lower=lambda e, x, axes, keepdims: e.reduce(x, axes, reduced_shape(x.shape, axes, keepdims), "add"),
     lower_add=lambda e, out, x, axes, keepdims: e.reduce_into(out, x, axes, "add"),
+    subscripts=sum_subscripts,
+    additive=True,
 )
 _widen_tangent(total)
 
@@ -135,6 +156,10 @@ def _resized(of: Any, axis: int, size: int) -> ArrayType:
     return ArrayType((*of.shape[:axis], size, *of.shape[axis + 1 :]), of.dtype)
 
 
+def _pieces_subscripts(*shapes: Shape, axis: int, **_: Any) -> Subscripts:
+    return [[None if i == axis else i for i in range(len(shape))] for shape in shapes]
+
+
 def _concatenate_shape(*pieces: Any, axis: int) -> ArrayType:
     return _resized(pieces[0], axis, sum(piece.shape[axis] for piece in pieces))
 
@@ -162,6 +187,8 @@ concatenate: Primitive = Primitive(
     jvp=_concatenate_jvp,
     batch=_concatenate_batch,
     lower=lambda e, *pieces, axis: e.concatenate(pieces, axis),
+    subscripts=_pieces_subscripts,
+    additive=True,
 )
 
 
@@ -179,6 +206,8 @@ split: Primitive = Primitive(
     jvp=lambda ts, x, **params: (split(x, **params), masks.parted(lambda t: split(t, **params), ts[0])),
     batch=lambda batched, x, axis, sizes: (split(x, axis=axis + 1, sizes=sizes), [True] * len(sizes)),
     lower=lambda e, x, axis, sizes: [e.index(x, index) for index in sections(axis, sizes)],
+    subscripts=_pieces_subscripts,
+    additive=True,
     multiple=True,
 )
 
@@ -190,4 +219,5 @@ contiguous: Primitive = movement(
     transpose=lambda g, old: g,
     batch=lambda batched, x: x,
     lower=lambda e, x: x,
+    subscripts=broadcast_subscripts,
 )

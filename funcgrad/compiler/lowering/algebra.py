@@ -14,6 +14,7 @@ from funcgrad.compiler.ir import arrays
 from funcgrad.compiler.ir.arrays import CHEAP, Apply, Concatenation, Constant, Lazy, View, along, join, size_of
 from funcgrad.compiler.ir.llvm import Function, Value
 from funcgrad.core.types import Shape
+from funcgrad.ops.indexing import basic_index
 
 MAX_REGIONS, _MAX_PIECES_COST = 27, 400
 
@@ -156,22 +157,3 @@ class Algebra:
     def index(self, x: Lazy, index: tuple[Any, ...]) -> Any:
         spans, sources = basic_index(x.shape, index)
         return self.rearrange(self.select(x, spans), sources, tuple(1 if i is None else len(spans[i]) for i in sources))
-
-
-def basic_index(shape: Shape, index: tuple[Any, ...]) -> tuple[list[range], list[int | None]]:
-    """The positions that a valid basic index takes along each axis, and the source of each axis of its result."""
-    items: list[Any] = list(index) if Ellipsis in index else [*index, Ellipsis]
-    at = items.index(Ellipsis)
-    items[at : at + 1] = [slice(None)] * (len(shape) - sum(item is not None for item in items) + 1)
-    spans: list[range] = []
-    sources: list[int | None] = []
-    for item in items:
-        if item is None:
-            sources.append(None)
-        elif type(item) is slice:
-            sources.append(len(spans))
-            spans.append(range(shape[len(spans)])[item])
-        else:
-            position = range(shape[len(spans)])[item]
-            spans.append(range(position, position + 1))
-    return spans, sources

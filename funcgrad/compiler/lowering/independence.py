@@ -8,49 +8,20 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from funcgrad.compiler.lowering.algebra import basic_index
 from funcgrad.core.graph import Atom, Graph, Literal, Node, Var
-from funcgrad.ops import arithmetic, casts, extremes, indexing, shapes
-from funcgrad.ops.matmul import matmul
+from funcgrad.core.primitive import Subscripts
+from funcgrad.ops import shapes
 
 Axis: TypeAlias = tuple[Atom, int]
 
 _MAX_TRIES = 4  # axes, since each takes a walk of the whole body
-# The sum of their results on several sets of operands is their result on the sums.
-_ADDITIVE = {
-    *(arithmetic.add, arithmetic.subtract, arithmetic.negative, indexing.getitem, indexing.add_at),
-    *(shapes.transpose, shapes.reshape, shapes.broadcast, shapes.total, shapes.concatenate, shapes.split),
-}
 
 
-def _subscripts(node: Node) -> list[Sequence[Hashable]]:
+def _subscripts(node: Node) -> Subscripts:
     """Each input's and then each output's, as for `einsum`. An axis that the node needs whole has None."""
-    primitive, params = node.primitive, node.params
     all_shapes = [atom.type.shape for atom in (*node.inputs, *node.outputs)]
-    first, out = all_shapes[0], all_shapes[-1]
-    if primitive.pointwise or primitive in (shapes.broadcast, shapes.contiguous):
-        return [range(-len(shape), 0) for shape in all_shapes]
-    if primitive is casts.attach:
-        return [range(len(out)), *[()] * (len(node.inputs) - 1), range(len(out))]
-    if primitive is matmul:
-        return [[*range(-len(shape), -2), *ends] for shape, ends in zip(all_shapes, ("ik", "kj", "ij"), strict=True)]
-    if primitive is shapes.transpose:
-        return [range(len(first)), params["axes"]]
-    if primitive is shapes.reshape:
-        old, new = ([(math.prod(shape[:i]), size) for i, size in enumerate(shape)] for shape in all_shapes)
-        return [[place if place in old and place in new else None for place in places] for places in (old, new)]
-    if primitive in (shapes.total, extremes.largest, extremes.smallest):
-        given = [None if i in params["axes"] and primitive is not shapes.total else i for i in range(len(first))]
-        return [given, [i for i in range(len(first)) if params["keepdims"] or i not in params["axes"]]]
-    if primitive in (shapes.split, shapes.concatenate):
-        return [[None if i == params["axis"] else i for i in range(len(first))]] * len(all_shapes)
-    reads = primitive is indexing.getitem
-    if (reads or primitive in (indexing.setitem, indexing.add_at)) and len(node.inputs) == 2 - reads:
-        spans, sources = basic_index(first, params["index"])
-        whole = [i if span == range(first[i]) else None for i, span in enumerate(spans)]
-        part = [None if i is None else whole[i] for i in sources]
-        return [whole, part] if reads else [whole, part, whole]
-    return [[None] * len(shape) for shape in all_shapes]
+    rule = node.primitive.subscripts
+    return rule(*all_shapes, **node.params) if rule else [[None] * len(shape) for shape in all_shapes]
 
 
 def _ties(node: Node) -> dict[Hashable, list[Axis]]:
@@ -86,8 +57,8 @@ class Independence(NamedTuple):
         nodes = []
         for node in body.nodes:
             outputs = renamed(node.outputs)
-            sized = node.primitive in (shapes.reshape, shapes.broadcast)
-            params = {"shape": outputs[0].type.shape} if sized else node.params
+            resized = node.primitive.resized
+            params = resized(outputs[0].type.shape, **node.params) if resized else node.params
             nodes.append(node._replace(inputs=renamed(node.inputs), params=params, outputs=outputs))
         return Graph(renamed(body.inputs), nodes, renamed(body.outputs))
 
@@ -100,7 +71,7 @@ def _partial_sums(body: Graph, summed: set[Atom]) -> set[Atom] | None:
             zeros.update(node.outputs if x.value == 0 else ())
         if not partial.isdisjoint(node.inputs):
             dtypes = {x.type.dtype for x in (*node.inputs, *node.outputs)}  # booleans and small integers add otherwise
-            if node.primitive not in _ADDITIVE or len(dtypes) > 1 or not {*node.inputs} - zeros <= partial:
+            if not node.primitive.additive or len(dtypes) > 1 or not {*node.inputs} - zeros <= partial:
                 return None
             partial.update(node.outputs)
         partial.update(summed.intersection(node.outputs))

@@ -10,11 +10,12 @@ import numpy as np
 from funcgrad.compiler.ir.arrays import TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
 from funcgrad.compiler.ir.llvm import BOOL, F32, I64
 from funcgrad.compiler.ir.plan import COMBINE, Callback, When
-from funcgrad.compiler.lowering.algebra import MAX_REGIONS, basic_index
+from funcgrad.compiler.lowering.algebra import MAX_REGIONS
 from funcgrad.compiler.lowering.fusion import Fusion
 from funcgrad.core.errors import Source, blame
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import shapes
+from funcgrad.ops.indexing import basic_index
 
 _UNROLLED_REDUCTION = 4  # entries
 
