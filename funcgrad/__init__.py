@@ -14,6 +14,7 @@ from funcgrad.core.allocator import raise_mmap_threshold as _raise_mmap_threshol
 from funcgrad.core.nans import debug_nans
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tree import static
+from funcgrad.devices.handler import install as _install_devices
 from funcgrad.inspection.drawing import make_graph
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.pickling.moved import alias_old_names as _alias_old_names
@@ -38,6 +39,7 @@ __all__ = [
 ]  # fmt: skip
 
 compiler.install()
+_install_devices()
 _alias_old_names()
 _raise_mmap_threshold()
 

@@ -27,7 +27,8 @@ def _program(primitive: Primitive, params: Params) -> Program | None:
 
 
 def run(primitive: Primitive, interpret: Rule, args: Sequence[Array], params: Params) -> list[Array]:
-    program = _program(primitive, params) if TRACER_TYPES.isdisjoint(map(type, args)) else None  # on a device
+    # A tracer here wraps an external array, which native code cannot read.
+    program = _program(primitive, params) if TRACER_TYPES.isdisjoint(map(type, args)) else None
     if program:
         return program(params.get("length", 0), *args)
     with np.errstate(all="ignore"):  # as native code is, since a graph forgets the errstate that it was staged under

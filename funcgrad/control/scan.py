@@ -17,7 +17,7 @@ from funcgrad.control.bodies import cut
 from funcgrad.control.carries import stage_loop
 from funcgrad.control.checkpoint import checkpoint_p
 from funcgrad.control.reversal import reversal
-from funcgrad.core import tree
+from funcgrad.core import placement, tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
 from funcgrad.core.lowering import Emitter, Lazy
@@ -25,7 +25,6 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import example_of, is_traced
 from funcgrad.core.types import Array, ArrayType, Tree, shape_of
 from funcgrad.ops import masks
-from funcgrad.ops.device import beside
 from funcgrad.ops.families import batch_size, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays, fresh
@@ -42,8 +41,8 @@ def _shape(*_: Any, body: Graph, carries: int, sums: int, length: int, **__: Any
 def _interpret(*args: Array, body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool) -> list:
     fixed, carry, xs = cut(args, consts, carries)
     types = _shape(body=body, carries=carries, sums=sums, length=length)
-    anchor = next(filter(is_traced, args), None)  # a device array
-    _, totals, ys = cut([beside(masks.zeros(of), anchor) for of in types], carries, sums)
+    anchor = next(filter(is_traced, args), None)  # a wrapped external array
+    _, totals, ys = cut([placement.colocated(masks.zeros(of), anchor) for of in types], carries, sums)
     totals, ys = [*totals], [y.copy() for y in ys]
     for t in range(length)[:: -1 if reverse else 1]:
         carry, terms, rows = cut(body(*fixed, *carry, *(x[t] for x in xs)), carries, sums)

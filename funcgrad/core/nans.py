@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.devices import device_types
+from funcgrad.core import placement
 from funcgrad.core.errors import NaNError, Source, user_source
 from funcgrad.core.scopes import Setting
 
@@ -52,7 +52,7 @@ def nan_message(what: str) -> str:
 
 
 def _any_nan(values: Iterable[Any]) -> bool:
-    numeric = np.ndarray, np.generic, float, complex, *device_types
+    numeric = np.ndarray, np.generic, float, complex, *placement.external_types
     return any(np.any(x != x) for x in values if issubclass(type(x), numeric))
 
 

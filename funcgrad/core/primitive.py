@@ -69,6 +69,8 @@ class Primitive:
             parameters state sizes.
         additive: the sum of its results on several sets of operands is its result on their sums. Each thread may then
             apply it to its own term of a sum.
+        on_device: the forward rule for arrays on a GPU, such as CuPy's. Without it they are refused, but an elementwise
+            operation or one that `nests` uses `forward`.
         nests: its forward rule runs other primitives, and so can be given tracers.
         foreign: it runs a user's rules, which may read state that changes.
         effect: it does something besides computing its result, so it is never dropped, moved or repeated.
@@ -91,6 +93,7 @@ class Primitive:
         subscripts: Callable[..., Subscripts] | None = None,
         resized: Callable[..., Params] | None = None,
         additive: bool = False,
+        on_device: Rule | None = None,
         multiple: bool = False,
         nests: bool = False,
         foreign: bool = False,
@@ -111,6 +114,7 @@ class Primitive:
         self.subscripts = subscripts or (broadcast_subscripts if self.pointwise else None)
         self.resized = resized
         self.additive = additive
+        self.on_device = on_device
         self.multiple = multiple
         self.nests = nests
         self.foreign = foreign

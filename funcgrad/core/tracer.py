@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from funcgrad.core.devices import DEVICE_LEVEL, device_copies, device_types
+from funcgrad.core import placement
 from funcgrad.core.errors import EscapedTracerError, FuncgradError, Source, TracingError, blame, warn_of_swallowed
 from funcgrad.core.inside_pandas import INFERRING, pandas_refusal, warn_of_objects
 from funcgrad.core.nans import check_result, watching_nans
@@ -127,17 +127,10 @@ class ArrayTracer(Tracer):
 
     __slots__ = ()
     # `isinstance` answers as it would for the value, or the user's code would take another branch.
-    # CuPy yields to a tracer only if that is neither kind of array.
-    __class__ = property(lambda self: type(self) if device_types and _meets_device(self) else np.ndarray)
-
-
-def _meets_device(x: Array) -> bool:
-    """The value says so too, for a pullback or a thread that the call's context does not reach."""
-    while type(x) in TRACER_TYPES:
-        if x.owner.level == DEVICE_LEVEL:
-            return True
-        x = x.value
-    return device_copies.get() is not None
+    # But an external array's operators yield to a tracer only if that does not pass for a NumPy array.
+    __class__ = property(
+        lambda self: type(self) if placement.external_types and placement.handler.is_involved(self) else np.ndarray
+    )
 
 
 class ScalarTracer(Tracer):

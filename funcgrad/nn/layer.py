@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from funcgrad.core.devices import is_device_array
+from funcgrad.core import placement
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.types import Array, Shape, type_of
 from funcgrad.nn.freezing import is_frozen
@@ -51,7 +51,7 @@ def _outline(x: Any) -> str:
 def _as_weight(x: Any) -> Array:
     if type(x) is int:
         raise ArgumentError("a layer is made from its weights. To make one from its sizes, call .init(rng, sizes...).")
-    return x if is_frozen(x) or is_device_array(x) else array(x)
+    return x if is_frozen(x) or placement.is_external(x) else array(x)
 
 
 def weight(optional: bool = False) -> Any:

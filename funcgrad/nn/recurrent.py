@@ -10,6 +10,7 @@ import numpy as np
 
 from funcgrad.control.bodies import cut
 from funcgrad.control.scan import scan_p
+from funcgrad.core import placement
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph
 from funcgrad.core.primitive import Primitive, Rule
@@ -20,7 +21,6 @@ from funcgrad.nn.layer import Layer, uniform, weight
 from funcgrad.nn.torch_weights import torch_weights
 from funcgrad.numpy.arrays.operands import array, promoted
 from funcgrad.ops import masks
-from funcgrad.ops.device import beside
 from funcgrad.ops.transcendental import sigmoid
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
@@ -135,7 +135,7 @@ class _Cell(Layer):
     def initial_state(self, batch: int | None = None) -> Tree:
         """Zeros for `batch` sequences, or for one that has no batch axis."""
         shape = (self.w_hh.shape[0],) if batch is None else (batch, self.w_hh.shape[0])
-        zeros = beside(_zeros(shape, self.w_hh.dtype), array(self.w_hh))
+        zeros = placement.colocated(_zeros(shape, self.w_hh.dtype), array(self.w_hh))
         return self._packed([zeros.copy() for _ in range(self._states)])
 
     def _packed(self, state: Sequence[Array]) -> Tree:

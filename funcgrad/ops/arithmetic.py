@@ -8,6 +8,7 @@ import numpy as np
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced, snapshot
 from funcgrad.core.types import Array, type_of
+from funcgrad.devices import workarounds
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import common_dtype, elementwise, ufunc_dtypes
 from funcgrad.ops.masks import Derivative, masked
@@ -24,7 +25,11 @@ multiply = elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x, lowe
 # Squaring y would overflow or vanish long before the slope does.
 divide = elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -(out / y) * g, lower=lambda m, x, y: x / y)
 remainder = elementwise(
-    np.remainder, lambda g: g, lambda g, x, y: -g * np.floor_divide(x, y), lower=lambda m, x, y: m.divmod(x, y)[1]
+    np.remainder,
+    lambda g: g,
+    lambda g, x, y: -g * np.floor_divide(x, y),
+    lower=lambda m, x, y: m.divmod(x, y)[1],
+    on_device=workarounds.remainder,
 )
 square = elementwise(np.square, _square_slope, lower=lambda m, x: x * x)
 sqrt = elementwise(np.sqrt, lambda g, out: 0.5 * g / out, lower=lambda m, x: m.sqrt(x))
@@ -98,6 +103,7 @@ clip = elementwise(
     name="clip",
     dtypes=lambda *types: (common_dtype(*types),) * 4,
     lower=lambda m, x, low, high: m.minimum(m.maximum(x, low), high),
+    on_device=lambda x, low, high: np.minimum(np.maximum(x, low), high),
 )
 
 

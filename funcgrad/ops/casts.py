@@ -22,7 +22,12 @@ def _astype(x: Array, *, dtype: np.dtype) -> Array:
 
 # The engines cast every derivative to its primal's dtype, which is all that these rules need.
 astype = elementwise(
-    _astype, lambda g, **_: g, name="astype", dtypes=lambda x, dtype: (dtype, dtype), lower=lambda m, x: x
+    _astype,
+    lambda g, **_: g,
+    name="astype",
+    dtypes=lambda x, dtype: (dtype, dtype),
+    lower=lambda m, x: x,
+    on_device=lambda x, dtype: x,  # an elementwise operation's operands arrive cast
 )
 
 weaken: Primitive = Primitive(
@@ -33,6 +38,7 @@ weaken: Primitive = Primitive(
     linearize=lambda wanted, keep, x: (weaken(x), lambda g: (g,)),
     jvp=lambda tangents, x: (weaken(x), tangents[0]),
     lower=lambda e, x: x,
+    on_device=lambda x: x,
 )
 
 
@@ -40,7 +46,9 @@ def _copy(x: Array) -> Array:
     return x.copy("C" if 0 in x.strides else "K") if type(x) is np.ndarray else strong(x)
 
 
-stop_gradient = elementwise(_copy, name="stop_gradient", dtypes=lambda x: (x.dtype, x.dtype), lower=lambda m, x: x)
+stop_gradient = elementwise(
+    _copy, name="stop_gradient", dtypes=lambda x: (x.dtype, x.dtype), lower=lambda m, x: x, on_device=lambda x: x
+)
 
 
 def cast(x: Array, dtype: np.dtype) -> Array:
@@ -108,4 +116,5 @@ attach: Primitive = Primitive(
     jvp=_attach_jvp,
     lower=lambda e, x, *anchors: x,
     subscripts=_attach_subscripts,
+    on_device=lambda x, *anchors: x,
 )

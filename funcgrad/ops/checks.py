@@ -36,4 +36,5 @@ require: Primitive = Primitive(
     jvp=lambda tangents, x, ok, **params: (require(x, ok, **params), tangents[0]),
     batch=_batch,
     lower=_lower,
+    on_device=_require,
 )

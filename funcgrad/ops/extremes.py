@@ -8,6 +8,7 @@ import numpy as np
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.primitive import Primitive, Subscripts
 from funcgrad.core.types import Array, ArrayType, Shape
+from funcgrad.devices import workarounds
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import shifted
@@ -55,6 +56,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
         batch=lambda batched, x, axes, keepdims: primitive(x, axes=shifted(axes), keepdims=keepdims),
         lower=lambda e, x, axes, keepdims: e.reduce(x, axes, reduced_shape(x.shape, axes, keepdims), ufunc.__name__),
         subscripts=_subscripts,
+        on_device=workarounds.reduction(name),
     )
     return primitive
 

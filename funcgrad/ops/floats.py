@@ -9,6 +9,7 @@ imag = elementwise(
     lambda g: g * -1j,  # forward mode keeps the real part of this, which is the imaginary part of g
     name="imag",
     dtypes=lambda x: (x.dtype, np.finfo(x.dtype).dtype),
+    on_device=lambda x: x.imag,
 )
 
 copysign = elementwise(

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import special as sp
 
-from funcgrad.core.devices import is_device_array
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array
 from funcgrad.ops.arithmetic import patched, ratio
@@ -26,12 +25,16 @@ def on_doubles(name: str, forward: Rule, *partials: Rule, on_device: Rule | None
 
     @np.errstate(all="ignore")
     def quietly(*args: Array, **params: Any) -> Array:
-        if on_device and is_device_array(args[0]):
-            return on_device(*args, **params)
         return np.asarray(forward(*(np.asarray(x, float) for x in args), **params))[()]
 
     dtypes = (np.dtype(float),) * (len(partials) + 1)
-    return elementwise(quietly, *partials, name=f"special_{name}", dtypes=lambda *_, **__: dtypes)
+    return elementwise(
+        quietly,
+        *partials,
+        name=f"special_{name}",
+        dtypes=lambda *_, **__: dtypes,
+        on_device=on_device and np.errstate(all="ignore")(on_device),
+    )
 
 
 def _amended(usual: Array, rare: Array, formula: Rule, *args: Array) -> Array:
@@ -61,21 +64,21 @@ def _reflected_zeta(s: Array, q: Array) -> Array:
 
 def hurwitz_zeta(s: Array, q: Array) -> Array:
     """SciPy's `zeta`, which adds a term for each integer between a negative `q` and 0, but by reflection far out."""
-    if is_device_array(q) or not np.count_nonzero(left := q < -100):
+    if not np.count_nonzero(left := q < -100):
         return sp.zeta(s, q)
     left = left & (q != np.floor(q)) & (s == np.floor(s))
     return _amended(sp.zeta(s, np.where(left, 1, q)), left, _reflected_zeta, s, q)[()]
 
 
-def _polygamma(x: Array, *, order: int) -> Array:
-    return (-1) ** (order + 1) * math.factorial(order) * hurwitz_zeta(order + 1, x) if order else sp.psi(x)
+def _polygamma(x: Array, *, order: int, zeta: Rule = hurwitz_zeta) -> Array:
+    return (-1) ** (order + 1) * math.factorial(order) * zeta(order + 1, x) if order else sp.psi(x)
 
 
 polygamma: Primitive = on_doubles("polygamma", _polygamma, lambda g, x, *, order: polygamma(x, order=order + 1) * g)
 
 
-def _plain_difference(x: Array, step: Array, *, order: int) -> Array:
-    return _polygamma(x + step, order=order) - _polygamma(x, order=order)
+def _plain_difference(x: Array, step: Array, *, order: int, zeta: Rule = hurwitz_zeta) -> Array:
+    return _polygamma(x + step, order=order, zeta=zeta) - _polygamma(x, order=order, zeta=zeta)
 
 
 def _psi_difference(x: Array, step: Array, *, order: int) -> Array:
@@ -101,7 +104,7 @@ psi_difference: Primitive = on_doubles(
     _psi_difference,
     lambda g, x, y, *, order: psi_difference(x, y, order=order + 1) * g,
     lambda g, x, y, *, order: polygamma(x + y, order=order + 1) * g,
-    on_device=_plain_difference,
+    on_device=lambda x, step, *, order: _plain_difference(x, step, order=order, zeta=sp.zeta),
 )
 
 

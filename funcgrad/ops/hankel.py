@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from funcgrad.core.devices import is_device_array
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array
 from funcgrad.ops.families import elementwise
@@ -33,13 +32,16 @@ def _series(v: Array, x: Array, terms: int, order: int, first_kind: bool) -> Arr
 def _expansion(v: Array, x: Array, *, order: int, first_kind: bool) -> Array:
     """It is 0 where `x` is not far."""
     far = is_far(v, x)
-    if is_device_array(x):  # which has only the orders 0 and 1
-        return np.where(far, _series(v, x, _FEW_TERMS, order, first_kind), 0)
     out = np.zeros(np.shape(far))
     if np.count_nonzero(far):
         v, x = (np.broadcast_to(operand, out.shape)[far] for operand in (v, x))
         out[far] = _series(v, x, _FEW_TERMS if abs(v).max() < 3 else _MANY_TERMS, order, first_kind)
     return out[()]
+
+
+def _expansion_on_device(v: Array, x: Array, *, order: int, first_kind: bool) -> Array:
+    """CuPy has the Bessel functions only for a `v` of 0 or 1, where few terms are enough."""
+    return np.where(is_far(v, x), _series(v, x, _FEW_TERMS, order, first_kind), 0)
 
 
 hankel_expansion: Primitive = elementwise(
@@ -48,4 +50,5 @@ hankel_expansion: Primitive = elementwise(
     lambda g, x, y, *, order, first_kind: hankel_expansion(x, y, order=order + 1, first_kind=first_kind) * g,
     name="special_hankel_expansion",
     dtypes=lambda *_, **__: (np.dtype(float),) * 3,
+    on_device=_expansion_on_device,
 )

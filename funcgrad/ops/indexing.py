@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from funcgrad.core.lowering import Combine, Emitter, Lazy
-from funcgrad.core.primitive import Primitive, Subscripts
+from funcgrad.core.primitive import Primitive, Rule, Subscripts
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
+from funcgrad.devices import workarounds
 from funcgrad.ops import masks, reuse
 from funcgrad.ops.families import align, batch_size, types_of, with_batch
 from funcgrad.ops.half_precision import HALF, SINGLE, widened
@@ -126,6 +127,7 @@ getitem: Primitive = Primitive(
     lower=lambda e, x, *arrays, index: _lower_part(e, x, arrays, index),
     subscripts=_read_subscripts,
     additive=True,
+    on_device=workarounds.getitem,
 )
 
 
@@ -166,7 +168,7 @@ class Unwrite(NamedTuple):
         return g, g_part
 
 
-def _writer(name: str, write: Any, combine: Combine | None, **rules: Any) -> Primitive:
+def _writer(name: str, write: Any, on_device: Rule, combine: Combine | None, **rules: Any) -> Primitive:
     def forward(x: Array, part: Array, *arrays: Array, index: Index) -> Array:
         out = reuse.writable(x)
         write(out, part, arrays, index)
@@ -200,6 +202,7 @@ def _writer(name: str, write: Any, combine: Combine | None, **rules: Any) -> Pri
         batch=batch,
         lower=lower,
         subscripts=_write_subscripts,
+        on_device=lambda x, *args, index: on_device(x, *args, index=index, in_place=reuse.is_given_up(x)),
         **rules,
     )
     return primitive
@@ -238,5 +241,5 @@ def _lower_add_at(e: Emitter, out: Lazy, x: Lazy, part: Lazy, *arrays: Lazy, ind
     e.store(_lower_part(e, out, arrays, index), part, "add")
 
 
-setitem = _writer("setitem", _assign, None)
-add_at = _writer("add_at", add_in_place, "add", lower_add=_lower_add_at, additive=True)
+setitem = _writer("setitem", _assign, workarounds.setitem, None)
+add_at = _writer("add_at", add_in_place, workarounds.add_at, "add", lower_add=_lower_add_at, additive=True)

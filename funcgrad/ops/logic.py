@@ -6,6 +6,7 @@ import numpy as np
 
 from funcgrad.core.lowering import Entry, Maths
 from funcgrad.core.primitive import Primitive, Rule
+from funcgrad.devices import workarounds
 from funcgrad.ops.families import elementwise
 
 
@@ -45,4 +46,4 @@ floor = elementwise(np.floor, lower=lambda m, x: m.rounded("floor", x))
 ceil = elementwise(np.ceil, lower=lambda m, x: m.rounded("ceil", x))
 trunc = elementwise(np.trunc, lower=lambda m, x: m.rounded("trunc", x))
 rint = elementwise(np.rint, lower=lambda m, x: m.rounded("rint", x))
-floor_divide = elementwise(np.floor_divide, lower=lambda m, x, y: m.divmod(x, y)[0])
+floor_divide = elementwise(np.floor_divide, lower=lambda m, x, y: m.divmod(x, y)[0], on_device=workarounds.floor_divide)

@@ -88,4 +88,5 @@ matmul: Primitive = Primitive(
     lower=lambda e, x, y: e.matmul(_shape(x, y), x, y),
     lower_add=lambda e, out, x, y: e.add_matmul(out, x, y),
     subscripts=_subscripts,
+    on_device=_matmul,
 )

@@ -10,7 +10,7 @@ from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops.families import batch_size, with_batch
 
 
-def _positions(name: str, forward: Rule) -> Primitive:
+def _positions(name: str, forward: Rule, on_device: Rule | None = None) -> Primitive:
     """An operation on the rows of stacks of one shape, with a position for each entry of the last."""
 
     def batch(batched: Sequence[bool], *args: Array, **params: Any) -> Array:
@@ -24,6 +24,7 @@ def _positions(name: str, forward: Rule) -> Primitive:
         vjps=(),
         jvp=lambda tangents, *args, **params: (primitive(*args, **params), None),
         batch=batch,
+        on_device=on_device,
     )
     return primitive
 
@@ -42,7 +43,7 @@ def _searchsorted(table: np.ndarray, x: np.ndarray, *, side: Any) -> np.ndarray:
     return out
 
 
-argsort = _positions("argsort", np.argsort)
+argsort = _positions("argsort", np.argsort, on_device=lambda x, kind: x.argsort(axis=-1))  # CuPy's is always stable
 argpartition = _positions("argpartition", lambda x, *, kth: np.argpartition(x, kth))
 partition_sources = _positions("partition_sources", _partition_sources)
 searchsorted = _positions("searchsorted", _searchsorted)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.devices import device_types
+from funcgrad.core import placement
 from funcgrad.core.scopes import Setting
 from funcgrad.core.tracer import TRACER_TYPES
 from funcgrad.core.types import Array, Shape
@@ -58,7 +58,8 @@ def sole_arrays(holder: Any) -> dict[int, Array]:
     """The plain arrays by id, at every level of a handle or a box, that only it can reach."""
     found, pending = {}, [holder]
     for item in pending:
-        if (item.flags.writeable if type(item) is np.ndarray else type(item) in device_types) and item.base is None:
+        may_write = item.flags.writeable if type(item) is np.ndarray else type(item) in placement.external_types
+        if may_write and item.base is None:
             found[id(item)] = item
         pending += [getattr(item, field) for field in _FIELDS.get(type(item), ()) if not other_references(item, field)]
     return found
@@ -83,7 +84,7 @@ def writable(x: np.ndarray) -> np.ndarray:
 
 def detached(part: Any) -> Array:
     """A new part of an array, with copies in place of its views, so that the array stays its holder's alone."""
-    if type(part) is np.ndarray or type(part) in device_types:
+    if type(part) is np.ndarray or type(part) in placement.external_types:
         return part if part.base is None else part.copy("K")
     for field in _FIELDS.get(type(part), ()):
         setattr(part, field, detached(getattr(part, field)))

@@ -52,6 +52,7 @@ cumprod: Primitive = Primitive(
     vjps=(_cumprod_vjp,),
     jvp=_cumprod_jvp,
     batch=lambda batched, x: cumprod(x),
+    on_device=lambda x: x.cumprod(axis=-1).astype(x.dtype, copy=False),
 )
 
 
@@ -75,4 +76,5 @@ prod: Primitive = Primitive(
     vjps=(_prod_vjp,),
     jvp=_prod_jvp,
     batch=lambda batched, x: prod(x),
+    on_device=lambda x: x.prod(axis=(x.ndim - 1,), keepdims=False).astype(x.dtype, copy=False),
 )

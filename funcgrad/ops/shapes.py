@@ -9,6 +9,7 @@ import numpy as np
 
 from funcgrad.core.primitive import Primitive, Subscripts, broadcast_subscripts
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
+from funcgrad.devices import workarounds
 from funcgrad.ops import masks
 from funcgrad.ops.families import align, batch_size, movement, shifted, types_of, with_batch
 from funcgrad.ops.half_precision import widened
@@ -31,6 +32,7 @@ reshape: Primitive = movement(
     subscripts=_reshape_subscripts,
     resized=lambda new, shape: {"shape": new},
     additive=True,
+    on_device=lambda x, shape: x.reshape(shape),
 )
 
 
@@ -47,6 +49,7 @@ transpose: Primitive = movement(
     lower=lambda e, x, axes: e.transpose(x, axes),
     subscripts=lambda x, out, axes: (range(len(x)), axes),
     additive=True,
+    on_device=lambda x, axes: x.transpose(axes),
 )
 
 
@@ -77,6 +80,7 @@ broadcast: Primitive = movement(
     subscripts=broadcast_subscripts,
     resized=lambda new, shape: {"shape": new},
     additive=True,
+    on_device=lambda x, shape: np.broadcast_to(x, shape),
 )
 
 
@@ -126,6 +130,7 @@ total: Primitive = movement(
     lower_add=lambda e, out, x, axes, keepdims: e.reduce_into(out, x, axes, "add"),
     subscripts=sum_subscripts,
     additive=True,
+    on_device=workarounds.reduction("sum"),
 )
 _widen_tangent(total)
 
@@ -142,6 +147,7 @@ cumsum: Primitive = movement(
     shape=lambda old, axis, reverse: old,
     transpose=lambda g, old, axis, reverse: cumsum(widened(g), axis=axis, reverse=not reverse),
     batch=lambda batched, x, axis, reverse: cumsum(x, axis=axis + 1, reverse=reverse),
+    on_device=workarounds.cumsum,
 )
 _widen_tangent(cumsum)
 
@@ -158,6 +164,10 @@ def _resized(of: Any, axis: int, size: int) -> ArrayType:
 
 def _pieces_subscripts(*shapes: Shape, axis: int, **_: Any) -> Subscripts:
     return [[None if i == axis else i for i in range(len(shape))] for shape in shapes]
+
+
+def _concatenate(*pieces: Array, axis: int) -> Array:
+    return np.concatenate(pieces, axis)
 
 
 def _concatenate_shape(*pieces: Any, axis: int) -> ArrayType:
@@ -181,7 +191,7 @@ def _concatenate_batch(batched: Sequence[bool], *pieces: Array, axis: int) -> Ar
 
 concatenate: Primitive = Primitive(
     "concatenate",
-    lambda *pieces, axis: np.concatenate(pieces, axis),
+    _concatenate,
     shape=_concatenate_shape,
     linearize=_concatenate_linearize,
     jvp=_concatenate_jvp,
@@ -189,7 +199,12 @@ concatenate: Primitive = Primitive(
     lower=lambda e, *pieces, axis: e.concatenate(pieces, axis),
     subscripts=_pieces_subscripts,
     additive=True,
+    on_device=_concatenate,
 )
+
+
+def _split(x: Array, *, axis: int, sizes: Shape) -> list[Array]:
+    return [x[index] for index in sections(axis, sizes)]
 
 
 def _split_linearize(wanted: Sequence[bool], keep: Any, x: Array, *, axis: int, sizes: Shape) -> Any:
@@ -200,7 +215,7 @@ def _split_linearize(wanted: Sequence[bool], keep: Any, x: Array, *, axis: int, 
 
 split: Primitive = Primitive(
     "split",
-    lambda x, *, axis, sizes: [x[index] for index in sections(axis, sizes)],
+    _split,
     shape=lambda x, axis, sizes: [_resized(x, axis, size) for size in sizes],
     linearize=_split_linearize,
     jvp=lambda ts, x, **params: (split(x, **params), masks.parted(lambda t: split(t, **params), ts[0])),
@@ -208,6 +223,7 @@ split: Primitive = Primitive(
     lower=lambda e, x, axis, sizes: [e.index(x, index) for index in sections(axis, sizes)],
     subscripts=_pieces_subscripts,
     additive=True,
+    on_device=_split,
     multiple=True,
 )
 
@@ -220,4 +236,5 @@ contiguous: Primitive = movement(
     batch=lambda batched, x: x,
     lower=lambda e, x: x,
     subscripts=broadcast_subscripts,
+    on_device=lambda x: x,
 )

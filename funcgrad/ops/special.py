@@ -60,6 +60,7 @@ zeta: Primitive = elementwise(
     lambda g, x, y: -x * zeta(x + 1, y) * g,
     name="special_zeta",
     dtypes=ufunc_dtypes(np.hypot),
+    on_device=sp.zeta,  # without the search for rare cases, which would wait for the device
 )
 riemann_zeta = elementwise(
     lambda x: sp.zeta(x), _no_slope("the order of zeta"), name="special_riemann_zeta", dtypes=ufunc_dtypes(sp.gamma)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from funcgrad.core import tree
+from funcgrad.core import placement, tree
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Tree, shape_of, type_of
@@ -13,7 +13,6 @@ from funcgrad.nn.freezing import is_frozen
 from funcgrad.numpy.arrays.operands import array, operand
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
-from funcgrad.ops.device import beside
 from funcgrad.pickling.functions import portable
 from funcgrad.transforms.public import public
 
@@ -62,7 +61,7 @@ def working_dtype(x: Array) -> np.dtype:
 
 def zero_moment(x: Any) -> Array:
     x = array(x)
-    return beside(masks.zeros(ArrayType(x.shape, working_dtype(x))), x).copy()[()]
+    return placement.colocated(masks.zeros(ArrayType(x.shape, working_dtype(x))), x).copy()[()]
 
 
 def squared_magnitude(g: Array) -> Array:

@@ -51,14 +51,14 @@ class Edge(NamedTuple):
 
 
 def known_entries(x: Array) -> Any:
-    """What lies under every trace: all examples of a batch, a device array, or None for a staged value."""
+    """What lies under every trace: all examples of a batch, an external array, or None for a staged value."""
     while type(x) in TRACER_TYPES:
         x = x.value
     return x
 
 
 def _extremes(entries: Any) -> tuple[bool, bool]:
-    """Whether any is 0, and whether any is infinite. Those on a device are not searched."""
+    """Whether any is 0, and whether any is infinite. An external array is not searched."""
     if type(entries) is np.ndarray:
         zero = not entries.all() if entries.size > 512 else np.count_nonzero(entries) < entries.size
         return bool(zero), not math.isfinite(abs(np.vdot(entries, entries))) and bool(np.isinf(entries).any())

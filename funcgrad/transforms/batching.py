@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core import tree
+from funcgrad.core import placement, tree
 from funcgrad.core.errors import ArgumentError, FuncgradError, ShapeError
 from funcgrad.core.nans import current_source
 from funcgrad.core.primitive import Primitive
@@ -13,7 +13,6 @@ from funcgrad.core.tracer import TRACER_TYPES, Trace, Tracer, example_of, is_tra
 from funcgrad.core.types import Array, ArrayType, Params, Tree, shape_of, type_of
 from funcgrad.ops.casts import cast, strong, weaken
 from funcgrad.ops.checks import require
-from funcgrad.ops.device import beside
 from funcgrad.ops.families import with_batch
 from funcgrad.transforms import boundary, effects, writes
 from funcgrad.transforms.public import public
@@ -155,7 +154,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                     f"vmap: {out_def.name(i, 'the result')} differs by example. Give it an axis in out_axes."
                 )
             if axis is not None:
-                x = with_batch(beside(strong(x), leaves[min(sizes)]), flag, size)
+                x = with_batch(placement.colocated(strong(x), leaves[min(sizes)]), flag, size)
                 axis = _check_axis(axis, x.ndim, lambda i=i: out_def.name(i, "the batched result"))  # type: ignore[misc]
             placed.append(boundary.own_copy(x) if axis is None else np.moveaxis(x, 0, axis) if axis else x)
         return tree.unflatten(out_def, boundary.fresh(placed, leaves))

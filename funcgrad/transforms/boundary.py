@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core import tree
-from funcgrad.core.devices import is_device_array
+from funcgrad.core import placement, tree
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.signatures import with_static_numbers
 from funcgrad.core.tracer import Trace, is_traced, snapshot
@@ -15,7 +14,6 @@ from funcgrad.core.types import Array, Tree, shape_of, type_of
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
 from funcgrad.numpy.arrays.operands import READY, operand
 from funcgrad.ops.casts import cast, strong
-from funcgrad.ops.device import beside, device_of
 from funcgrad.transforms import writes
 
 
@@ -48,14 +46,11 @@ def own_copy(x: Any) -> Any:
     """A value that no write to `x` reaches, and through which no write reaches `x`."""
     if issubclass(type(x), np.ndarray):
         return x.copy("K")
-    if not is_device_array(x):
-        return snapshot(x)
-    with device_of(x):
-        return x.copy("K")
+    return placement.handler.copy(x) if placement.is_external(x) else snapshot(x)
 
 
 def _is_writable(x: Any) -> bool:
-    return is_traced(x) or (x.flags.writeable if isinstance(x, np.ndarray) else is_device_array(x))
+    return is_traced(x) or (x.flags.writeable if isinstance(x, np.ndarray) else placement.is_external(x))
 
 
 def private(value: Tree) -> Tree:
@@ -183,5 +178,5 @@ def fit_derivatives(given: Tree, treedef: TreeDef, primals: Sequence[Any], what:
             )
         if type_of(d).dtype.kind == "c" and of.dtype.kind == "f":
             raise ArgumentError(f"{treedef.name(i, what)} is complex, but its value is real. Pass its real part.")
-        fitted.append(snapshot(beside(cast(d, of.dtype), primal)) if of.inexact else None)
+        fitted.append(snapshot(placement.colocated(cast(d, of.dtype), primal)) if of.inexact else None)
     return fitted

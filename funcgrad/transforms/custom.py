@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
-from funcgrad.core import tree
+from funcgrad.core import placement, tree
 from funcgrad.core.errors import ArgumentError, RuleError, TracingError
 from funcgrad.core.tracer import innermost, is_traced
 from funcgrad.core.tree import TreeDef
@@ -18,7 +18,6 @@ from funcgrad.core.types import Array, ArrayType, Tree, shape_of
 from funcgrad.numpy.arrays.operands import operand
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, strong
-from funcgrad.ops.device import beside, is_held
 from funcgrad.ops.families import types_of
 from funcgrad.pickling.functions import Portable
 from funcgrad.transforms import effects
@@ -53,9 +52,9 @@ def checked_derivatives(given: Tree, treedef: TreeDef, types: Sequence[ArrayType
 
 def writable(ds: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
     """Derivatives as a user's rule gets them: its own arrays, with real zeros for None."""
-    anchor = next(filter(is_held, ds), None)
+    anchor = next(filter(placement.is_wrapped, ds), None)
     return [
-        beside(masks.zeros(of), anchor).copy()[()] if d is None else own_copy(d)
+        placement.colocated(masks.zeros(of), anchor).copy()[()] if d is None else own_copy(d)
         for d, of in zip(ds, types, strict=True)
     ]
 

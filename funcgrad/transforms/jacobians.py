@@ -7,7 +7,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from funcgrad.core import tree
+from funcgrad.core import placement, tree
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.graph import muted
 from funcgrad.core.scopes import Setting
@@ -15,7 +15,6 @@ from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
-from funcgrad.ops.device import beside
 from funcgrad.ops.families import types_of, with_batch
 from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.transforms import boundary, effects
@@ -63,13 +62,15 @@ def _columns(
             for of, span in zip(types, spans, strict=True)
         ]
         hot = [
-            beside(np.eye(count, math.prod(of.shape), span.start, bool).reshape(count, *of.shape), x)
+            placement.colocated(np.eye(count, math.prod(of.shape), span.start, bool).reshape(count, *of.shape), x)
             if of.inexact and span[row]
             else None
             for x, of, span, row in zip(seeds_of, types, spans, rows, strict=True)
         ]
         results, batched = vmap_flat(seeded, hot, [True] * len(hot), name)
-        results = [with_batch(beside(x, anchor), flag, count) for x, flag in zip(results, batched, strict=True)]
+        results = [
+            with_batch(placement.colocated(x, anchor), flag, count) for x, flag in zip(results, batched, strict=True)
+        ]
         for leaf, (span, row) in enumerate(zip(spans, rows, strict=True)):
             if span[row] or not pieces[leaf]:
                 pieces[leaf].append([x[row] for x in results])
@@ -172,7 +173,9 @@ def jacrev(
             return [*map(masks.dense, run.tape.pull(run.slots, seeds), in_types)]
 
         if [of.shape for of in out_types] == [()] and out_types[0].inexact:  # a gradient needs no batch
-            blocks = [finished(pull([beside(out_types[0].dtype.type(1), run.values[0])]), selection.leaves)]
+            blocks = [
+                finished(pull([placement.colocated(out_types[0].dtype.type(1), run.values[0])]), selection.leaves)
+            ]
         else:
             rows = zip(_columns(pull, run.values, chunk_size, "jacrev"), out_types, strict=True)
             blocks = [

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from funcgrad.core.devices import sending_constants
+from funcgrad.core import placement
 from funcgrad.core.errors import RuleError, TracingError, user_source
 from funcgrad.core.graph import Atom, Graph, Node
 from funcgrad.core.primitive import OUT, SHAPE
@@ -68,7 +68,7 @@ def transpose(graph: Graph, consts: Sequence[Array], seeds: Sequence[Derivative]
     def apply(*args: Array) -> list[Array]:
         return graph(*consts, *args)
 
-    with np.errstate(all="ignore"), sending_constants():
+    with np.errstate(all="ignore"), placement.trusting_constants():
         origin, _, pullback = vjp_flat(apply, [np.zeros(of.shape, of.dtype) for of in types], [True] * len(types))
         results = pullback(seeds)
         if refusal is None:

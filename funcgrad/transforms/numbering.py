@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from funcgrad.core.devices import is_device_array
+from funcgrad.core import placement
 from funcgrad.core.graph import Atom, Graph, Literal, Node, hashable
 from funcgrad.core.tracer import is_traced, snapshot
 from funcgrad.core.types import Array
@@ -23,7 +23,7 @@ class Numbering:
     def value(self, x: Array) -> int:
         x = snapshot(x)
         if not is_traced(x):
-            return self._number(x.shape if is_device_array(x) else hashable(x))
+            return self._number(x.shape if placement.is_external(x) else hashable(x))
         if type(stage := x.owner) is not Stage:
             return self._number(id(stage), self.value(x.value))
         if x.payload not in self._staged.get(stage, ()):

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from funcgrad.core import tree
+from funcgrad.core import placement, tree
 from funcgrad.core.errors import RuleError, TracingError, UntraceableRuleError
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import bind, is_traced
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops.casts import strong
-from funcgrad.ops.device import is_held, released
 from funcgrad.ops.families import batch_size, types_of, with_batch
 from funcgrad.transforms.boundary import flatten_arrays, own_copy
 
@@ -27,7 +26,7 @@ class Result(NamedTuple):
 
 
 def _python_number(x: Array) -> Any:
-    return (released(x) if is_held(x) else np.asarray(x)).item()
+    return (placement.unwrapped(x) if placement.is_wrapped(x) else np.asarray(x)).item()
 
 
 class Opaque:
@@ -55,13 +54,13 @@ class Opaque:
 
     def observe(self, code: Callable[..., Tree], args: Sequence[Array]) -> tuple[list[Array], Result]:
         copies = (
-            _python_number(x) if of.weak and not np.ndim(x) else released(own_copy(x))
+            _python_number(x) if of.weak and not np.ndim(x) else placement.unwrapped(own_copy(x))
             for x, of in zip(args, self.types, strict=True)
         )
         # A flag such as `converged` depends on the data, so here a Python bool is not structure.
         out = tree.map(lambda x: np.bool(x) if type(x) is bool else x, code(*copies), is_leaf=lambda x: type(x) is bool)
         leaves, treedef = flatten_arrays(out, f"the result of {self.name}")
-        if any(is_traced(x) and not is_held(x) for x in leaves):
+        if any(is_traced(x) and not placement.is_wrapped(x) for x in leaves):
             raise TracingError(f"the forward rule of {self.name} closes over a traced value. Pass it as an argument.")
         outs = [own_copy(strong(x)) for x in leaves]
         return outs, Result(treedef, tuple(types_of(outs)))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from funcgrad.core import tree
+from funcgrad.core import placement, tree
 from funcgrad.core.graph import Atom, Graph, muted
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import running
@@ -17,7 +17,6 @@ from funcgrad.core.tracer import Tracer, innermost, is_traced, snapshot
 from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType
 from funcgrad.numpy.arrays.operands import operand, plain
 from funcgrad.ops.casts import strong
-from funcgrad.ops.device import is_held
 from funcgrad.ops.families import batch_size, with_batch
 from funcgrad.transforms.staging import Stage
 
@@ -79,7 +78,9 @@ def gate_positions(graph: Graph) -> set[int]:
 
 def _gates(values: Sequence[Array]) -> list[Array]:
     """A custom rule is staged or batched on its own, and takes no gate from outside."""
-    if any(is_traced(x) and not x.owner.runs_users_code and not is_held(x) for x in map(innermost, values)):
+    if any(
+        is_traced(x) and not x.owner.runs_users_code and not placement.is_wrapped(x) for x in map(innermost, values)
+    ):
         return []
     gates = []
     for trace in reversed(running.get()):

@@ -5,8 +5,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from funcgrad.core import tree
-from funcgrad.core.devices import device_types, is_device_array
+from funcgrad.core import placement, tree
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.tree import map as map_tree
@@ -14,7 +13,6 @@ from funcgrad.core.types import Array, Tree, type_of
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
 from funcgrad.numpy.arrays.operands import READY
 from funcgrad.ops import casts, masks
-from funcgrad.ops.device import beside, held_copy
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms import boundary
 from funcgrad.transforms.boundary import Selection
@@ -32,8 +30,8 @@ def finished(derivatives: Sequence[Derivative], primals: Sequence[Array], taken:
     """Derivatives as the caller gets them: dense, fresh, and scalars where their primals are."""
     values = [*derivatives]
     for i, d in enumerate(values):
-        if type(d) is not np.ndarray or not d.shape or device_types:
-            d = beside(masks.dense(d, type_of(primals[i])), primals[i])
+        if type(d) is not np.ndarray or not d.shape or placement.external_types:
+            d = placement.colocated(masks.dense(d, type_of(primals[i])), primals[i])
             scalar = not d.shape and not is_traced(d)
             values[i] = d if not scalar else np.array(d) if type(primals[i]) is np.ndarray else d[()]
     return boundary.fresh(values, taken)
@@ -122,8 +120,10 @@ def _gradient(
             if has_aux:
                 loss, aux = boundary.split_aux(loss, "grad")
                 aux = boundary.release(tape, aux)
-            value, slot = tape.unwrap(held_copy(loss) if device_types and is_device_array(loss) else loss)
-            one = beside(_loss_dtype(value, f, holomorphic).type(1), value)
+            if placement.external_types and placement.is_external(loss):
+                loss = placement.handler.wrap(loss)
+            value, slot = tape.unwrap(loss)
+            one = placement.colocated(_loss_dtype(value, f, holomorphic).type(1), value)
         result = tree.unflatten(selection.treedef, finished(tape.pull([slot], [one], once=True), selection.leaves))
         if not with_value:
             return (result, aux) if has_aux else result

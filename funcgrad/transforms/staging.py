@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core import placement
 from funcgrad.core.constants import Keeper, compact
-from funcgrad.core.devices import device_copies, refuse_host_data
 from funcgrad.core.errors import TracingError
 from funcgrad.core.graph import Atom, Graph, Literal, Node, Var
 from funcgrad.core.nans import current_source
@@ -86,8 +86,8 @@ class Stage(Trace):
             single = entries.reshape(()).copy()[()] if entries.size == 1 else entries.copy()
             inner = Literal(single) if entries.size == 1 and single in (0, 1) else self.atom(single)
             return self._record(shapes.broadcast, [inner], {"shape": x.shape})[0]
-        if type(x) is np.ndarray and self.lifting and device_copies.get() is not None:
-            refuse_host_data(x, f"an array that the function uses under {self.name}")
+        if type(x) is np.ndarray and self.lifting and placement.external_types:
+            placement.handler.check_constant(x, self.name)
         kept = float(x) if casts.is_long(x) else self.keeper.keep(x)
         if self.lifting and not _is_formula_constant(x):
             return self._lifted((id(x), id(kept)), kept, x)

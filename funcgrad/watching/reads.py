@@ -18,8 +18,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from funcgrad.core import placement
 from funcgrad.core.constants import COPY_LIMIT, unwritable
-from funcgrad.core.devices import is_device_array
 from funcgrad.core.origins import origin, origin_of_name
 from funcgrad.core.tracer import TRACER_TYPES
 from funcgrad.core.types import shape_and_dtype
@@ -358,8 +358,8 @@ class Reads:
 
     def _instance(self, x: Any, layout: objects.Layout, use: Use) -> None:
         kind, attributes = type(x), objects.attribute_dict(x)
-        if is_device_array(x):  # hashing it would copy it to the host, so it always counts as changed
-            self.places.note((id(x), "device"), object, OBJECT, use)
+        if placement.is_external(x):  # hashing it would need a copy in NumPy's memory, so it always counts as changed
+            self.places.note((id(x), "external"), object, OBJECT, use)
             return
         if issubclass(kind, Iterator):
             self.hidden_state = self.iterators = True

@@ -7,7 +7,6 @@ from hypothesis import HealthCheck, Phase, given, settings
 
 import funcgrad as fg
 from funcgrad.numpy.arrays.operands import operand
-from funcgrad.ops.device import _FORWARD
 from tests.samples import SAMPLES
 
 # CuPy has only some of SciPy's functions, and no `spacing` or `bitwise_count`. The last two compute on the host.
@@ -15,7 +14,7 @@ LEFT_OUT = "special_", "spacing", "bitwise_count", "sinc_derivative", "modified_
 ON_DEVICE = [
     sample
     for sample in SAMPLES
-    if ((p := fg.registry[sample.name]).pointwise or p.nests or p in _FORWARD) and not sample.name.startswith(LEFT_OUT)
+    if ((p := fg.registry[sample.name]).pointwise or p.nests or p.on_device) and not sample.name.startswith(LEFT_OUT)
 ]
 
 

@@ -6,15 +6,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from funcgrad.core import tree
-from funcgrad.core.devices import is_device_array
+from funcgrad.core import placement, tree
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, innermost, is_traced
 from funcgrad.core.types import PYTHON_DTYPES, Array, Shape, shape_of
 from funcgrad.numpy.arrays.array_likes import check_convertible, is_pandas, pandas_support
 from funcgrad.ops import shapes
 from funcgrad.ops.casts import cast, strong
-from funcgrad.ops.device import held_copy, is_held
 
 # Types that need no conversion. An ndarray's dtype is left to the operation that reads it.
 READY = TRACER_TYPES | {np.ndarray, np.float64, np.float32, np.int64, np.bool, *PYTHON_DTYPES}
@@ -28,8 +26,8 @@ def operand(x: Any, what: str = "an operand") -> Array:
         return np.stack(promoted(x))
     if hasattr(x, "__funcgrad_array__"):
         return operand(x.__funcgrad_array__())
-    if is_device_array(x):
-        return held_copy(x)
+    if placement.is_external(x):
+        return placement.handler.wrap(x)
     check_convertible(x, what)
     if is_pandas(type(x)):
         return pandas_support().values(x, what)
@@ -93,8 +91,8 @@ def stretched(x: Array, shape: Shape) -> Array:
 
 
 def plain(x: Any) -> Any:
-    """As `innermost`, but a device array comes as itself, or as a NumPy scalar if it is 0-d."""
-    if is_held(value := innermost(x)):
+    """As `innermost`, but an external array comes as itself, or as a NumPy scalar if it is 0-d."""
+    if placement.is_wrapped(value := innermost(x)):
         return value.value if value.shape else value.dtype.type(value.value.item())
     return value
 

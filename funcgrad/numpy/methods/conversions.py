@@ -2,9 +2,9 @@
 
 from typing import Any, NoReturn
 
+from funcgrad.core import placement
 from funcgrad.core.errors import ConversionError
 from funcgrad.core.tracer import Tracer, innermost, is_traced
-from funcgrad.ops.device import is_held
 
 _OTHERWISE = "Wrap foreign code with @fg.primitive, or use fg.stop_gradient(x) for the value alone."
 INTEGER_REPAIR = (
@@ -14,11 +14,8 @@ INTEGER_REPAIR = (
 
 
 def _refuse(x: Tracer, target: str, repair: str) -> NoReturn:
-    if is_held(x):
-        raise ConversionError(
-            f"a device array cannot become {target} here. Outside a transform, move it to the host with cupy.asnumpy. "
-            "Inside one, fg.stop_gradient(x) gives the device's own array, and fg.numpy.take(table, i) indexes a table."
-        )
+    if placement.is_wrapped(x):
+        raise ConversionError(placement.handler.conversion_message(target))
     value = innermost(x)
     if x.dtype.kind in "biu" and is_traced(value):
         raise ConversionError(

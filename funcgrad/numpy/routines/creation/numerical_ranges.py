@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core import placement
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.numpy.arrays.operands import array, operand, stretched
 from funcgrad.numpy.arrays.views import as_array
 from funcgrad.ops.casts import cast
-from funcgrad.ops.device import beside
 from funcgrad.ops.families import common_dtype, types_of
 
 
@@ -32,7 +32,7 @@ def linspace(
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     (start, stop), intervals = _ends(start, stop), num - bool(endpoint)
     step = (stop - start) / max(intervals, 1)
-    points = cast(beside(np.arange(num), step), step.dtype).reshape(num, *(1,) * step.ndim) * step + start
+    points = cast(placement.colocated(np.arange(num), step), step.dtype).reshape(num, *(1,) * step.ndim) * step + start
     if endpoint and num > 1:
         points = np.concatenate([points[:-1], stop[None]])
     points = _finished(np.floor(points) if np.dtype(dtype).kind in "iu" else points, dtype, axis)
