@@ -10,9 +10,11 @@ from funcgrad.control.fixed_point import fixed_point
 from funcgrad.control.jit import jit
 from funcgrad.control.loops import fori_loop, while_loop
 from funcgrad.control.scan import scan
+from funcgrad.core.allocator import raise_mmap_threshold as _raise_mmap_threshold
 from funcgrad.core.nans import debug_nans
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tree import static
+from funcgrad.devices.handler import install as _install_devices
 from funcgrad.inspection.drawing import make_graph
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.pickling.moved import alias_old_names as _alias_old_names
@@ -37,7 +39,9 @@ __all__ = [
 ]  # fmt: skip
 
 compiler.install()
+_install_devices()
 _alias_old_names()
+_raise_mmap_threshold()
 
 # Imported on first use, which keeps `import funcgrad` quick and SciPy optional.
 _LATER_MODULES = "distributed", "optim", "scipy", "testing"

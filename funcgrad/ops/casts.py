@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.primitive import Primitive
+from funcgrad.core.primitive import Primitive, Subscripts
 from funcgrad.core.tracer import WeakTracer
-from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, Params, type_of
+from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, Params, Shape, type_of
 from funcgrad.ops.families import elementwise
 from funcgrad.ops.masks import Derivative, Masked
 
@@ -22,7 +22,12 @@ def _astype(x: Array, *, dtype: np.dtype) -> Array:
 
 # The engines cast every derivative to its primal's dtype, which is all that these rules need.
 astype = elementwise(
-    _astype, lambda g, **_: g, name="astype", dtypes=lambda x, dtype: (dtype, dtype), lower=lambda m, x: x
+    _astype,
+    lambda g, **_: g,
+    name="astype",
+    dtypes=lambda x, dtype: (dtype, dtype),
+    lower=lambda m, x: x,
+    on_device=lambda x, dtype: x,  # an elementwise operation's operands arrive cast
 )
 
 weaken: Primitive = Primitive(
@@ -33,6 +38,7 @@ weaken: Primitive = Primitive(
     linearize=lambda wanted, keep, x: (weaken(x), lambda g: (g,)),
     jvp=lambda tangents, x: (weaken(x), tangents[0]),
     lower=lambda e, x: x,
+    on_device=lambda x: x,
 )
 
 
@@ -40,7 +46,9 @@ def _copy(x: Array) -> Array:
     return x.copy("C" if 0 in x.strides else "K") if type(x) is np.ndarray else strong(x)
 
 
-stop_gradient = elementwise(_copy, name="stop_gradient", dtypes=lambda x: (x.dtype, x.dtype), lower=lambda m, x: x)
+stop_gradient = elementwise(
+    _copy, name="stop_gradient", dtypes=lambda x: (x.dtype, x.dtype), lower=lambda m, x: x, on_device=lambda x: x
+)
 
 
 def cast(x: Array, dtype: np.dtype) -> Array:
@@ -92,6 +100,12 @@ def _attach_linearize(wanted: Sequence[bool], keep: Any, x: Array, *anchors: Arr
     return attach(x, *anchors), lambda g: (g, *rest)
 
 
+def _attach_subscripts(*shapes: Shape) -> Subscripts:
+    """The anchors' entries are not read, so their axes go with no other."""
+    _, *anchors, out = shapes
+    return [range(len(out)), *[()] * len(anchors), range(len(out))]
+
+
 # `x`, traced by whatever traces the anchors: an array that traced values can be written into.
 attach: Primitive = Primitive(
     "attach",
@@ -101,4 +115,6 @@ attach: Primitive = Primitive(
     linearize=_attach_linearize,
     jvp=_attach_jvp,
     lower=lambda e, x, *anchors: x,
+    subscripts=_attach_subscripts,
+    on_device=lambda x, *anchors: x,
 )
