@@ -12,7 +12,7 @@ from funcgrad.control import backend
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Params
 
-_failed: set[int] = set()  # hashes of what is not worth another try, which keep no graph alive
+_failed: set[int] = set()  # the programs that failed to compile, as hashes so that no graph is kept alive
 
 
 @functools.cache

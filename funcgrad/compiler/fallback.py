@@ -11,7 +11,10 @@ _reported: set[str] = set()
 
 
 def is_compilers(error: Exception) -> bool:
-    """A mistake in the program needs no telling apart: the interpreter meets it too, and raises it."""
+    """Whether `error` may be a failure of the compiler itself, so that the interpreter should take over.
+
+    A mistake in the user's program may be counted too. That is safe, since the interpreter then raises it again.
+    """
     if isinstance(error, FuncgradError | MemoryError | Warning):
         return False
     # A signal handler, such as a timeout's, raises in whatever code is running.

@@ -41,7 +41,7 @@ class Plan(NamedTuple):
     arena: Arena
 
 
-# Each is given the name of every pass, and the statements after it. The tests put the verifier here.
+# Hooks that are called after every pass, with its name and the statements. The tests put the verifier here.
 after_pass: list[Callable[[str, Sequence[Statement]], None]] = []
 
 
@@ -104,7 +104,7 @@ def _compile(primitive: Primitive, target: Target, *items: tuple[str, Any]) -> P
 
 
 def _new_cache() -> Callable[[Hashable], list[Program | None]]:
-    """It gives a list for each key, which is empty until the program is put in."""
+    """An LRU cache that maps each key to a list, which stays empty until the caller appends the program."""
     return functools.lru_cache(maxsize=256)(lambda key: [])
 
 
@@ -112,7 +112,10 @@ cache: Any = _new_cache()
 
 
 def _outline(x: Any, called: list[OpaquePrimitive]) -> Hashable:
-    """What the compiler reads of a parameter, without the user's rules. Their own primitives are added to `called`."""
+    """A parameter as a cache key, without the user's derivative rules, which do not affect the generated code.
+
+    Any user-defined primitives in it are appended to `called`.
+    """
     if type(x) is Rules:
         return _outline(x.graph, called)
     if type(x) is Graph and x.foreign:
@@ -122,9 +125,10 @@ def _outline(x: Any, called: list[OpaquePrimitive]) -> Hashable:
 
 
 def compiled(primitive: Primitive, target: Target, *items: tuple[str, Any]) -> Program | None:
-    """The program of a primitive that has a body, or None if it has a dtype that native code lacks.
+    """The cached program of a primitive that has a body, or None if it has a dtype that native code lacks.
 
-    A program holds the user's primitives that it calls, so the newest of them keeps it, and they are freed together.
+    A program that calls user-defined primitives is cached on the newest of them, because the global cache would keep
+    them alive.
     """
     called: list[OpaquePrimitive] = []
     key = primitive, target, *((name, _outline(value, called)) for name, value in items)

@@ -35,12 +35,12 @@ Flags: TypeAlias = tuple[bool, ...]
 
 
 def cut(items: Sequence[T], *counts: int) -> list[Sequence[T]]:
-    """Consecutive runs of these lengths, and then the rest."""
+    """Split `items` into slices of these lengths, and a last slice with the rest."""
     return [items[a:b] for a, b in itertools.pairwise([*itertools.accumulate(counts, initial=0), len(items)])]
 
 
 class Body(NamedTuple):
-    """A staged function of trees. `out_types` still say which results were Python scalars."""
+    """A function of trees, staged as a graph. Unlike the graph's, `out_types` mark Python scalars as weak."""
 
     graph: Graph
     consts: list[Array]
@@ -64,10 +64,10 @@ def stage_body(
     prepare: Callable[[Sequence[Array]], Sequence[Any]] | None = None,
     **checks: Any,
 ) -> Run[Body]:
-    """`checks` are the options of `effects.run_once`.
+    """Stage `f` as a graph, checking its side effects. `checks` are the options of `effects.run_once`.
 
-    A transform that stands for one plain call gives `prepare`, which turns the tracers into what `f` gets. An enum in
-    the result then stays what it is.
+    A transform that replaces one ordinary call, as `jit` does, passes `prepare` to turn the tracers into `f`'s
+    arguments. Enums in the result are then kept as static values.
     """
     require_function(f, name)
 
@@ -94,7 +94,7 @@ def single_use(body: Body) -> bool:
 
 @contextmanager
 def _explaining_traced_sizes(name: str) -> Iterator[None]:
-    """For `np.zeros(n)` and its kin, NumPy drops our error and raises one that only shows the tracer."""
+    """Restore our error for a traced size, as in `np.zeros(n)`. NumPy replaces it with an unhelpful `TypeError`."""
     try:
         yield
     except TypeError as error:
@@ -145,7 +145,7 @@ def affected(graph: Graph, flags: Flags, smoothly: bool) -> Flags:
 
 
 def affecting(graph: Graph, flags: Flags) -> Flags:
-    """Which inputs the flagged results have a derivative in."""
+    """Which inputs the flagged results depend on through operations that have a derivative."""
     reached: set[Atom] = set(chosen(graph.outputs, flags))
     for node in _differentiable(reversed(graph.nodes)):
         if not reached.isdisjoint(node.outputs):
@@ -158,7 +158,7 @@ def either(a: Iterable[bool], b: Iterable[bool]) -> Flags:
 
 
 def around_loop(graph: Graph, flags: Iterable[bool], consts: int, carries: int, smoothly: bool) -> tuple[Flags, Flags]:
-    """The inputs and results of a loop's body that the flagged inputs reach, after any number of steps."""
+    """Which inputs and results of a loop's body depend on the flagged inputs, as a fixed point over the carries."""
     ins = tuple(flags)
     while True:
         outs = affected(graph, ins, smoothly)
@@ -170,7 +170,7 @@ def around_loop(graph: Graph, flags: Iterable[bool], consts: int, carries: int, 
 
 
 def interleave(values: Sequence[T], tangents: Iterable[Any], flags: Flags) -> list[T]:
-    """Each value, followed by its tangent if it is flagged. Runs of values stay runs."""
+    """Each value, followed by its tangent if it is flagged, so that groups such as the carries stay contiguous."""
     return [
         x for value, t, flag in zip(values, tangents, flags, strict=True) for x in ((value, t) if flag else (value,))
     ]
@@ -211,14 +211,17 @@ def batched_graph(graph: Graph, ins: Flags, outs: Flags, size: int) -> Graph:
 def rerun_pullback(
     graph: Graph, args: Sequence[Array], wanted: Sequence[bool], once: bool = True
 ) -> Callable[..., Any]:
-    """The pullback of a graph that has run already, so that its effects must not come again."""
+    """The pullback of a graph, found by running it again with its prints suppressed, since it has run once already."""
     with Setting(muted, True):  # for the forward rules of custom derivatives
         return vjp_flat(graph.silent, args, wanted, once=once)[2]
 
 
 @derivation
 def pullback_graph(graph: Graph, wanted: Flags, seeded: Flags) -> Graph:
-    """From the inputs and the seeded results' cotangents to the wanted inputs' cotangents, by running `graph` again."""
+    """The VJP as a graph, which recomputes the forward pass.
+
+    It maps the inputs and the cotangents of the `seeded` results to the cotangents of the `wanted` inputs.
+    """
 
     def pull(*flat: Array) -> list[Array]:
         args, seeds = cut(flat, len(wanted))

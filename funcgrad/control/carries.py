@@ -1,4 +1,4 @@
-"""Staging a loop's body until the types of its carry are those that every step keeps."""
+"""Staging a loop's body, repeatedly if need be, until the types of its carry reach a fixed point."""
 
 import collections
 import contextlib
@@ -28,18 +28,18 @@ _PYTHON_BOOL = ArrayType((), np.dtype(bool), weak=True)
 
 
 class _Precedents:
-    """How one loop's types settled when the loop around it was staged before.
+    """A memo of the carry types that an inner loop settled on when the enclosing loop was staged before.
 
-    Without them, each level of a nest would stage the next one twice.
+    Without it, each level of a nest would stage the next one twice, which takes time exponential in the depth.
     """
 
     def __init__(self) -> None:
-        self.types: dict[Hashable, list[ArrayType]] = {}  # by the first carry's
-        self.bodies: set[Hashable] = set()  # those two, with all the types in a body for which they held
+        self.types: dict[Hashable, list[ArrayType]] = {}  # the initial carry's types -> the settled types
+        self.bodies: set[Hashable] = set()  # the initial types and all types in the body, to validate a hit
         self._inner: dict[int, _Precedents] = collections.defaultdict(_Precedents)
 
     def inner(self) -> Iterator["_Precedents"]:
-        """Those of the loops in its body, in the order that they run."""
+        """The memos of the loops in this loop's body, in the order that they are staged."""
         return map(self._inner.__getitem__, itertools.count())
 
 
@@ -85,7 +85,7 @@ def stage_loop(
 
     def settle() -> tuple[Sequence[ArrayType], Body]:
         if types := precedents.types.get(first):
-            with contextlib.suppress(Exception):  # it comes again below, unless these types were the cause
+            with contextlib.suppress(Exception):  # a real error recurs below; one caused by stale types does not
                 if (first, *_all_types((body := staged(types)).graph)) in precedents.bodies:
                     return types, body
         types = list(first)
@@ -156,9 +156,10 @@ def _counts_a_bool(node: Node) -> bool:
 
 
 def _matters(old: ArrayType, new: ArrayType, graph: Graph) -> bool:
-    """Whether the body must be staged again.
+    """Whether a carry's change of type from `old` to `new` requires staging the body again.
 
-    A Python scalar acts as a NumPy one until it meets a narrower dtype, or its comparisons are added up.
+    Changing a Python scalar to a NumPy one of the same dtype does only if the body has a narrower dtype, which would
+    promote differently, or does arithmetic on Python bools, which add as integers.
     """
     if old == new or old.dtype != new.dtype:
         return old != new

@@ -32,7 +32,7 @@ from funcgrad.transforms.staging import derive
 
 T = TypeVar("T")
 
-_OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # what a predicate is there to prevent
+_OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # errors that an untaken branch may raise
 
 
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, if_true: Graph, if_false: Graph) -> Any:
@@ -62,9 +62,10 @@ def _select(p: Array, a: Array, b: Array) -> Array:
 
 @derivation
 def _on_takers(branch: Graph, batched: tuple[bool, ...], size: int) -> tuple[Graph, Graph]:
-    """A branch over a batch, given which examples take it, and a stand-in for when none does.
+    """Two graphs for a batched branch: one to run if any example takes it, and one that returns zeros if none does.
 
-    The other examples borrow the arguments of one that does, so the branch never sees values that it was not meant for.
+    Their first input is the mask of the examples that take it. The others are given the arguments of one that does, so
+    the branch never sees values that its predicate excludes.
     """
     gates = gate_positions(branch)
     flags = tuple(flag or i in gates for i, flag in enumerate(batched))

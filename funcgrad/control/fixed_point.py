@@ -25,11 +25,11 @@ from funcgrad.transforms.tape import vjp_flat
 
 X = TypeVar("X")
 
-# Rounding can keep an iteration circling its solution. That counts as converged once the steps have been
-# no smaller than their smallest for `_PATIENCE` turns, if they are within `_NOISE` times the dtype's precision.
+# Rounding can keep an iteration circling its solution. That counts as converged once the step size has not reached a
+# new minimum for `_PATIENCE` steps, if the steps are within `_NOISE` times the dtype's epsilon.
 _PATIENCE, _NOISE = 20, 256
-_DERIVATIVE_STEPS = 4  # times `max_steps`, since a derivative's small entries converge after its large ones
-_STEADY = 1e-3  # a relative change from one term of a series to the next, below which they count as equal
+_DERIVATIVE_STEPS = 4  # a derivative gets this many times `max_steps`, since its small entries converge last
+_STEADY = 1e-3  # successive terms of a series count as equal if their relative change is below this
 
 
 def _largest(arrays: Iterable[Array], floor: float = 0) -> Array:
@@ -73,7 +73,10 @@ class _Equation:
         return run_while("fixed_point", lambda state: ~state.done, step, start, self.limit).best
 
     def _step(self, consts: Sequence[Array], old: _Progress) -> _Progress:
-        """`x` must come close, relative to its largest entry. Each entry is then refined, as far as the steps allow."""
+        """One iteration, with the test for convergence.
+
+        `x` must first converge relative to its largest entry. The remaining steps refine each entry relative to itself.
+        """
         x, tol = self.graph(*consts, *old.x), self.tol
         moves, peaks = [*map(np.subtract, x, old.x)], [*map(np.maximum, map(abs, x), old.peaks)]
         # An entry that tends to 0 never converges relative to itself, so its peak gives it a floor.
@@ -84,7 +87,7 @@ class _Equation:
         stalled, steps = np.where(improved, 0, old.stalled + 1), old.steps + 1
         close = finite & (change <= np.where(stalled < _PATIENCE, tol, self.noisy_tol) * _largest(x, 1))
 
-        # Steps that add up to a drift are not rounding, even if they have grown.
+        # Steps that keep moving `x` one way are progress and not rounding noise, even if they have stopped shrinking.
         drift = _largest_beyond([*map(np.subtract, x, old.best)], (stalled * tol * abs(entries) for entries in x))
         circling = (stalled >= _PATIENCE) & (2 * drift <= stalled * old.smallest)
         last = steps == self.limit.steps
@@ -123,8 +126,8 @@ class _Equation:
 class _LinearEquation(_Equation):
     """A derivative's equation, `x = offsets + linear(*consts, *x)`, whose first arguments are the offsets.
 
-    It is summed as a Neumann series. Unlike an iteration's steps, the terms shrink past the rounding of the
-    largest entries, so every entry can be held to a tolerance of its own.
+    It is summed as a Neumann series. Its terms keep shrinking below the rounding error of the largest entries, which
+    differences of iterates would not, so every entry can be held to its own tolerance.
     """
 
     def __init__(self, linear: Graph, tol: float, limit: Limit) -> None:
@@ -149,13 +152,13 @@ class _LinearEquation(_Equation):
 
     def _converged(self, steps: Array, old: list[Array], terms: list[Array], peaks: list[Array], x: list[Array]) -> Any:
         tol, change, largest = self.tol, _largest(terms), _largest(x)
-        # Where solutions are not unique, as Sinkhorn's potentials are not, errors leave terms that never shrink.
+        # If the solution is not unique, as with Sinkhorn's potentials, small errors leave terms that never shrink.
         steady = _largest(map(np.subtract, terms, old)) <= _STEADY * change
         close = np.isfinite(largest) & (change <= np.where(steady, self.noisy_tol, tol) * largest)
         last = steps == _DERIVATIVE_STEPS * self.limit.steps
         residue = np.where(steady | last, _NOISE * tol, self.precision)
         bounds = (np.maximum(tol * abs(entries), residue * peak) for entries, peak in zip(x, peaks, strict=True))
-        # A sum may spread to ever smaller entries for longer than any limit.
+        # The series may keep reaching new, ever smaller entries, so after `max_steps` negligible terms are ignored.
         negligible = np.where(steps < self.limit.steps, 0, tol ** (_DERIVATIVE_STEPS - 1)) * largest
         return close & (_largest_beyond(terms, bounds) <= negligible)
 

@@ -33,7 +33,7 @@ from funcgrad.watching.observer import listening, observers
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MAX_TRACES = 64  # that one function keeps
+_MAX_TRACES = 64  # the most traces that one function caches
 _ONLY_ARRAYS = {np.ndarray}
 _USUAL = {np.ndarray, np.float64, np.float32, np.int64, float, int}
 
@@ -47,7 +47,7 @@ def _runner(body: Graph, **counts: int) -> backend.Runner:
 
 
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, body: Graph) -> Any:
-    """A call is a scan of one step, all of whose arguments are xs."""
+    """Differentiate a call as a scan of one step, all of whose arguments are xs."""
     return reversal(body, tuple(wanted), 0, 0, 0, (_runner, _runner)).linearize(wanted, keep, args)
 
 
@@ -60,12 +60,12 @@ jit_p: Primitive = call_primitive(
 
 
 def _repeats(body: bodies.Body) -> bool:
-    """A trace that closes over a traced value serves one call."""
+    """Whether a trace can be reused. One that closes over a traced value is valid for this call only."""
     return not any(map(is_traced, body.consts))
 
 
 class Traced:
-    """One staging of the function, with the states of what it read in which it holds. Nothing in it ever changes."""
+    """One immutable trace of the function, with the watches on outside state that say when it is still valid."""
 
     def __init__(self, run: Run[bodies.Body], leaves: Sequence[Array]) -> None:
         body = run.result
@@ -81,10 +81,10 @@ class Traced:
 
     def holds(self) -> bool:
         if self.prints and any(trace.runs_users_code for trace in running.get()):
-            return False  # its prints need the gates of the transforms around it
+            return False  # retrace, so that its `debug.print` calls are tied to the enclosing transforms
         for watch in self.watches:
             if not watch.changed():
-                for observer in listening() if observers else ():  # the function around this one depends on it too
+                for observer in listening() if observers else ():  # an enclosing trace inherits these reads
                     observer.reads.adopt(watch)
                 return True
         return False
@@ -160,7 +160,7 @@ class Jitted(Wrapper):
             raise
 
     def _find(self, args: tuple[Any, ...], kwargs: Params, key: Any) -> tuple[Traced, list[Array]]:
-        """The trace that holds for a call, and the call's leaves."""
+        """A valid trace for this call, cached or new, and the flattened arguments."""
         statics = self._take_statics(args, kwargs) if self._static else {}
         dynamic = *args, kwargs or None
         if statics:
@@ -190,7 +190,7 @@ class Jitted(Wrapper):
         f = self._function
 
         def prepare(tracers: Sequence[Array]) -> list[Array]:
-            pairs = zip(leaves, tracers, strict=True)  # staging takes a 0-d array for a scalar
+            pairs = zip(leaves, tracers, strict=True)  # staging would turn a 0-d array into a scalar
             return [as_array(tracer) if isinstance(x, np.ndarray) else tracer for x, tracer in pairs]
 
         @wraps(f, "jit")
@@ -209,7 +209,7 @@ class Jitted(Wrapper):
 
 
 def _static_arguments(f: Callable[..., Any], numbers: Any, names: Any) -> frozenset[int | str]:
-    """Positions and names, each completed from the other so that an argument may be passed either way."""
+    """The static arguments, each by both position and name, so that it may be passed either way."""
     given: set[Any] = {
         *([numbers] if isinstance(numbers, int) else numbers or ()),
         *([names] if isinstance(names, str) else names or ()),

@@ -38,7 +38,7 @@ _COUNT = ArrayType((), np.dtype(np.int64))
 
 
 class Limit(NamedTuple):
-    """The most steps that a loop may take, with the message and the line of the error past them."""
+    """A loop's maximum number of steps, with the message and the user's line for the error if it is exceeded."""
 
     steps: int
     message: str
@@ -70,7 +70,10 @@ def _step_if(body: Graph, test: Graph, consts: int) -> Graph:
 def _linearize(
     wanted: Sequence[bool], keep: Any, *args: Array, test: Graph, body: Graph, consts: int, limit: Limit | None
 ) -> Any:
-    """Count the steps, then differentiate a scan of that length, or of the longest if the count is not known yet."""
+    """Run the loop to count its steps, then differentiate a scan of that length.
+
+    If the count is traced, the scan has `limit.steps` steps, of which those after the loop's end do nothing.
+    """
     steps, *outs = while_p(*args, test=test, body=body, consts=consts, limit=limit)
     if not is_traced(steps):
         length = int(steps)
@@ -82,10 +85,11 @@ def _linearize(
             "Pass max_steps= to while_loop, or give fori_loop bounds that are not traced."
         )
     params = {"consts": consts, "carries": len(outs), "sums": 0, "length": length, "reverse": False}
-    with Setting(muted, True):  # the loop has had its effects
+    with Setting(muted, True):  # the loop above has printed already
         again = functools.partial(scan_p, body=body.silent, **params)
         pullback = vjp_flat(again, bodies.kept(args, wanted, keep), wanted, once=False)[2]
-    # A backward pass that is staged may be all that is kept of the loop, and must raise past the limit too.
+    # Make the cotangents depend on the step count. Otherwise the forward loop could be removed as dead code, and with
+    # it the error for exceeding the limit.
     return [steps, *outs], lambda gs: [
         d if d is None or not is_traced(steps) else attach(masks.dense(d), steps) for d in pullback(gs[1:])
     ]
@@ -120,7 +124,8 @@ def _batch(batched: Sequence[bool], *args: Array, test: Graph, body: Graph, cons
     spread = [with_batch(x, has, size) if needs else x for x, has, needs in zip(args, batched, ins, strict=True)]
     test, body = _any_of(bodies.batched_graph(test, ins, (uneven,), size)), bodies.batched_graph(body, ins, outs, size)
     steps, *results = while_p(*spread, test=test, body=body, consts=consts, limit=limit)
-    # The count is marked as batched, since it bounds each example's own and need not equal it.
+    # If examples stop at different steps, the count is their maximum. Marking it as batched keeps reverse mode from
+    # taking it for each example's own count.
     return [with_batch(steps, False, size) if uneven else steps, *results], (uneven, *outs)
 
 
@@ -148,7 +153,7 @@ while_p: Primitive = Primitive(
 
 
 def _testing_last(test: Graph, body: Graph, consts: int) -> tuple[Graph, Graph]:
-    """The same loop, with the test's result as a last carry. `vmap` and reverse mode then never repeat the test."""
+    """Rotate the loop: the body computes the test into an extra carry, so that transforms never repeat its prints."""
 
     def step(*args: Array) -> list[Array]:
         carry = body(*args[:-1])
@@ -200,7 +205,7 @@ def while_loop(
 
 @derivation
 def _counted(step: Graph) -> tuple[Graph, Graph]:
-    """The test and body of a counting loop. They take the end, then `step`'s inputs, whose last is the index."""
+    """The test and body of a counting loop. Their inputs are the upper bound, then `step`'s, ending in the index."""
     types = [_COUNT, *step.in_types]
     test = derive(lambda stop, *args: [args[-1] < stop], types)
     return test, derive(lambda _, *args: [*step(*args), args[-1] + 1], types)

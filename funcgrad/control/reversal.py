@@ -18,11 +18,11 @@ from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.staging import Stage
 from funcgrad.transforms.tape import Tape
 
-_GROWING = {casts.weaken, shapes.broadcast}  # never worth storing in place of their argument
+_GROWING = {casts.weaken, shapes.broadcast}  # always recomputed, since their argument is no larger to store
 _VIEWS = {shapes.reshape, shapes.transpose, shapes.split, indexing.getitem}
 
 
-# Each makes the runner of a body, given it and the counts of its consts, carries and sums.
+# Functions that make a `Runner` from a body and the counts of its consts, carries and sums.
 Runners: TypeAlias = tuple[Callable[..., Runner], Callable[..., Runner]]  # forward and backward
 
 
@@ -30,21 +30,21 @@ class Backward(NamedTuple):
     """The backward scan, for one choice of the results that have a cotangent."""
 
     run: Runner | None
-    # Positions in the forward scan's arguments, results and cotangents, laid end to end.
+    # Its operands, as indices into the forward scan's arguments, results and cotangents, concatenated.
     operands: list[int]
     zeros: dict[int, Array]  # for the carries that start without a cotangent
-    targets: list[int]  # the argument that each result is the cotangent of
+    targets: list[int]  # for each result, the index of the forward argument whose cotangent it is
 
 
 class Reversal:
-    """A body, recorded once on a tape of staged values. Each backward body is a walk of that tape."""
+    """The reverse rule of a scan's body. It is taped once, and each backward body is staged from that tape."""
 
     def __init__(self, body: Graph, wanted: Flags, consts: int, carries: int, sums: int, runners: Runners) -> None:
         self.runners = runners
         self.body, self.consts, self.carries, self.sums = body, consts, carries, sums
         self.active, self.moving = around_loop(body, wanted, consts, carries, smoothly=True)
         self.stage = Stage("the derivative of a loop")
-        self.locks: dict[int, threading.RLock] = {}  # by process, since a forked child may inherit one held
+        self.locks: dict[int, threading.RLock] = {}  # one per process, since a forked child may inherit a held lock
         inputs = [*map(self.stage.add_input, body.in_types)]
         with Tape("the derivative of a loop", lasting=True) as self.tape:
             results = [*map(self.tape.unwrap, body(*self.tape.watch(inputs, self.active)))]
@@ -73,7 +73,7 @@ class Reversal:
         self.read = sorted(self.places[var] for var in residuals)
 
     def _recomputed(self, read: set[Atom]) -> list[Node]:
-        """The forward nodes to run again: what is the same at every step, and cheap work on what is at hand anyway."""
+        """The forward nodes to recompute instead of storing: loop invariants, and cheap work on available values."""
         const_vars, carry_vars, x_vars = cut(self.inputs, self.consts, self.carries)
         varying = dependents(self.nodes, [*carry_vars, *x_vars])
         at_hand, nodes = {*read, *const_vars, *x_vars}, []
@@ -91,9 +91,9 @@ class Reversal:
         return [var for var in (*self.inputs, *(var for node in self.nodes for var in node.outputs)) if var in used]
 
     def _pull(self, seeded: Flags, inputs: Flags | None = None) -> tuple[list[Node], list[Var], list[Atom]]:
-        """Stage a backward walk: its nodes, its seeds, and the cotangents of `inputs` or else of the active ones.
+        """Stage a backward pass. Returns its nodes, its seeds, and the cotangents of `inputs` (by default the active).
 
-        The cotangents of float16 constants and carries build up over the steps, and so are float32.
+        The cotangents of float16 constants and carries accumulate over the steps, so they are kept in float32.
         """
         with self.locks.setdefault(os.getpid(), threading.RLock()), capturing(None):
             self.stage.nodes, self.stage.inputs = [], []
@@ -113,7 +113,7 @@ class Reversal:
         return self.stage.add_input(of)
 
     def linearize(self, wanted: Sequence[bool], keep: Any, args: Sequence[Array], length: int | None = None) -> Any:
-        """The joint reverse rule."""
+        """Run the forward scan, and return its results and their pullback."""
         results, count = self.run(args, length), len(args)
         values = [*args, *results]
         saved = {i: values[i] if i >= count or wanted[i] else keep(values[i]) for i in self.read}
@@ -146,7 +146,7 @@ class Reversal:
         nodes, seeds, cotangents = self._pull(seeded, reached)
         needed = needed_nodes([*self.recomputed, *nodes], cotangents)
 
-        # Constants and sums change places, and so do xs and ys.
+        # In the backward scan, a sum's cotangent is a const and a const's is a sum. Likewise for ys and xs.
         first_seed = len(self.inputs) + len(self.forward.outputs)
         groups: list[list[tuple[int, Var]]] = [[], [], []]
         for var in self._residuals(needed):

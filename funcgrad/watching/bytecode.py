@@ -1,6 +1,7 @@
 """What each line of a function does with globals, closure cells and attributes, found from its bytecode.
 
-Any pattern that is not recognised counts as reading the whole value, so a new Python costs precision and never safety.
+The analysis is conservative: a pattern that is not recognised counts as reading the whole value. So a new Python
+version can make it less precise, but not unsound.
 """
 
 import collections
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 # What a use does with the value at the end of its path. An update, as in `n += 1`, reads it only to write it.
 READ, WRITE, UPDATE = 1, 2, 4
-# A read that may steer the program, unlike one in `print(n)` or `n = n + 1`.
+# A read whose value may affect control flow or the result, unlike the reads in `print(n)` or `n = n + 1`.
 DECIDE = 8
 
 CELL = "<cell> "  # in front of a closure variable's name, to keep it apart from attributes
@@ -55,14 +56,14 @@ class Use(NamedTuple):
     mode: int
 
     def overlaps(self, other: "Use") -> bool:
-        """Whether both may lead to one value. Two different integers can, since one may count from the end."""
+        """Whether the two may alias. Different integer keys may, since one of them can be negative."""
         pairs = zip(self.path, other.path, strict=False)
         return self.name == other.name and not any(
             type(a) is type(b) is Item and type(a.key) is str and a != b for a, b in pairs
         )
 
 
-WHOLE = Use("", (), READ | DECIDE)  # of what is reached by no name
+WHOLE = Use("", (), READ | DECIDE)  # a read of a whole object that no name leads to, such as a default value
 
 
 class Line(NamedTuple):
@@ -73,7 +74,7 @@ class Line(NamedTuple):
     imports: frozenset[str]
     writes: bool  # it may change an object in place
     reflects: bool  # it reads attributes whose names it computes
-    reflects_on_results: bool  # and their owner comes from a call or an index, so no name leads to it
+    reflects_on_results: bool  # it does so on the result of a call or an index, which no name leads to
 
 
 def _is_call(op: dis.Instruction) -> bool:
@@ -81,7 +82,7 @@ def _is_call(op: dis.Instruction) -> bool:
 
 
 def _key_of_call(ops: Sequence[dis.Instruction], i: int) -> int:
-    """How many instructions from `i` are `key)` or `key, default)` with a constant key, or 0."""
+    """The number of instructions from `i` that finish a call as `key)` or `key, default)`, for a constant key, or 0."""
     if ops[i].opname not in _CONSTANTS or type(ops[i].argval) not in (int, str):
         return 0
     simple_default = ops[i + 1].opname.startswith("LOAD_") and type(ops[i + 1].argval) is not tuple
@@ -117,7 +118,7 @@ def _path(ops: Sequence[dis.Instruction], start: int) -> tuple[Path, int]:
 
 def _constant_getattr(ops: Sequence[dis.Instruction], i: int) -> bool:
     """Whether the instructions after a load of `getattr` are `x.y.z, "name")`."""
-    i += _is_call(ops[i + 1])  # of the hook that `adapt` puts around it
+    i += _is_call(ops[i + 1])  # skip the call of the hook that `adapt` wraps around `getattr`
     if not ops[i + 1].opname.startswith("LOAD_"):
         return False
     i += 2
@@ -127,7 +128,7 @@ def _constant_getattr(ops: Sequence[dis.Instruction], i: int) -> bool:
 
 
 def _owner_is_result(ops: Sequence[dis.Instruction], i: int, own: Sequence[dis.Instruction]) -> bool:
-    """Whether what `getattr`, `vars` or `.__dict__` at `i` looks into is anything but `x.y.z`."""
+    """Whether `getattr`, `vars` or `.__dict__` at `i` is applied to anything but a dotted name like `x.y.z`."""
     if ops[i].opname == "LOAD_ATTR":
         while ops[i].opname == "LOAD_ATTR":
             i -= 1
@@ -210,7 +211,7 @@ def _line(ops: Sequence[dis.Instruction], indices: Sequence[int]) -> Line:
 
 @functools.lru_cache(maxsize=4096)
 def lines(code: CodeType) -> Mapping[int, Line]:
-    """By their numbers, without those of the functions that are defined inside."""
+    """What each line of `code` does, by line number. Nested functions are not included."""
     ops: list[Any] = [op for op in dis.get_instructions(code) if op.opname not in _PADDING]
     # Python 3.11 does not resolve the keywords of a call.
     ops = [op._replace(argval=code.co_consts[op.arg]) if op.opname == "KW_NAMES" else op for op in ops]
@@ -218,7 +219,7 @@ def lines(code: CodeType) -> Mapping[int, Line]:
     for i, op in enumerate(ops):
         number = op.positions.lineno or number
         indices[number].append(i)
-    ops += ops[-1:] * 3  # patterns look ahead, and code never ends in a load
+    ops += ops[-1:] * 3  # padding for lookahead, which starts no pattern since code never ends in a load
     return {number: _line(ops, own) for number, own in indices.items()}
 
 
@@ -278,11 +279,11 @@ def _merged(parts: Iterable[Line]) -> Line:
 
 
 def nested(code: CodeType) -> list[CodeType]:
-    """`code`, and that of the functions which are defined inside it at any depth."""
+    """`code`, and the code objects of the functions nested in it at any depth."""
     return [code, *(inner for x in code.co_consts if isinstance(x, CodeType) for inner in nested(x))]
 
 
 @functools.lru_cache(maxsize=4096)
 def whole(code: CodeType) -> Line:
-    """All that some code may do, with the functions that are defined inside."""
+    """The union of what all lines of `code` may do, including those of nested functions."""
     return _merged(line for inner in nested(code) for line in lines(inner).values())

@@ -22,13 +22,13 @@ def _state(generator: Any) -> Any:
 
 
 def numpy_state() -> Any:
-    """That of NumPy's global generator. Reading it in place is twenty times quicker than asking for it."""
+    """The state of NumPy's global generator. Reading its memory is twenty times quicker than asking NumPy for it."""
     bits = np.random.mtrand.get_bit_generator()
     return ctypes.string_at(bits.ctypes.state_address, _MT_BYTES) if type(bits) is np.random.MT19937 else _state(bits)
 
 
 def global_states() -> tuple[Any, ...]:
-    """Those of NumPy's and Python's global generators, which a library may draw from with no line naming them."""
+    """The states of NumPy's and Python's global generators, which library code may draw from unobserved."""
     return numpy_state(), random.getstate()
 
 

@@ -12,16 +12,19 @@ Members: TypeAlias = Any
 
 
 class _Group:
-    """The instances of one class, or else one class, module or function."""
+    """Namespaces that are searched together: those of one class's instances, or one class, module or function."""
 
     def __init__(self, users: bool) -> None:
         self.names: set[str] = set()
         self.members: list[Members] = []
-        self.users = users  # as opposed to a library's class or module, which is never read whole
+        self.users = users  # False for a library's class or module, which never counts as read in full
 
 
 class MemberIndex:
-    """Objects and uses arrive in any order. `found(members, name, use)` is called once for each pair that matches."""
+    """Joins objects with the uses of their members' names, which may be added in any order.
+
+    `found((members, name, use))` is called once for each pair that matches.
+    """
 
     def __init__(self, found: Callable[[tuple[Members, str, Use]], None]) -> None:
         self._found = found
@@ -44,7 +47,7 @@ class MemberIndex:
                     self._match(members, name, new[name])
 
     def add(self, owner: Any, members: Members, users: bool, like: Any = None) -> None:
-        """Objects that are `like` one thing have much the same names."""
+        """Index an object's members. Objects with the same `like`, such as their class, share one set of names."""
         group = self._groups.setdefault(id(members if like is None else like), _Group(users))
         names = frozenset(members.keys())
         group.names |= names
@@ -86,17 +89,20 @@ class MemberIndex:
                 self._expose(members)
 
     def made(self) -> Iterator[tuple[Members, str, Use]]:
-        """The matches among the members that objects have gained since they were added."""
+        """The uses of members that were created after their object was added."""
         for members, first in self._first_names:
             for name in members.keys() - first:
                 yield from ((members, name, use) for use in self._uses.get(name, ()))
 
     def exposed(self) -> Iterator[Members]:
-        """Those that were read whole, so that any new member matters."""
+        """The namespaces that count as read in full, so that adding any member is a change."""
         return (members for members, _ in self._first_names if id(members) in self._exposed)
 
     def missing(self) -> Iterator[tuple[Members, frozenset[str]]]:
-        """The names that are read and that each object lacks. A later one would hide a default or a class's member."""
+        """For each object, the attribute names that the code reads and the object lacks.
+
+        Adding one later is a change, since it would shadow a class attribute or a default of `getattr`.
+        """
         read = (name for name, uses in self._uses.items() if any(use.mode & READ for use in uses))
         lacking = functools.cache(frozenset(name for name in read if not name.startswith(CELL)).difference)
         for members, first in self._first_names:
@@ -105,4 +111,4 @@ class MemberIndex:
 
 
 class Fixed(dict[str, tuple[Any, Callable[[], Any]]]):
-    """Members that are in no mapping: slots and cells. Each has an object that identifies it, and a reader."""
+    """Members that are in no `__dict__`: slots and closure cells. Maps each name to its owner and a getter."""

@@ -27,7 +27,7 @@ IMMUTABLE = {
 }
 CACHE = type(functools.cache(print))
 _CACHE_CLASSES = [x for x in gc.get_referents(functools.cache(print)) if isinstance(x, type)]
-# What only shows, logs or imports things. Its state changes all the time, and reaches no result.
+# Packages that only display, log or import. Their state changes all the time, but affects no result.
 SILENT_PACKAGES = {"logging", "warnings", "_py_warnings", "importlib", "IPython", "ipykernel", "matplotlib", "tqdm"}
 # Their functions read every attribute of an argument.
 REFLECTING_PACKAGES = {"copy", "copyreg", "dataclasses", "inspect", "string", "pickle", "_pickle", "attr", "attrs"}
@@ -56,14 +56,14 @@ def is_source_of_change(x: Any, package: str) -> bool:
 
 
 def is_observed(where: Origin) -> bool:
-    """Whether we follow this code line by line. The rest keeps no state of its own that matters, or is ours."""
+    """Whether this code is traced line by line. Other code is funcgrad's, or has no state that affects results."""
     return not where.standard and where.package not in _UNOBSERVED_PACKAGES
 
 
 def class_origin(cls: type) -> Origin:
     where = origin_of_name(cls.__module__)
     if where.standard and not cls.__flags__ & _COMPILED and not _is_exported(cls):
-        return Origin("")  # of a user's module that has a standard one's name, or made by `type(...)`
+        return Origin("")  # the user's: their module shadows a standard one, or `type(...)` made the class
     return where
 
 
@@ -80,7 +80,7 @@ class Layout(NamedTuple):
     named: bool  # code that we follow reads its attributes
     library: bool  # some of that code is an installed package's
     record: bool  # a transform that is given one reads all of its fields
-    positions: tuple[int, ...]  # in the MRO, of the classes that we follow. Holding those would keep them alive
+    positions: tuple[int, ...]  # MRO indices of the traced classes. References would keep the classes alive
     has_slots: bool
 
     def followed(self, cls: type) -> list[type]:
@@ -105,7 +105,7 @@ def layout(cls: type) -> Layout:
 
 
 def _has_own_state(base: type) -> bool:
-    """False for a mixin, and for a class that only holds attributes for others to read."""
+    """Whether a base class may keep state of its own. A mixin does not, nor does a plain namespace of attributes."""
     if any(base is x for x in _PLAIN_BASES) or (base.__module__, base.__name__) == ("argparse", "Namespace"):
         return False
     return "__init__" in vars(base) or "__new__" in vars(base) or bool(base.__flags__ & _COMPILED)
@@ -171,7 +171,7 @@ def entries(x: np.ndarray) -> list[Any]:
 
 
 def addresses(x: np.ndarray, kept: np.ndarray) -> Hashable:
-    """A summary of an array of objects that is far quicker than listing them. `kept` stops an address being reused."""
+    """An object array's pointers, as a quick summary. `kept` is a copy that keeps those addresses from being reused."""
     return np.ndarray.tobytes(x), x.shape
 
 
@@ -189,7 +189,7 @@ def pandas_parts(x: Any) -> list[Any]:
 
 
 def memory_of(x: Any) -> np.ndarray | None:
-    """The numbers that an object holds outside Python's sight, if it offers them as a buffer or a DLPack tensor."""
+    """An object's raw memory as an array, if it exposes that through the buffer protocol or DLPack."""
     if issubclass(type(x), np.void):
         return np.frombuffer(x.tobytes(), np.uint8)
     with contextlib.suppress(TypeError, ValueError, BufferError, RuntimeError):
@@ -226,7 +226,7 @@ def referent(weak: Any) -> Any:
     if type(weak) not in weakref.ProxyTypes:
         return weakref.ref.__call__(weak)
     with contextlib.suppress(ReferenceError, AttributeError):
-        return weak.__sizeof__.__self__  # a proxy hands every attribute on
+        return weak.__sizeof__.__self__  # a proxy forwards attributes, so a bound method reveals its referent
     return None
 
 
@@ -244,7 +244,10 @@ def cache_calls(cache: Any) -> int:
 
 
 def forget_unused(cache: Any, entries: dict[int, Any], calls: int) -> None:
-    """Keep the `entries` of a bounded cache that were used since it had had `calls`. It lists the latest last."""
+    """Remove from `entries` those that a bounded `lru_cache` cannot have used since its call count was `calls`.
+
+    This relies on `cache_entries` listing keys and results from least to most recently used.
+    """
     size, since = cache.cache_info().currsize, cache_calls(cache) - calls
     if cache.cache_info().maxsize and since >= 0:
         parts, unused = cache_entries(cache), 2 * max(size - since, 0)

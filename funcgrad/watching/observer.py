@@ -1,4 +1,4 @@
-"""Telling a `Reads` which lines run, with the hook that debuggers use."""
+"""Reporting to a `Reads` which lines run, by way of `sys.settrace`."""
 
 import gc
 import random
@@ -17,16 +17,19 @@ _PARTLY_FOLLOWED = "funcgrad.core.tree", "funcgrad.transforms.opaque"
 _ENTROPY = random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__
 
 _skipped_files: set[str] = set()  # funcgrad's and NumPy's, which make most of the calls
-observers: set["Observer"] = set()  # of every thread. It is empty nearly always, which is quick to test
+observers: set["Observer"] = set()  # active in any thread. Nearly always empty, so it is a quick first test
 
 
 class Observer(Scope):
-    """Observes the block in this thread. If a debugger or a coverage tool has the hook, `reads` guesses instead."""
+    """Traces the lines that the block runs in this thread.
+
+    If a debugger or a coverage tool already uses `sys.settrace`, `reads` falls back to static analysis ("guessing").
+    """
 
     def __init__(self, reads: Reads) -> None:
         self.reads = reads
         self.entropy = False  # the block made an unseeded generator, or drew from the system's
-        self.unseeded = False  # and nothing shows that it then replaced that generator's state
+        self.unseeded = False  # as `entropy`, but not counting a generator that is seeded right afterwards
         self._outer: Any = sys.gettrace()
         self._collecting = gc.isenabled()
         self._all = [self, *listening()]
@@ -37,7 +40,7 @@ class Observer(Scope):
         if self._outer is None or type(getattr(self._outer, "__self__", None)) is Observer:
             observers.add(self)
             if self._collecting:
-                gc.disable()  # it runs finalizers and callbacks, which would count as the function's own code
+                gc.disable()  # the collector's finalizers and callbacks would be traced as the function's own code
             sys.settrace(self._on_call)
         else:
             self.reads.start_guessing()
@@ -46,13 +49,13 @@ class Observer(Scope):
         if self in observers:
             if sys.gettrace() == self._on_call:
                 sys.settrace(self._outer)
-            else:  # a breakpoint took it
+            else:  # a debugger has replaced our trace function
                 self.reads.start_guessing()
             if self._collecting:
                 gc.enable()
             observers.discard(self)
         self._all, self._handlers = [], {}
-        vars(self).pop("reads", None)  # the hooks are in cycles, and must not keep the user's arrays
+        vars(self).pop("reads", None)  # the trace functions are in reference cycles, and must not pin the user's arrays
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
@@ -60,11 +63,11 @@ class Observer(Scope):
             return None
         key = id(code), id(frame.f_globals)
         if key not in self._handlers:
-            self._handlers[key] = self._handler(frame), code, frame.f_globals  # held, so that the ids stay theirs
+            self._handlers[key] = self._handler(frame), code, frame.f_globals  # keeps the ids from being reused
         return self._handlers[key][0](frame)
 
     def _handler(self, frame: FrameType) -> Callable[[FrameType], Any]:
-        """What to do whenever this code is called. It returns the hook for the call's lines, if they matter."""
+        """Choose the handler for calls of this frame's code. A handler returns the local trace function, or None."""
         code, module, where = frame.f_code, str(frame.f_globals.get("__name__")), origin(frame.f_globals)
         if where.package in objects.SILENT_PACKAGES or code.co_filename.startswith("<frozen importlib"):
             return self._silence
@@ -120,13 +123,14 @@ class Observer(Scope):
         return until_return
 
     def _note_entropy(self, frame: FrameType) -> None:
-        if frame.f_locals.get("a") is None:  # the seed, where there is one
+        if frame.f_locals.get("a") is None:  # `a` is the seed argument of `Random.seed`
             unseeded = not _discards_entropy(frame)
             for observer in self._all:
                 observer.entropy = True
                 observer.unseeded |= unseeded
 
     def _lose_sight(self, frame: FrameType) -> None:
+        """Work may be passing to another thread, which is not traced. Unless funcgrad sent it, use static analysis."""
         caller: FrameType | None = frame
         while caller is not None and origin(caller.f_globals).standard:
             caller = caller.f_back
@@ -136,7 +140,7 @@ class Observer(Scope):
 
 
 def _discards_entropy(frame: FrameType) -> bool:
-    """NumPy starts from an unseeded generator even for `RandomState(0)`, and for a copy of another generator."""
+    """Whether this entropy is thrown away: NumPy draws some even for `RandomState(0)`, or to copy a generator."""
     caller = frame.f_back
     while caller is not None and origin(caller.f_globals).package == "funcgrad":
         caller = caller.f_back

@@ -13,7 +13,7 @@ from funcgrad.core.graph import hashable
 from funcgrad.watching.bytecode import READ, Item, Use
 
 Key: TypeAlias = tuple[int, Hashable]  # the id of a place's owner, and a name within that
-THIS_RUN = "this run"  # names a place whose change matters only while the function runs
+THIS_RUN = "this run"  # the name, in a `Key`, of a place that is checked during the run but not on later calls
 
 ABSENT, _UNREAD = object(), object()
 # What reading a place gives: one object, a list of objects, or a summary that is compared by value.
@@ -54,7 +54,7 @@ class Place:
 
 
 class Watch:
-    """Some places, by their keys. While all hold the very same objects, a check is a few passes in C."""
+    """A set of places to check for changes. While all hold the identical objects, the check's loops run in C."""
 
     __slots__ = ("_groups", "_objects", "_summaries", "places")
 
@@ -90,7 +90,7 @@ class Ledger(dict[Key, Place]):
         self._read_whole: set[int] = set()
 
     def note(self, key: Key, read: Callable[[], Any], kind: int, use: Use, mode: int = 0, later: bool = False) -> Place:
-        """A costly place is read `later`: when a write may come, or when it is watched."""
+        """Record a use of a place. `later` defers a costly first read until a write may happen or `watch` runs."""
         place = self.get(key)
         if place is None:
             place = self[key] = Place(read, kind, _UNREAD if later else read())
@@ -105,7 +105,7 @@ class Ledger(dict[Key, Place]):
         return self.note((id(mapping), Item(key)), functools.partial(get, key, ABSENT), OBJECT, use, mode)
 
     def read_whole(self, owner: Any) -> None:
-        """A change to any part of `owner` may now be read, even one that is noted under another key."""
+        """Count every place of `owner` as read, whichever key it is recorded under."""
         self._read_whole.add(id(owner))
 
     def catch_up(self) -> None:
@@ -120,7 +120,7 @@ class Ledger(dict[Key, Place]):
         return bool(self[key].mode & READ) or key[0] in self._read_whole
 
     def watch(self, ignored: Container[Key] = ()) -> Watch:
-        """Of the places that the result may depend on."""
+        """A `Watch` on the places that were read, which the result may depend on."""
         self.catch_up()
         read = ((key, place) for key, place in self.items() if place.mode & READ and key[1] != THIS_RUN)
         return Watch({key: place for key, place in read if key not in ignored})

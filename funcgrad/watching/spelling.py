@@ -1,4 +1,4 @@
-"""Noticing that an abstract value was turned into text, and that the text was kept."""
+"""Detecting that a tracer was converted to a string which the program may use, as opposed to just print."""
 
 import sys
 from collections.abc import Callable
@@ -17,7 +17,10 @@ _current: ContextVar["Spelling | None"] = ContextVar("spelling", default=None)
 
 
 class Spelling(Setting):
-    """Notes the first line in the block that keeps such text. With `truthful`, it gets an example's text."""
+    """Records the first line in the block that uses a tracer's string for more than output.
+
+    With `truthful`, such a line gets the string of the tracer's example value in place of a placeholder.
+    """
 
     def __init__(self, truthful: bool) -> None:
         super().__init__(_current, None)

@@ -1,8 +1,8 @@
-"""The one native function that runs a plan.
+"""Generating the native function that runs a plan.
 
-It takes a Python function and a list of pointers, one per argument and last the arena, and returns
-whether it succeeded. To call back, it passes that function the address of a table, which holds the
-number of the callback, the list of the arrays that own the program's memory, and a pointer to each operand.
+It takes a Python function and an array of pointers (to each argument, to the arena, and to the list of the NumPy arrays
+that own this memory), and returns whether it succeeded. To call back, it passes that function the address of a table,
+which holds the number of the callback, that list, and a pointer to each operand.
 """
 
 import copy
@@ -32,13 +32,13 @@ from funcgrad.compiler.scheduling.memory import ALIGNMENT, Arena
 from funcgrad.compiler.scheduling.outlining import is_inlined
 
 _BYTE = np.dtype(np.uint8)
-_POLL = 1 << 26  # instructions between looks at Ctrl-C
-_BRIEF = 1 << 14  # instructions that are not worth releasing the GIL for
+_POLL = 1 << 26  # instructions between checks for Ctrl-C
+_BRIEF = 1 << 14  # a program with fewer instructions and no loop keeps the GIL
 
 
 @linker.routine
 def _call_python() -> Function:
-    """`(function, table, thread state) -> ok`. After a failure the GIL stays held, for the error's way out."""
+    """`(function, table, thread state) -> ok`. On failure it keeps the GIL, which is needed to propagate the error."""
     f = Function(POINTER, POINTER, I64, returns=BOOL)
     function, table, state = f.parameters
     with f.when(~state.equals(0)):
@@ -56,7 +56,7 @@ def _call_python() -> Function:
 
 
 def _work(statements: Sequence[Statement]) -> int:
-    """Of one pass through a block. A loop inside it counts its own."""
+    """The instructions in one pass through a block. Nested loops are left out, since they poll for Ctrl-C too."""
     return sum(
         s.work if isinstance(s, Native | Strips) else 1 if isinstance(s, Loop) else 1 + _work(body_of(s))
         for s in statements
@@ -92,7 +92,11 @@ class Driver:
         self._poll_countdown = Variable(f.constant(_POLL))
 
     def _part(self, part: Outlined) -> None:
-        """The countdown goes with the call, so that short loops in a part count towards the next look at Ctrl-C."""
+        """Emit an outlined function and a call to it.
+
+        The countdown to the next check for Ctrl-C is passed by pointer, so that short loops in the callee advance it
+        too.
+        """
         inner, name = copy.copy(self), f"part{len(self.functions)}"
         g = Function(POINTER, POINTER, I64, I64, POINTER, returns=BOOL)
         python, pointers, strip, inner._state, countdown = g.parameters
@@ -106,7 +110,7 @@ class Driver:
         self._leave_unless(self.f.call(name, *given, returns=BOOL))
 
     def _strips(self, strips: Strips) -> None:
-        """A strip may run on a worker, which has no way into Python, so Ctrl-C waits until all have ended."""
+        """Emit a parallel block. Workers cannot call Python, so Ctrl-C is checked only after every strip has ended."""
         inner, name, g = copy.copy(self), f"strips{len(self.functions)}", Function(POINTER, I64)
         inner._begin(name, g, g.address(0), *g.parameters)
         inner._in_strip, inner._in_loop, inner._in_part, inner._state = True, False, False, g.constant(0)
@@ -190,7 +194,7 @@ class Driver:
             return self._pointer(buffer.home).at(self._scalar(buffer.shift) if buffer.shift else 0, buffer.dtype)
         if buffer.argument is not None and self._in_loop:
             return self._read_first(buffer.argument)
-        if buffer.argument is not None:  # read where it is needed, since there may be thousands
+        if buffer.argument is not None:  # loaded at each use, since there may be too many arguments to keep live
             return self._pointers.at(buffer.argument, POINTER).load(POINTER)
         if stride := self._arena.strides.get(buffer):
             return self._scratch.at(self._strip * stride, _BYTE).at(self._arena.offsets[buffer], _BYTE)
@@ -203,12 +207,12 @@ class Driver:
             return x.rule(self._maths, *map(self._scalar, x.operands))
         if type(x) is Constant:
             return self.f.constant(x.number, x.dtype)
-        assert type(x) is View  # a scalar is never in pieces
+        assert type(x) is View  # a scalar is never a concatenation
         return self._pointer(x).load(x.dtype)
 
 
 class _Operand:
-    """A view of native memory, as NumPy reads it. It holds the `owners`, since a traceback outlives the program."""
+    """Exposes native memory to NumPy. It keeps the memory's `owners` alive, since a traceback may outlive the call."""
 
     def __init__(self, view: View, address: int, owners: object) -> None:
         self.owners = owners

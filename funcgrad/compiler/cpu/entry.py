@@ -1,7 +1,7 @@
-"""The way into a program: a built-in function that checks its arguments and makes its results, all in native code.
+"""A program's entry point: a CPython built-in that checks the arguments and allocates the results in native code.
 
-It takes the number of steps and then the inputs. Its `self` is a tuple that starts with a table of
-words: the program's address, the numbers of inputs and of arrays, and a row that describes each array.
+It takes the number of steps and then the inputs. Its `self` is a tuple that starts with a table of 64-bit words: the
+program's address, the numbers of inputs and of arrays, and a row that describes each array.
 """
 
 import ctypes
@@ -18,12 +18,12 @@ from funcgrad.compiler.runtime import linker, recycling
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import ArrayType
 
-# Places in NumPy's C API and in an ndarray's words, which its ABI fixes.
+# Indices into NumPy's C API table, an array flag, and word offsets of an ndarray's fields. NumPy's ABI fixes them.
 _FROM_ANY, _RETURN, _EMPTY, _C_CONTIGUOUS = 69, 76, 184, 1
 _DATA, _RANK, _SHAPE = (object.__basicsize__ // 8 + i for i in range(3))
 _FASTCALL = 0x80
 _MAX_RANK = 64
-_MAX_ON_STACK = 256  # arrays
+_MAX_ON_STACK = 256  # with more arrays than this, the table of pointers to them goes on the heap
 
 
 def _c_function(name: str, *types: Any) -> Any:
@@ -68,7 +68,8 @@ def _enter() -> Function:
     many, shape, zero = count > _MAX_ON_STACK, f.allocate(I64, _MAX_RANK), f.constant(0, I32)
     arrays = python("PyList_New", count + many.cast(I64))
     fail_if(arrays.is_null())
-    # To the step count, to each array's entries and to the list of the arrays; and then the count.
+    # The program's table holds pointers to the step count, to each array's data and to the list `arrays`. The step
+    # count itself is stored after them.
     room = Variable(f.allocate(POINTER, _MAX_ON_STACK + 3))
     with f.when(many, rare=True):
         heap = python("PyByteArray_FromStringAndSize", null, (count + 3) * 8)
@@ -121,7 +122,11 @@ def is_stacked(of: Any) -> bool:
 
 
 def _row(of: ArrayType) -> list[int]:
-    """The dtype, the bytes (of one step, and only as far as it matters), the rank, whether it is stacked, the shape."""
+    """An array's row in the table: dtype, size, rank, whether its first axis is the number of steps, and shape.
+
+    The size is in bytes, per step if there is such an axis. It is capped at `recycling.SMALL`, the only size that it is
+    compared with.
+    """
     size = math.prod(of.shape[is_stacked(of) :]) * of.dtype.itemsize
     return [id(of.dtype), min(size, recycling.SMALL), len(of.shape), is_stacked(of), *of.shape]
 
@@ -129,11 +134,11 @@ def _row(of: ArrayType) -> list[int]:
 def builtin(
     library: linker.Library, call_back: Callable[[int], None], inputs: Sequence[ArrayType], made: Sequence[ArrayType]
 ) -> Any:
-    """The function of `(steps, *inputs)` that runs the library's program. It returns `made`, less the arena."""
+    """A built-in `(steps, *inputs)` that allocates `made`, runs the program, and returns `made` without the arena."""
     types = [*inputs, *made]
 
     def unusual(i: int, steps: int) -> np.ndarray:
-        """Make a large array, or refuse an input."""
+        """The slow path, called from native code: allocate a large result, or raise for an input of the wrong shape."""
         of = types[i].unstacked().stacked(steps) if is_stacked(types[i]) else types[i]
         if i < len(inputs):
             raise ShapeError(f"compiled code needs {of} for its argument {i}, and was given another shape.")

@@ -8,13 +8,13 @@ from funcgrad.compiler.ir.llvm import I32, I64, POINTER, Function, Value, Variab
 from funcgrad.compiler.runtime import linker
 
 _PACK_ROWS = 16  # so that a transposed source is read a cache line at a time
-_TILES_PER_BLOCK = 16  # of rows, which stay in the second-level cache while the panels pass
-_BUSY_SUMS = 8  # independent sums that keep the multipliers busy
+_TILES_PER_BLOCK = 16  # this many tiles' rows of `a` stay in the L2 cache while every panel is multiplied with them
+_BUSY_SUMS = 8  # independent accumulators that are needed to hide the latency of a multiply-add
 _UNROLL = 4
 
 
 def _transposed(rows: list[Value]) -> list[Value]:
-    """Of four vectors of four lanes."""
+    """The transpose of a 4 by 4 block that is held as four vectors."""
     evens, odds = ([a.shuffle((i, i + 4, i + 2, i + 6), b) for a, b in (rows[:2], rows[2:])] for i in range(2))
     return [a.shuffle((i, i + 1, i + 4, i + 5), b) for i in (0, 2) for a, b in (evens, odds)]
 
@@ -47,9 +47,10 @@ def pack(dtype: np.dtype, width: int) -> Function:
 
 @linker.routine
 def tile(dtype: np.dtype, lanes: int, rows: int, vectors: int, fixed_step: int) -> Function:
-    """`c = a @ panel`, or `+=`, for a block of `rows` by `vectors` that is held in registers throughout.
+    """The microkernel: `c = a @ panel`, or `+=`, for a block of `rows` by `vectors` that stays in registers.
 
-    If `a`'s step is fixed, the unrolled loop needs no arithmetic on addresses. Any but 1 says that `a` is packed.
+    `fixed_step` is `a`'s stride along the summed axis, or 0 if that is passed at run time. A constant stride saves
+    address arithmetic in the unrolled loop. One above 1 means that `a` is packed.
     """
     f = Function(I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, I64)
     depth, a, a_row_stride, a_step, panel, c, c_row_stride, columns, adding = f.parameters
@@ -66,7 +67,7 @@ def tile(dtype: np.dtype, lanes: int, rows: int, vectors: int, fixed_step: int) 
         totals, row = sums[ahead % len(sums)], panel.at(k * width, dtype).at(ahead * width, dtype)
         left: dict[int, Value] = {}
         right: dict[int, Value] = {}
-        # The shorter side stays in registers while the longer passes through one.
+        # Keep the operands of the tile's shorter side in registers, and stream the others through one register.
         for i, j in cells if vectors <= rows else sorted(cells, key=lambda cell: cell[1]):
             left[i] = left.get(i) or a_rows[i].at(k * step, dtype).at(ahead * step, dtype).load(dtype).splat(lanes)
             right[j] = right.get(j) or row.at(j * lanes, dtype).load(dtype, lanes)

@@ -1,4 +1,4 @@
-"""A kernel's loop nest: the order of its axes, the one that fills the vectors, and its share-out among threads."""
+"""A kernel's loop nest: the order of its axes, which one is vectorised, and which is split among threads."""
 
 import functools
 import math
@@ -14,11 +14,11 @@ from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import F32, F64, I32, Function, Value, Variable
 from funcgrad.compiler.ir.plan import COMBINE, Kernel, Loop, Native, Store, identity_of
 
-# A float32 sum loses digits with every term, so it takes no more in a row than NumPy's pairwise summation does.
-# It is then flushed: added to a float64 sum, and set to 0.
+# A float32 sum loses precision with every term, so it takes no more terms in sequence than NumPy's pairwise summation
+# does. It is then flushed: added to a float64 sum, and reset to 0.
 _RUN = 16
-_LONG_SUM = 4096  # entries along the vectors, from which a float32 sum is kept in float64 throughout
-OUTER_LOOP = -1  # the level of the loop whose body holds the kernel
+_LONG_SUM = 4096  # a float32 sum over a vectorised axis this long is accumulated in float64 throughout
+OUTER_LOOP = -1  # in place of an axis's level: the plan's `Loop` that contains the kernel
 
 
 class Axis(NamedTuple):
@@ -38,7 +38,7 @@ def is_float32_sum(store: Store) -> bool:
 
 
 def _merged(axes: Sequence[Axis]) -> list[Axis]:
-    """Neighbouring axes that every view steps through as one."""
+    """`axes`, with neighbours collapsed into one wherever every view's strides allow it."""
     merged: list[Axis] = []
     for axis in axes:
         if merged and all(merged[-1].strides[view] == stride * axis.size for view, stride in axis.strides.items()):
@@ -49,7 +49,7 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
 
 
 class Nest:
-    """The last axis fills the vectors. Its last vector overlaps the one before, so there is no loop for a tail."""
+    """A kernel's loops. The last axis is vectorised, and its last vector overlaps the one before, so it has no tail."""
 
     def __init__(self, kernel: Kernel, target: Target, grain: int) -> None:
         self.kernel, self.values, self.stores = kernel, kernel.values(), list(kernel.stores)
@@ -76,18 +76,19 @@ class Nest:
         inner = self.axes[-1]
         self.cost_per_entry = self._cost_per_entry(inner)
         self.lanes = 1 if any(inner.strides[view] for view in self.scatters) else min(inner.size, self.most_lanes)
-        # A short axis is one long vector: a tail that overlaps would stall on the sums that were just stored.
+        # Make a short axis one wide vector, since an overlapping last vector would stall on loading sums that were just
+        # stored.
         if self.lanes > 1 and inner.size < (4 if any(store.combine for store in self.stores) else 2) * self.lanes:
             self.lanes = inner.size
-        self.counts = [*(axis.size for axis in self.axes[:-1]), -(-inner.size // self.lanes)]  # of each loop's steps
+        self.counts = [*(axis.size for axis in self.axes[:-1]), -(-inner.size // self.lanes)]  # the trip counts
         self.tasks = 1 if self.scatters else target.tasks(self.work / self.lanes, grain)
-        # Two vectors each at least, so that the overlap at the end stays within one task.
+        # A task gets at least two vectors, so that the last vector and the one that it overlaps are in the same task.
         shares = [count // 2 if i == len(self.axes) - 1 else count for i, count in enumerate(self.counts)]
         even = (i for i, n in enumerate(shares) if n >= 4 * self.tasks or (n and n % self.tasks == 0))
         self.split = min(even, key=self._needs_large_copies, default=shares.index(max(shares)))
         self.tasks = max(1, min(self.tasks, shares[self.split]))
-        self.private: dict[Buffer, int] = {}  # of which each task has a copy, this many entries apart
-        self.flushes: list[tuple[Flush, View, View]] = []  # each with its float32 sum and its float64 one
+        self.private: dict[Buffer, int] = {}  # buffers with a copy per task -> entries between the copies
+        self.flushes: list[tuple[Flush, View, View]] = []  # (when, float32 sum, float64 sum)
 
     def _cost_per_entry(self, axis: Axis) -> float:
         lanes, dests = min(axis.size, self.most_lanes), {store.dest for store in self.stores}
@@ -119,7 +120,7 @@ class Nest:
         return None
 
     def add_copies(self, copies: View) -> None:
-        """Give each task its own entry of `copies`, whose other axes are the nest's."""
+        """Register per-task copies of an accumulator. Axis 0 of `copies` is the task, and the others are the nest's."""
         self.views.append(copies)
         self.private[copies.buffer] = copies.strides[0]
         for axis, stride in zip(self.axes, copies.strides[1:], strict=True):
@@ -182,19 +183,22 @@ class _Writer:
         return min(step * lanes, size - lanes) if type(step) is int else self.f.least(step * lanes, size - lanes)
 
     def _every(self, period: int, level: int, step: Value) -> AbstractContextManager[None]:
-        """A block that runs every `period` steps. In a loop of the nest, the task's last step is one of them."""
+        """A block that runs every `period` steps. For the nest's own loops, it always runs on the task's last step."""
         count = step + 1 if level == OUTER_LOOP else self._bounds(level)[1] - 1 - step
         return self.f.when((count % period).equals(0), rare=period > 1)
 
     def flush(self, level: int, index: dict[int, Any]) -> None:
-        """End a step of the loop at `level` with the flushes that are due."""
+        """Emit the flushes that belong at the end of a step of the loop at `level`."""
         for flush, narrow, wide in self.nest.flushes:
             if flush.level == level:
                 with self._every(flush.period, level, index[level]):
                     self._move(narrow, wide, level + 1, {} if level == OUTER_LOOP else index)
 
     def _move(self, narrow: View, wide: View, level: int, index: dict[int, Any]) -> None:
-        """Flush the entries that the loops from `level` on add to. Where vectors overlap, the second finds 0."""
+        """Add the float32 sums `narrow` to `wide` and zero them, for the entries that the loops from `level` on touch.
+
+        An entry in two overlapping vectors is not added twice, since the first has zeroed it.
+        """
         axes, lanes = self.nest.axes, self.nest.lanes
         if level == len(axes):
             total = self._read(wide, {}, index, lanes) + self._read(narrow, {}, index, lanes).cast(F64)
@@ -217,7 +221,7 @@ class _Writer:
             self._vectors(level, index)
 
     def _vectors(self, level: int, index: dict[int, Any]) -> None:
-        """The innermost loop. A reduction along it stays in registers: `totals`, which may be flushed to `wide`."""
+        """Emit the innermost loop. A reduction along it accumulates in the registers `totals`, flushed to `wide`."""
         nest, f, lanes, size = self.nest, self.f, self.nest.lanes, self.nest.axes[-1].size
         known: dict[Lazy, Value] = {}
         self._compute([x for x in nest.values if x not in self.varying], known, index)

@@ -77,7 +77,7 @@ class Maths:
         return self.f.assemble([self.f.call(name, *args, returns=dtype, pure=True) for args in lanes])
 
     def _unless(self, unusual: Value, value: Value, name: str, *operands: Value) -> Value:
-        """`value`, except in the rare lanes that are left to the C library."""
+        """`value`, with the lanes where `unusual` holds recomputed by the C library's function `name`."""
         result = Variable(value)
         with self.f.when(self.reduce(unusual, Value.__or__), rare=True):
             result.set(self.where(unusual, self.libm(name, *operands), value))
@@ -105,7 +105,7 @@ class Maths:
         return self.f.intrinsic("copysign", x, sign)
 
     def _polynomial(self, x: Value, coefficients: Sequence[float]) -> Value:
-        """Estrin's scheme, lowest power first: its steps overlap, where Horner's wait for each other."""
+        """A polynomial, lowest power first, by Estrin's scheme, which has shorter dependency chains than Horner's."""
         terms = [x.like(c) for c in coefficients]
         while len(terms) > 1:
             pairs = [self.fma(high, x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
@@ -114,7 +114,7 @@ class Maths:
         return terms[0]
 
     def _nearest(self, x: Value, scale: float) -> tuple[Value, Value]:
-        """`x * scale` rounded, as a float and as an integer. Adding a large number pushes the fraction out."""
+        """`x * scale` rounded, as a float and as an integer. Adding 1.5 * 2**nmant rounds the fraction away."""
         large = 1.5 * 2.0 ** np.finfo(x.dtype).nmant
         shifted, integers = self.fma(x, scale, large), _integers(x.dtype)
         return shifted - large, shifted.bits(integers) - int(x.dtype.type(large).view(integers))
@@ -124,7 +124,10 @@ class Maths:
         return ((n + (info.maxexp - 1)) << info.nmant).bits(dtype)
 
     def _exp_parts(self, x: Value, positive: bool) -> tuple[Value, Value, Any]:
-        """`(p, a, b)` with exp(x) = (1 + p) a b. Two factors reach the subnormals and, for a `positive` x, infinity."""
+        """`(p, a, b)` with exp(x) = (1 + p) a b. Without `positive`, x must be at most 0.
+
+        The power of two is split into `a` and `b` so that both are normal even if the result is subnormal or overflows.
+        """
         limit = 110.0 if x.dtype == F32 else 760.0
         x = self.where(x < -limit, -limit, x)
         x = self.where(x > limit, limit, x) if positive else x
@@ -178,7 +181,7 @@ class Maths:
         info, integers = np.finfo(x.dtype), _integers(x.dtype)
         subnormal = x < float(info.smallest_normal)
         bits = self.where(subnormal, x * 2.0**60, x).bits(integers)
-        # Counting from √½ puts the mantissa in [√½, √2).
+        # Subtracting the bits of √½ before splitting off the exponent puts the mantissa in [√½, √2).
         shifted = bits - int(x.dtype.type(0.5**0.5).view(integers))
         mantissa = (bits - (shifted & -(1 << info.nmant))).bits(x.dtype)
         exponent = (shifted >> info.nmant).cast(I32).cast(x.dtype) - self.where(subnormal, x.like(60), 0)
@@ -233,7 +236,7 @@ class Maths:
         return _repeated(Value.__mul__, base if n > 0 else 1 / base, abs(int(n))).cast(x.dtype)
 
     def _real_power(self, x: Value, y: Value) -> Value:
-        """exp(y log x), where the logarithm needs more digits than the result."""
+        """exp(y log x), with the logarithm in extra precision, since `exp` magnifies its rounding error."""
         if x.dtype.kind != "f":
             raise NoLowering
         unusual = ~((x > 0) & (x < np.inf) & (abs(y) <= 64))
@@ -266,7 +269,7 @@ class Maths:
         return self.where(abs(error) < abs(value), value + error, value)
 
     def reduce(self, x: Value, combine: Any) -> Value:
-        """The lanes of `x`, combined."""
+        """A horizontal reduction of the lanes of `x`."""
         if x.lanes == 1:
             return x
         half = x.lanes // 2

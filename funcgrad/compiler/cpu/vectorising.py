@@ -1,4 +1,7 @@
-"""Turning kernels into code, with the copies that they need: each thread's own sums, float64 sums, small operands."""
+"""Turning kernels into vectorised loop nests, and adding the temporaries that those need.
+
+These are per-thread accumulators, float64 accumulators for float32 sums, and transposed copies of small operands.
+"""
 
 import itertools
 import math
@@ -15,14 +18,16 @@ from funcgrad.compiler.ir.llvm import F64
 from funcgrad.compiler.ir.plan import Kernel, Loop, Native, Statement, Store, Strips, body_of, identity_of
 from funcgrad.core.types import Shape
 
-_GRAIN = 4096  # instructions that are worth a thread
-_BUSY_GRAIN = 1024  # the same in a loop whose threads are at work anyway, and have its data in their caches
-_CACHE_LINE = 16  # entries, at least
-_REUSE, _WORTH_COPIES = 32, 1 << 14  # times that each entry is used, and the kernel's entries
+_GRAIN = 4096  # the fewest instructions for which another thread pays
+_BUSY_GRAIN = 1024  # the same in a loop that has parallel work already, so the workers are awake and their caches warm
+_CACHE_LINE = 16  # padding between the threads' accumulators, in entries, against false sharing
+# An operand is copied into a better layout only if each of its entries is used `_REUSE` times, in a kernel of at least
+# `_WORTH_COPIES` entries..
+_REUSE, _WORTH_COPIES = 32, 1 << 14
 
 
 class _Copy(NamedTuple):
-    """The stores that set up a copy and hand it back. They run in the block at `depth`."""
+    """The stores that initialise a temporary and write it back afterwards. They run in the block at `depth`."""
 
     depth: int
     before: Store
@@ -47,7 +52,7 @@ def _substituted(kernel: Kernel, views: dict[View, View]) -> Kernel:
 
 
 def _laid_along(kernel: Kernel, axis: int, depth: int) -> tuple[Kernel, list[_Copy]]:
-    """The kernel on copies of its small operands and totals, whose entries lie side by side along `axis`."""
+    """The kernel, with its small operands and accumulators replaced by copies that are contiguous along `axis`."""
     views, copies, combines = {}, [], {store.dest: store.combine for store in kernel.stores}
     for view in kernel.views():
         shape = tuple(size if stride else 1 for size, stride in zip(view.shape, view.strides, strict=True))
@@ -71,7 +76,7 @@ def _best_nest(kernel: Kernel, target: Target, depth: int, grain: int) -> tuple[
 
 
 def _totals_overlap(stores: Sequence[Store]) -> bool:
-    """Whether an entry lies at different places in two totals, as when blocks of unequal widths are summed."""
+    """Whether two different accumulator views alias, as when blocks of unequal widths are summed into one array."""
 
     def entries(view: View) -> np.ndarray:
         steps = (stride * np.arange(size) for size, stride in zip(view.shape, view.strides, strict=True) if stride)
@@ -86,7 +91,7 @@ def _sum_shape(nest: Nest, dest: View) -> Shape:
 
 
 def _side_sum(nest: Nest, store: Store, dtype: np.dtype, copies: int, depth: int) -> tuple[View, _Copy]:
-    """New memory for the nest to reduce into, one copy or one for each task, which ends up in the store's dest."""
+    """A temporary accumulator for `store`, or one per task, with the stores that combine it into the real `dest`."""
     dest, shape = store.dest, _sum_shape(nest, store.dest)
     gap = math.prod(shape) + _CACHE_LINE if copies > 1 else 0
     buffer = Buffer(dtype, copies * gap or math.prod(shape), min(depth, dest.depth))
@@ -102,7 +107,10 @@ def _adds_seldom(nest: Nest, store: Store) -> bool:
 
 
 def _own_sums(nest: Nest, depth: int) -> list[_Copy]:
-    """If threads would reduce into the same entries, each gets its own. A loop's total is combined after the loop."""
+    """Privatise the accumulators that threads would race on, or use one thread if that is too costly or unsafe.
+
+    The copies of an accumulator that outlives an enclosing loop are combined once, after that loop.
+    """
     contested = {i: store for i, store in enumerate(nest.stores) if not nest.axes[nest.split].strides[store.dest]}
     if 4 * nest.tasks * sum(math.prod(_sum_shape(nest, store.dest)) for store in contested.values()) > nest.work:
         nest.tasks = 1
@@ -118,7 +126,7 @@ def _own_sums(nest: Nest, depth: int) -> list[_Copy]:
 
 
 def _wide_sums(nest: Nest, depth: int, loop: Loop | None) -> list[_Copy]:
-    """A float32 sum of many terms gets a float64 one, to take its place or to be flushed to."""
+    """Give each long float32 sum a float64 accumulator, which either replaces it or receives its periodic flushes."""
     copies = []
     for i, store in enumerate(nest.stores):
         if flush := nest.flush_of(store, loop):
@@ -136,9 +144,9 @@ def _alone(store: Store, target: Target) -> Nest:
 
 
 def vectorise(statements: list[Statement], target: Target, depth: int = 0, loop: Loop | None = None) -> list[_Copy]:
-    """Replace the kernels of a block, which may be `loop`'s body, by their code.
+    """Replace the kernels of a block, which may be `loop`'s body, by `Native` statements.
 
-    The copies that belong around an outer block are returned.
+    Returns the temporaries that the caller must initialise and write back, because they belong to an enclosing block.
     """
     busy = depth > 0 and any(isinstance(s, Native) and s.tasks > 1 for s in statements)
     block: list[Statement] = []

@@ -1,1 +1,1 @@
-"""What the stages hand to each other: lazy arrays, the plan, LLVM text, and the machine that they are for."""
+"""The data structures that the stages share: lazy arrays, the plan, LLVM text, and the target machine."""

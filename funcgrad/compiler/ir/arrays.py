@@ -1,4 +1,9 @@
-"""Arrays as the compiler sees them: lazy, until something needs them in memory."""
+"""Arrays as the compiler sees them: lazy, until something needs them in memory.
+
+Every kind of lazy array has these attributes. `cost` is the instructions to compute one entry. `depth` is the nesting
+depth of the innermost block that it depends on, so it can be hoisted that far out. `after` is the position of the last
+statement that writes what it reads. `regions` is its number of concatenated pieces.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,12 +14,12 @@ import numpy as np
 
 from funcgrad.core.types import Shape
 
-CHEAP = 16  # instructions that are quicker to repeat than to store and load
-TINY = 16  # entries, up to which an array is straight-line code and lives in registers
+CHEAP = 16  # an expression of up to this many instructions is quicker to recompute than to store and load
+TINY = 16  # an array of up to this many entries gets unrolled code and lives in registers
 
 
 class AnyLength(int):
-    """Stands in shapes for a number of steps that is an argument of the program."""
+    """A placeholder in a shape for a scan's length, when that length is passed at run time."""
 
     def __new__(cls) -> "AnyLength":
         return super().__new__(cls, 2)  # no stride depends on it, provided that it is not 0 or 1
@@ -22,14 +27,14 @@ class AnyLength(int):
 
 @attrs.define(eq=False)
 class Buffer:
-    """Memory of the program's own, an argument, or with `home` a window on another buffer."""
+    """A block of memory: a temporary, an argument of the program, or with `home` an alias into another buffer."""
 
     dtype: np.dtype
     size: int
-    depth: int  # of the block that it belongs to
+    depth: int  # the nesting depth of the block that owns it
     argument: int | None = None
-    home: "View | None" = None  # where it starts,
-    shift: "Lazy | None" = None  # and by how many more entries, at run time
+    home: "View | None" = None  # where an alias starts in the other buffer
+    shift: "Lazy | None" = None  # a further offset from `home`, in entries, computed at run time
     written: int = 0  # the position of the last statement that writes it
 
     @property
@@ -44,7 +49,7 @@ class Buffer:
 
 @attrs.frozen(cache_hash=True)
 class View:
-    """Strided entries of a buffer. With `gather`, each lies further on by the same entry of that view."""
+    """A strided view of a buffer. `gather`, if given, holds an extra offset for each entry, for indexing by arrays."""
 
     buffer: Buffer
     shape: Shape
@@ -88,7 +93,7 @@ class Constant:
 
 
 class Apply:
-    """`rule(maths, *entries)` for each entry of operands that have one shape. Equal ones are the same object."""
+    """An elementwise expression, `rule(maths, *entries)`, on operands of one shape. Equal ones are interned."""
 
     __slots__ = ("after", "cost", "depth", "dtype", "operands", "own_cost", "rule", "shape")
     regions, weak = 1, False
@@ -98,7 +103,7 @@ class Apply:
         self.shape: Shape = operands[0].shape
         self.depth: int = max(x.depth for x in operands)
         self.after: int = max(x.after for x in operands)
-        # In instructions, if nothing is shared.
+        # In instructions, counting a subexpression again for each expression that uses it.
         self.cost: int = min(own_cost + sum(x.cost for x in set(operands)), 1 << 30)
 
 
@@ -135,7 +140,7 @@ def size_of(x: Any) -> int:
 
 
 def c_strides(shape: Shape) -> Shape:
-    """An axis of length 1 always has stride 0, so that equal views compare equal."""
+    """Row-major strides, in entries. An axis of length 1 gets stride 0, so that equal views compare equal."""
     return tuple(0 if size == 1 else math.prod(shape[i + 1 :]) for i, size in enumerate(shape))
 
 
@@ -185,7 +190,10 @@ def reshape_view(x: View, shape: Shape) -> View | None:
 
 
 def in_order(roots: Iterable[Lazy], replaced: Mapping[Any, View]) -> list[Lazy]:
-    """What `roots` are computed from and then themselves, each after its operands. No recursion: chains are long."""
+    """`roots` and all that they depend on, in topological order. Chains can be too long for recursion.
+
+    An expression in `replaced` depends only on the view that it is loaded from.
+    """
     order: dict[Lazy, None] = {}
     pending = list(roots)[::-1]
     while pending:

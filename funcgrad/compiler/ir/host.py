@@ -23,7 +23,7 @@ class Target(NamedTuple):
         return self.vector_bytes // dtype.itemsize
 
     def tasks(self, work: float, grain: int) -> int:
-        """How many threads to give `work`, if each should get at least `grain` of it."""
+        """How many threads to split `work` among, so that each gets at least `grain` of it."""
         return int(max(1, min(self.threads, work // grain)))
 
 

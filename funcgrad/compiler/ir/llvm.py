@@ -54,9 +54,9 @@ def _comparison(predicate: str) -> Any:
 
 
 class Value:
-    """A scalar or a vector. A scalar or a Python number beside a vector is repeated in every lane.
+    """An SSA value: a scalar or a vector. A scalar or Python number that is combined with a vector is splatted.
 
-    Products and sums are never fused unasked, so a value that two kernels compute has the same bits in both.
+    Multiplies and adds are never contracted implicitly, so a value that two kernels compute has the same bits in both.
     """
 
     __slots__ = ("constant", "dtype", "function", "lanes", "name")
@@ -72,7 +72,7 @@ class Value:
     __mul__ = __rmul__ = _arithmetic("fmul", "mul", "and")
     __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", flip=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", None), _arithmetic("fdiv", None, flip=True)
-    __floordiv__, __mod__ = _arithmetic(None, "udiv"), _arithmetic(None, "urem")  # of counters, never negative
+    __floordiv__, __mod__ = _arithmetic(None, "udiv"), _arithmetic(None, "urem")  # unsigned: for loop counters
     __and__, __or__, __xor__ = _arithmetic(None, "and"), _arithmetic(None, "or"), _arithmetic(None, "xor")
     __lshift__, __rshift__ = _arithmetic(None, "shl"), _arithmetic(None, "ashr")
     __lt__, __le__, __gt__, __ge__, equals = map(_comparison, _PREDICATES)
@@ -99,7 +99,7 @@ class Value:
             return ~self.equals(0)
         if old.kind == "f" and new.kind == "f":
             opcode = "fpext" if new.itemsize > old.itemsize else "fptrunc"
-        elif old.kind == "f":  # out of range it is poison, which must not reach a bounds check
+        elif old.kind == "f":  # LLVM gives poison if out of range; freeze it, or a bounds check would be undefined
             wide = np.dtype(np.uint64) if new == np.uint64 else I64
             result = f.pure(
                 f"fpto{'ui' if wide.kind == 'u' else 'si'} {self} to {type_name(wide, self.lanes)}", wide, self.lanes
@@ -126,7 +126,7 @@ class Value:
         return first.shuffle([0] * lanes)
 
     def shuffle(self, order: Sequence[int], other: "Value | None" = None) -> "Value":
-        """These lanes, with `other`'s numbered after this one's."""
+        """The lanes that `order` selects, as in `shufflevector`: `other`'s lanes are numbered after this vector's."""
         if len(order) == 1:
             return self.lane(order[0])
         mask = self.function.vector(order, I32)
@@ -137,7 +137,7 @@ class Value:
         return self if self.lanes == 1 else self.function.pure(f"extractelement {self}, i32 {i}", self.dtype)
 
     def at(self, offset: Any, dtype: np.dtype) -> "Value":
-        """This pointer, moved on by a number of entries."""
+        """This pointer plus `offset` entries of `dtype`."""
         if type(offset) is int and not offset:
             return self
         step = offset if isinstance(offset, Value) else f"i64 {offset}"
@@ -155,7 +155,7 @@ class Value:
 
 
 class Variable:
-    """A value that changes. It starts on the stack, and LLVM moves it to a register."""
+    """A mutable variable. It is emitted as a stack slot, which LLVM promotes to a register."""
 
     def __init__(self, first: Value) -> None:
         self.dtype, self.lanes = first.dtype, first.lanes
@@ -170,7 +170,7 @@ class Variable:
 
 
 class Function:
-    """A function's body. An instruction without effects is written once wherever an earlier one is in scope."""
+    """An LLVM function under construction. A pure instruction reuses an identical one that dominates it (CSE)."""
 
     def __init__(self, *parameters: np.dtype, returns: np.dtype | None = None) -> None:
         self.parameters = [Value(self, f"%a{i}", dtype) for i, dtype in enumerate(parameters)]
@@ -242,7 +242,7 @@ class Function:
         return Value(self, name, POINTER)
 
     def load_first(self, table: Value, i: int) -> Value:
-        """Entry `i` of a parameter that is a table of pointers, read as the function starts."""
+        """Load pointer `i` from the parameter `table` in the entry block, so that the load is outside every loop."""
         name = f"%s{len(self.slots)}"
         self.slots.append(f"{name}.at = getelementptr ptr, {table}, i64 {i}\n{name} = load ptr, ptr {name}.at, align 1")
         return Value(self, name, POINTER)
@@ -269,7 +269,7 @@ class Function:
         return f"b{self.labels}"
 
     def branch_unless(self, condition: Value, target: str, rare: bool = False) -> None:
-        """Go on here if `condition` holds, and at `target` otherwise. With `rare`, it seldom does."""
+        """Fall through if `condition` holds, or else jump to `target`. `rare` marks falling through as unlikely."""
         here = self.label()
         self.line(f"br {condition}, label %{here}, label %{target}{', !prof !0' if rare else ''}\n{here}:")
 
@@ -293,7 +293,7 @@ class Function:
 
     @contextmanager
     def forever(self) -> Iterator[Callable[[Value], None]]:
-        """A loop. It gives a function that leaves the loop unless its argument holds."""
+        """An endless loop. It yields `stop_unless(condition)`, which emits a conditional exit."""
         head, end = self.label(), self.label()
         self.line(f"br label %{head}\n{head}:")
         with self._scope():

@@ -37,7 +37,7 @@ def identity_of(combine: str | None, dtype: np.dtype) -> Any:
 
 
 class Store(NamedTuple):
-    """`dest = value`, or with `combine` a reduction into it. A `final` one's dest keeps the value for good."""
+    """`dest = value`, or with `combine` a reduction into `dest`. If `final`, later kernels may reuse it from there."""
 
     dest: View
     value: Lazy
@@ -47,12 +47,12 @@ class Store(NamedTuple):
 
 @attrs.define(eq=False)
 class Kernel:
-    """Stores of one shape, none of which reads what another writes, done in one nest of loops."""
+    """One fused loop nest: stores of the same shape, none of which reads what another writes."""
 
     shape: Shape
     position: int
     stores: list[Store] = attrs.Factory(list)
-    loads: dict[Apply, View] = attrs.Factory(dict)  # what is read from memory instead of computed again
+    loads: dict[Apply, View] = attrs.Factory(dict)  # expressions that are loaded instead of recomputed
 
     def values(self) -> list[Lazy]:
         roots = [x for store in self.stores for x in (store.value, store.dest.gather) if x is not None]
@@ -64,7 +64,10 @@ class Kernel:
 
 @attrs.frozen(eq=False)
 class Native:
-    """Tasks that `write(function, task, pointers, scalars)` generates, given a pointer to each view's first entry."""
+    """Native code that runs as `tasks` parallel tasks: a vectorised kernel, a matrix product or its packing.
+
+    `write(function, task, pointers, scalars)` emits the code of a task, given a pointer to each operand's first entry.
+    """
 
     write: Callable[..., None]
     operands: Sequence[View]
@@ -73,7 +76,7 @@ class Native:
     work: int  # in instructions, roughly
     title: str
     tiny: bool = False  # whether it touches only a few entries, at fixed places
-    kernel: Kernel | None = None  # that it was made from. Without one, it writes its first operand
+    kernel: Kernel | None = None  # the kernel that this implements. If there is none, the first operand is the output
 
     def views(self) -> list[View]:
         return [*self.operands, *self.scalars]
@@ -125,7 +128,7 @@ class StopUnless:
 
 @attrs.frozen(eq=False)
 class Strips:
-    """`body` as tasks for the threads, each with its number in `index` and its own copy of the block's buffers."""
+    """A parallel loop that runs `body` once per task. Each has its number in `index`, and private temporaries."""
 
     index: View
     tasks: int
@@ -138,7 +141,7 @@ class Strips:
 
 @attrs.frozen(eq=False)
 class Outlined:
-    """A run of a long block's statements, as a function of its own."""
+    """Consecutive statements of a long block, moved into a function of their own."""
 
     body: list["Statement"]
     in_loop: bool

@@ -25,7 +25,7 @@ class _Printer:
         self._names, self._given = dict(names), len(names)
 
     def _view(self, x: View) -> str:
-        """The buffer's name, and `[...]` for a part of it that is found at run time or that starts further on."""
+        """The buffer's name, followed by `[at]` for an offset computed at run time, or `[n:]` for a constant one."""
         buffer, moving, offset = x.buffer, bool(x.gather), x.offset
         while buffer.home:
             moving, offset, buffer = moving or bool(buffer.shift), offset + buffer.home.offset, buffer.home.buffer

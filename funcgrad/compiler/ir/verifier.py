@@ -1,4 +1,4 @@
-"""What holds of a plan after every pass."""
+"""Checking the invariants that a plan must satisfy after every pass."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ from funcgrad.compiler.ir.printer import listing
 
 
 def _is_inside(view: View) -> bool:
-    """Whether a view stays within its buffer, wherever the parts that are found at run time are 0."""
+    """Whether a view stays within its buffer, taking any offset that is computed at run time as 0."""
     reaches = [stride * (size - 1) for size, stride in zip(view.shape, view.strides, strict=True)]
     start, buffer = view.offset, view.buffer
     while buffer.home:
@@ -61,7 +61,7 @@ def _faults(statement: Statement, written: set[Buffer], in_loop: bool) -> Iterat
 
 
 def verify(name: str, statements: Sequence[Statement]) -> None:
-    """Raise `AssertionError` at the first fault in the plan that the pass of this name has left."""
+    """Raise `AssertionError` at the first broken invariant. `name` is the pass that has just run."""
     written: set[Buffer] = set()
 
     def check(block: Sequence[Statement], in_loop: bool) -> None:

@@ -1,4 +1,4 @@
-"""Operations on lazy arrays. They write no statement, unless an operand is too costly to compute twice."""
+"""Operations on lazy arrays. They emit no statement, unless an operand has to be stored in memory first."""
 
 import functools
 import itertools
@@ -24,7 +24,10 @@ def _convert(m: Maths, x: Value) -> Value:
 
 @functools.lru_cache(maxsize=4096)
 def _instructions(rule: Callable[..., Value], *operands: Constant | np.dtype) -> int:
-    """What a rule costs, found by writing it once. It raises `NoLowering` here, while that can still be handled."""
+    """A rule's cost in instructions, found by emitting it into a scratch function.
+
+    This also raises any `NoLowering` during lowering, when the operation can still fall back to a call to Python.
+    """
     f = Function()
     values = (
         f.constant(x.number, x.dtype) if isinstance(x, Constant) else Value(f, f"%x{i}", x)
@@ -56,7 +59,7 @@ class Algebra:
         if not math.prod(shape):
             return Constant.of(0, dtype, shape)
         depth = max(x.depth for x in operands)
-        # What is the same at every step of a loop is computed before it.
+        # Hoist loop-invariant operands: `materialise` stores them before the loop.
         spread = [self.broadcast(self.materialise(x) if x.depth < depth and x.cost > 2 else x, shape) for x in operands]
         while split := [x for x in spread if type(x) is Concatenation]:
             if self._regions(spread) <= MAX_REGIONS and sum(x.cost for x in split) <= _MAX_PIECES_COST:
@@ -66,7 +69,7 @@ class Algebra:
         return self._map_pieces(rule, dtype, spread)
 
     def _regions(self, operands: Sequence[Lazy]) -> int:
-        """A bound on the number of regions that the operands' seams cut their shape into."""
+        """An upper bound on the number of pieces when the shape is cut at every boundary of these concatenations."""
         seams: dict[int, set[int]] = {}
         pending = [(x, (0,) * len(x.shape)) for x in operands]
         for x, corner in pending:
@@ -92,7 +95,11 @@ class Algebra:
         return Constant.of(x.number, dtype, x.shape) if type(x) is Constant else self.map(_convert, dtype, x)
 
     def _pushed(self, x: Lazy, on_view: Callable[[View], View | None], shape: Shape, limit: int = CHEAP) -> Lazy | None:
-        """Rearrange the leaves of a cheap expression, or else the memory that it is put in."""
+        """Apply a change of indexing, `on_view`, to `x`. The result is None if `on_view` fails.
+
+        The change is pushed down to the leaves of an expression that costs up to `limit`. A costlier one is stored
+        first.
+        """
         if type(x) is Constant:
             return attrs.evolve(x, shape=shape)
         if type(x) is Apply and x.cost <= limit:

@@ -26,10 +26,10 @@ from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import arithmetic, floats, indexing, logic, shapes
 from funcgrad.transforms.staging import derive
 
-_MAX_COST = 1500  # instructions, from which a value is stored, so that no kernel grows without bound
-_MAX_NESTING = 32  # of pieces within pieces, which are walked by recursion
+_MAX_COST = 1500  # a value that costs more instructions is stored, so that no kernel grows without bound
+_MAX_NESTING = 32  # the deepest nesting of concatenations, since they are walked recursively
 _STEPS = arithmetic.add, arithmetic.subtract
-# The operations that can take an integer past 64 bits, and what each is on floats.
+# The operations that can overflow an int64, each with the float version that is used to detect that.
 _GROWING: dict[Any, Callable[..., Any]] = {
     **{p: p for p in (*_STEPS, arithmetic.negative, arithmetic.absolute)},
     **{p: p for p in (arithmetic.multiply, arithmetic.square, arithmetic.power)},
@@ -51,7 +51,7 @@ def require_native(graph: Graph) -> None:
 
 
 class _Weak(NamedTuple):
-    """A Python scalar, as an elementwise rule must see it to promote dtypes."""
+    """Marks an operand as a Python scalar, which an elementwise rule must know in order to promote dtypes."""
 
     value: Lazy
     dtype: np.dtype
@@ -64,7 +64,7 @@ def _is_unwieldy(x: Lazy) -> bool:
 
 
 def _wrapped(m: Any, exact: Any, estimate: Any) -> Any:
-    """Wrapping around changes a number by 2**64 at least, and rounding by far less."""
+    """Whether the integer `exact` has overflowed. If so it is about 2**64 or more from its float `estimate`."""
     return abs(exact.cast(F64) - estimate) > 2.0**62
 
 
@@ -77,7 +77,7 @@ class Emitter(Loops):
 
     @property
     def _as_protocol(self) -> lowering.Emitter:
-        """Rules see less of a lazy array than we do, and can only hand back what they were given."""
+        """`self`, typed as rules see it. The cast is safe, since rules only pass back arrays that we gave them."""
         return cast(lowering.Emitter, self)
 
     scan = scans.scan
@@ -91,9 +91,11 @@ class Emitter(Loops):
         adding: Mapping[int, View] | None = None,
         in_place: Container[Atom] = (),
     ) -> list[Any]:
-        """Lower a graph and return its results. Those in `adding` are added to a total instead.
+        """Lower a graph and return its results.
 
-        The values `in_place` share memory that writes overwrite, so whatever is read from them is copied at once.
+        `adding` maps the positions of some results to accumulators. Those results are added there, and returned as
+        None. The values in `in_place` alias memory that is updated in place, so whatever is indexed from them is copied
+        at once.
         """
         atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
         require_native(graph)
@@ -135,7 +137,7 @@ class Emitter(Loops):
         return [None if adding and i in adding else read(atom) for i, atom in enumerate(graph.outputs)]
 
     def expand(self, f: Callable[..., Any], *operands: Lazy) -> Any:
-        """Lower an operation as the traceable function that it equals."""
+        """Trace the NumPy function `f` on these operands, and lower its graph in place of an operation."""
         context = contextvars.copy_context()
         context.run(replayed_source.set, self.source)
         graph = context.run(
@@ -155,7 +157,10 @@ class Emitter(Loops):
         return self.once(hashable(atom.value), 0, make)
 
     def _terms(self, pending: list[tuple[Atom, View]], sole_use: Mapping[Any, Node]) -> tuple[list[Any], set[Atom]]:
-        """Take sums apart, so that a product, a reduction or a scatter adds straight into its total."""
+        """Split sums into terms, so that a product, a reduction or a scatter can add directly into its accumulator.
+
+        Returns each term with its accumulator, and the values that no longer need to be computed.
+        """
         terms: list[tuple[Node | Atom, View]] = []
         absorbed = set()
         for atom, total in pending:
@@ -194,19 +199,21 @@ class Emitter(Loops):
             except NoLowering:
                 out = None
             results = self._call_back(node, operands) if out is None else out if primitive.multiple else [out]
-            counting = self.loops and primitive in _STEPS and Constant in map(type, operands)  # too slowly to overflow
+            # A loop that adds a constant is counting, which is too slow to overflow and needs no check.
+            counting = self.loops and primitive in _STEPS and Constant in map(type, operands)
             if primitive in _GROWING and all(weak) and node.outputs[0].type.dtype == I64 and not counting:
                 self._require_unwrapped(results[0], _GROWING[primitive], operands)
             return [self.materialise(x) if _is_unwieldy(x) else x for x in results]
 
-        # It may index, loop or print, so it must not be hoisted out of a loop that may have no steps.
+        # An operation with no `vjps` may index or loop, and one with an effect prints. Neither may be deduplicated, or
+        # hoisted out of a loop, which might run zero times.
         if primitive.vjps is None or primitive.effect:
             return lower()
         key = primitive, hashable(node.params), *operands, *(atom.type.weak for atom in node.inputs)
         return self.once(key, max(x.depth for x in operands), lower)
 
     def _require_unwrapped(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
-        """Python's integers never wrap around, so neither may the ones that stand for them."""
+        """Emit an overflow check for an int64 that represents a Python integer, since those never wrap around."""
         estimate = self.expand(on_floats, *(self.cast(x, F64) for x in integers))
         self.raise_if(self.map(_wrapped, BOOL, result, estimate), OverflowError, TOO_LONG)
 

@@ -1,4 +1,4 @@
-"""Taking out of a scan over tiny values whatever its carry does not wait for, to be done for all steps in vectors."""
+"""Loop fission for scans over tiny values: work that the carry does not depend on moves out, and is vectorised."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,12 +14,12 @@ from funcgrad.ops import casts
 from funcgrad.transforms.staging import derive
 
 _MIN_STEPS = 32
-_MAX_ENTRIES = 2  # of a step's values, above which they fill vectors well enough themselves
-_MAX_STACKED = 4  # values that it is worth storing for each step
+_MAX_ENTRIES = 2  # a step's values with more entries than this vectorise well enough inside the loop
+_MAX_STACKED = 4  # the most values that it is worth storing at each step for the second loop
 
 
 def _crossing(inside: Sequence[Node], needs: Iterable[Atom], varying: set[Atom]) -> list[Var]:
-    """The values of each step that some nodes, and `needs`, take from elsewhere."""
+    """The live-in values of the nodes `inside` and the outputs `needs`, leaving out loop invariants."""
     made = {var for node in inside for var in node.outputs}
     read = dict.fromkeys([*(atom for node in inside for atom in node.inputs), *needs])
     return [atom for atom in read if isinstance(atom, Var) and atom in varying and atom not in made]
@@ -45,7 +45,7 @@ def split_scan(
     stacked = [var for var in _crossing(later, results, varying) if var not in xs]
     if (
         length < _MIN_STEPS
-        or not (xs or results[sums:])  # the loop takes no memory per step, and must not start to
+        or not (xs or results[sums:])  # the scan runs in constant memory, which fission would spoil
         or not any(node.primitive.pointwise and node.primitive.lower for node in moved)
         or any(node.primitive.foreign or any(node.subgraphs()) for node in moved)
         or any(math.prod(var.type.shape) > _MAX_ENTRIES for node in moved for var in node.outputs)

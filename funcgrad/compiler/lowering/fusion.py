@@ -1,4 +1,4 @@
-"""Putting lazy arrays into memory: each store joins the last kernel of its shape that may run it."""
+"""Storing lazy arrays, with fusion: a store joins the latest kernel of its shape if its dependences allow."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
@@ -12,7 +12,7 @@ from funcgrad.compiler.ir.plan import Kernel, Statement, Store, identity_of
 from funcgrad.compiler.lowering.algebra import Algebra
 from funcgrad.core.types import ArrayType, Shape
 
-_MAX_STORES = 24  # per kernel, which bounds its compile time and the streams that it writes at once
+_MAX_STORES = 24  # per kernel, to bound its compile time and the number of arrays that it writes at once
 
 
 @attrs.define(eq=False)
@@ -20,7 +20,7 @@ class Block:
     position: int = 0  # of its last statement
     statements: list[Statement] = attrs.Factory(list)
     open_kernels: dict[Shape, Kernel] = attrs.Factory(dict)
-    memory: dict[Hashable, Any] = attrs.Factory(dict)  # what this block has put in memory, and where
+    memory: dict[Hashable, Any] = attrs.Factory(dict)  # the values that this block has already computed, for reuse
 
 
 class Fusion(Algebra):
@@ -34,7 +34,7 @@ class Fusion(Algebra):
 
     @contextmanager
     def at_depth(self, depth: int) -> Iterator[None]:
-        """Write into an enclosing block, and so before the loop that is being lowered."""
+        """Emit into the enclosing block at `depth`, which hoists the code out of the blocks that are open inside it."""
         blocks, self.blocks = self.blocks, self.blocks[: depth + 1]
         try:
             yield
@@ -43,7 +43,7 @@ class Fusion(Algebra):
 
     @contextmanager
     def nested(self, wrap: Callable[[list[Statement]], Statement]) -> Iterator[None]:
-        # The gap leaves room for what is hoisted out of the block, which comes before all of it.
+        # Skip many positions, so that statements hoisted out of this block later are still numbered before it.
         self.blocks.append(Block(self.blocks[-1].position + (1 << 32)))
         yield
         inner = self.blocks.pop()
@@ -55,7 +55,7 @@ class Fusion(Algebra):
         return self.blocks[-1].position
 
     def append(self, statement: Statement, *written: View) -> None:
-        """Add a statement. No later store is fused into a kernel before one whose effects are not all named."""
+        """Add a statement that writes the views `written`. With none, its effects are unknown: a fusion barrier."""
         self.blocks[-1].statements.append(statement)
         for view in written:
             view.buffer.write(self._next_position())
@@ -66,7 +66,7 @@ class Fusion(Algebra):
         self.blocks[-1].open_kernels.clear()
 
     def once(self, key: Hashable, depth: int, make: Callable[[], Any]) -> Any:
-        """`make()`, in the block at `depth`, unless an open block has made it already."""
+        """`make()`, emitted into the block at `depth`, unless this or an enclosing block has a result for `key`."""
         for block in self.blocks:
             if key in block.memory:
                 return block.memory[key]
@@ -78,7 +78,7 @@ class Fusion(Algebra):
         return View(Buffer(of.dtype, size_of(of), self.depth), of.shape, c_strides(of.shape))
 
     def window(self, x: View, shift: Lazy | None = None) -> View:
-        """`x`, `shift` entries further on, as memory of the present block."""
+        """An alias of `x`, offset by `shift` entries. It belongs to the current block, so its uses are not hoisted."""
         written = max(x.after, shift.after if shift else 0)
         start = View(x.buffer, (), (), x.offset)
         buffer = Buffer(x.dtype, size_of(x), self.depth, home=start, shift=shift, written=written)
@@ -126,7 +126,11 @@ class Fusion(Algebra):
         return kernel
 
     def store_result(self, dest: View, value: Lazy) -> None:
-        """Store a value for good. If this block has it in memory of its own, that memory becomes `dest` instead."""
+        """Store `value` in `dest`, which nothing later in this block overwrites.
+
+        If the value is already in a temporary of this block, the copy is elided: that temporary becomes an alias of
+        `dest`.
+        """
         if not size_of(value):
             return
         memory = self.blocks[-1].memory

@@ -1,4 +1,4 @@
-"""Finding the carries of a loop that can be changed where they lie, so that a step costs only the rows it touches."""
+"""Finding the carries of a loop that can be updated in place, so that a step costs only the rows that it touches."""
 
 from collections import defaultdict
 
@@ -8,7 +8,10 @@ from funcgrad.ops.indexing import add_at, getitem, setitem
 
 
 def overwritable(body: Graph, consts: int, carries: int) -> dict[int, list[Atom]]:
-    """For each such carry, the versions of it that are read and then overwritten. One that never changes has none."""
+    """Map the position of each carry that can be updated in place to its successive versions within a step.
+
+    The versions all alias one buffer. The list is empty for a carry that never changes.
+    """
     users: defaultdict[Atom, list[Node]] = defaultdict(list)
     for node in body.nodes:
         for atom in node.inputs:
@@ -22,7 +25,10 @@ def overwritable(body: Graph, consts: int, carries: int) -> dict[int, list[Atom]
 
 
 def _versions(first: Atom, last: Atom, body: Graph, users: dict[Atom, list[Node]]) -> list[Atom] | None:
-    """Each version must be read only by indexing, and before the one write that makes the next."""
+    """The chain of indexed writes from `first` to `last`, or None if it should not be done in place.
+
+    Each version may be read only by indexing, and only before the one write that makes the next.
+    """
     versions, reads, writes = [first], list(users[last]), []
     while (version := versions[-1]) is not last:
         if not users[version] or users[version][-1].primitive not in (setitem, add_at):
@@ -37,6 +43,6 @@ def _versions(first: Atom, last: Atom, body: Graph, users: dict[Atom, list[Node]
         return None
     if sum(atom in versions for atom in body.outputs) > 1 or any(x in versions for r in reads for x in r.inputs[1:]):
         return None
-    # Large blocks are better fused into one pass that fills the other buffer.
+    # If a step touches over half of the array, one fused pass into a second buffer is quicker.
     parts = [*(read.outputs[0] for read in reads), *(write.inputs[1] for write in writes)]
     return versions if sum(size_of(part.type) for part in parts) <= size_of(first.type) // 2 else None

@@ -15,7 +15,7 @@ from funcgrad.core.types import ArrayType
 
 
 class StripsCallPython(Exception):
-    """The threads that run strips cannot, so the program must be lowered again without them."""
+    """A strip contains a call to Python, which workers cannot make. The program is lowered again without strips."""
 
 
 class Loops(Operations):
@@ -23,7 +23,7 @@ class Loops(Operations):
         super().__init__()
         self._target, self.strip_mining = target, strip_mining
         self._strips_depth: int | None = None
-        self.steps = self.argument(ArrayType((), I64))  # what an `AnyLength` stands for
+        self.steps = self.argument(ArrayType((), I64))  # the run-time value of `AnyLength`
         self.loops: dict[int, OpenLoop] = {}  # those being lowered, by the depth of their body
 
     def inline(
@@ -33,12 +33,12 @@ class Loops(Operations):
         adding: Mapping[int, View] | None = None,
         in_place: Container[Atom] = (),
     ) -> list[Any]:
-        """A body may hold any operation, so only the whole emitter can lower it."""
+        """Implemented by `Emitter`, since a loop's body may hold any operation."""
         raise NotImplementedError
 
     @property
     def target(self) -> Target:
-        """A strip has one thread, but what is hoisted out of it has them all."""
+        """The target for the current block: one thread inside a strip, and all threads for code hoisted out of it."""
         in_strip = self._strips_depth is not None and self.depth >= self._strips_depth
         return self._target._replace(threads=1) if in_strip else self._target
 
@@ -60,7 +60,7 @@ class Loops(Operations):
 
     @contextmanager
     def strips(self, tasks: int, work: int) -> Iterator[View]:
-        """A block that runs once for each task, perhaps all at once. It gives the task's number."""
+        """A parallel block that runs once for each task. It yields the task's number."""
         with self.nested(lambda body: Strips(index, tasks, work, body)):
             index, self._strips_depth = self.empty(ArrayType((), I64)), self.depth
             yield index
@@ -70,7 +70,7 @@ class Loops(Operations):
 
 
 class OpenLoop:
-    """A tiny carry lives in registers. A larger one is overwritten, or else has two buffers that take turns."""
+    """A loop that is being lowered. A tiny carry lives in registers; others are updated in place or double-buffered."""
 
     def __init__(self, e: "Loops", body: Graph, fixed: list[Lazy], init: Sequence[Lazy], length: int | None) -> None:
         self.e, self.body, self.fixed, self.length = e, body, fixed, length
@@ -80,11 +80,11 @@ class OpenLoop:
         self.states = [e.empty(ArrayType((count, *x.shape), x.dtype)) for x, count in zip(init, turns, strict=True)]
         for state, x in zip(self.states, init, strict=True):
             e.store(e.index(state, (0,)), x)
-        self.postponed: list[Any] = []  # matrix products that are summed over several steps at once
-        self.at_end: Callable[[], None] | None = None  # of a step, to sum them when they are due
+        self.postponed: list[Any] = []  # matrix products that are deferred, to do several steps' at once
+        self.at_end: Callable[[], None] | None = None  # emits the deferred products, at the end of the body
 
     def enter(self, count: Lazy | None) -> None:
-        """With a `count` of steps, `length` is only a bound on it."""
+        """Begin the body. If `count` is given, it is the number of steps, and `length` is only an upper bound."""
         self.index = self.e.window(self.steps)
         if self.length is not None:
             self.count = self.e.count_of(self.length) if count is None else count
@@ -107,7 +107,7 @@ class OpenLoop:
         return self.e.inline(self.body, [*self.fixed, *self.carry, *rows], adding, in_place)
 
     def advance(self, carry: Sequence[Lazy]) -> None:
-        """End the body. A tiny carry is overwritten only once all of the step has read it."""
+        """End the body by storing the next carry. Tiny carries are written last, after every read of the old values."""
         e, waiting = self.e, []
         for i, (dest, x) in enumerate(zip(self._states_at(e.map(_next, I64, self.index)), carry, strict=True)):
             if size_of(x) <= TINY:

@@ -1,4 +1,4 @@
-"""The operations that write statements: updates, reductions, gathers, checks and branches."""
+"""The operations that emit statements: updates, reductions, gathers, checks and branches."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from funcgrad.core.errors import Source, blame
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import shapes
 
-_UNROLLED_REDUCTION = 4  # entries
+_UNROLLED_REDUCTION = 4  # a reduction of up to this many terms is unrolled into elementwise operations
 
 
 def times(m: Any, x: Any, y: Any) -> Any:
@@ -40,7 +40,7 @@ def _negation(m: Any, x: Any) -> Any:
 
 
 class Overwritable(NamedTuple):
-    """The array of an `update`, whose memory nothing reads afterwards."""
+    """Marks the array given to `update` as dead afterwards, so that it may be updated in place."""
 
     array: Lazy
 
@@ -56,7 +56,7 @@ class Operations(Fusion):
         return View(self.arguments[-1], of.shape, c_strides(of.shape))
 
     def fenced(self, operands: Sequence[Lazy]) -> list[Lazy]:
-        """The same values under new names, so that no work on them is shared with the old, or hoisted."""
+        """The same values as fresh aliases, so that work on them is neither merged with earlier work nor hoisted."""
         return [self.window(x) if type(x) is View else x for x in self.in_memory(operands)]
 
     def cast(self, x: Any, dtype: np.dtype) -> Lazy:
@@ -74,7 +74,7 @@ class Operations(Fusion):
     def update(
         self, x: Lazy | Overwritable, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: str | None
     ) -> Lazy:
-        """`x`, with `part` written or added at an index. An update of one block stays lazy."""
+        """`x`, with `part` written or added at an index. An update of one rectangular block may stay lazy."""
         overwritable, x = (True, x.array) if isinstance(x, Overwritable) else (False, x)
         spans, sources = basic_index(x.shape, index)
         block_of_x = not arrays and size_of(part) and all(len(s) == 1 or s.step == 1 for s in spans)
@@ -86,7 +86,7 @@ class Operations(Fusion):
         block = self.rearrange(part, axes, tuple(map(len, spans)))
         gaps = [size - len(span) for size, span in zip(x.shape, spans, strict=True)]
         if combine and sum(map(bool, gaps)) > 1 and 2 * size_of(block) > size_of(x) > TINY:
-            # A stencil adds one block at several shifts. With a border of zeros, each is a view of the same memory.
+            # A stencil adds the same block at several offsets. Pad it with zeros once, and each is a view of that.
             border = Constant.of(0, x.dtype, tuple(size + gap for size, gap in zip(x.shape, gaps, strict=True)))
             padded = self.materialise(self._around(border, block, gaps))
             shifted = [
@@ -99,7 +99,7 @@ class Operations(Fusion):
         return y if type(x) is Constant and not x.number else self.map(COMBINE["add"], x.dtype, x, y)
 
     def _around(self, x: Lazy, block: Lazy, corner: Sequence[int]) -> Lazy:
-        """`block`, amid the pieces of `x` that surround it."""
+        """`x` with `block` in place of the entries from `corner` on, as a lazy concatenation."""
         spans = [range(start, start + size) for start, size in zip(corner, block.shape, strict=True)]
         for axis, span in enumerate(spans):
             sides = range(span.start), range(span.stop, x.shape[axis])
@@ -119,7 +119,7 @@ class Operations(Fusion):
         return out
 
     def reduce_into(self, out: View, x: Lazy, axes: Sequence[int], combine: str) -> None:
-        if x.dtype == F32 and x.regions > MAX_REGIONS:  # each piece's sum would be rounded into the total in turn
+        if x.dtype == F32 and x.regions > MAX_REGIONS:  # adding many pieces' sums one by one would lose precision
             x = self.materialise(x)
         if size_of(x):
             kept = self.reshape(out, shapes.reduced_shape(x.shape, axes, keepdims=True))
@@ -138,7 +138,7 @@ class Operations(Fusion):
         shape = offset.shape + x.shape[count:]
         if not size_of(x) or not size_of(offset):
             return Constant.of(0, x.dtype, shape)
-        offsets = self.copy(offset)  # after the checks, and so is whatever reads them
+        offsets = self.copy(offset)  # a fresh store orders every read through these offsets after the checks
         part = View(source.buffer, shape, (0,) * rank + source.strides[count:], source.offset)
         if size_of(offset) == 1:
             return self.window(part, self.reshape(offsets, ()))
@@ -170,7 +170,7 @@ class Operations(Fusion):
 
     @contextmanager
     def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> Iterator[list[Lazy]]:
-        """A block that runs if `p == taken`. It gives the operands as its own, so that none of its work is hoisted."""
+        """A block that runs if `p == taken`. It yields fenced operands, so that no work on them is hoisted out."""
         condition = self.materialise(p if taken else self.map(_negation, BOOL, p))
         given = self.in_memory(operands)
         with self.nested(lambda body: When(condition, body)):

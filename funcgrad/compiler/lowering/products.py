@@ -17,10 +17,10 @@ from funcgrad.compiler.lowering.operations import times
 from funcgrad.compiler.runtime import linker
 from funcgrad.core.types import ArrayType, Shape
 
-_GRAIN = 1 << 17  # multiplications that are worth a thread
-_PACK_GRAIN = 1 << 12  # entries
-_SLAB = 512  # terms at a time: few enough for a panel to stay in cache, and enough to pay for a pass over the result
-_POSTPONED_DEPTH = 256  # rows that a loop gathers before it adds their outer products
+_GRAIN = 1 << 17  # the fewest multiplications for which another thread pays
+_PACK_GRAIN = 1 << 12  # the same for packing, in entries
+_SLAB = 512  # the block size along the summed axis: a panel stays in cache, yet each pass over the result pays off
+_POSTPONED_DEPTH = 256  # how many rows a loop buffers before it adds their outer products as one matrix product
 
 
 def _times_plus(m: Any, x: Any, y: Any, total: Any) -> Any:
@@ -74,7 +74,7 @@ def _slot(m: Any, index: Any, steps: Any, size: Any) -> Any:
 
 
 def _gathered(e: Loops, loop: OpenLoop, x: Lazy, steps: int) -> View:
-    """The rows of `x` from the last few steps, one step's after another's."""
+    """Emit a store of `x` into a ring buffer that stacks its rows from `steps` steps, and return that buffer."""
     *batch, rows, columns = x.shape
 
     def gather() -> View:
@@ -96,7 +96,7 @@ def _filled(m: Any, index: Any, steps: Any, rows: Any) -> Any:
 
 
 def _flush_products(e: Loops, loop: OpenLoop) -> None:
-    """Add the outer products of many steps as one matrix product, which reads and writes each total once."""
+    """Emit the deferred products. Each adds many steps' outer products at once, in one pass over its accumulator."""
     for steps in dict.fromkeys(entry[0] for entry in loop.postponed):
         period, due = Constant.of(steps, I64), [entry[1:] for entry in loop.postponed if entry[0] == steps]
         stacks = list(dict.fromkeys(stack for entry in due for stack in entry[2:]))
@@ -120,7 +120,7 @@ def _unrolled(e: Loops, x: Lazy, y: Lazy) -> Lazy:
 
 
 def _suits_reduction(e: Loops, x: Lazy, y: Lazy) -> bool:
-    """Packing pays only if the matrix serves several rows, or several steps of a loop."""
+    """Whether to multiply and sum without packing, which pays only for a matrix reused across rows or loop steps."""
     (rows, _), columns = x.shape[-2:], y.shape[-1]
     matrix = y if rows == 1 else x
     reused = size_of(matrix) == math.prod(matrix.shape[-2:]) and (
@@ -135,6 +135,8 @@ def _reduce(e: Loops, out: View, x: Lazy, y: Lazy) -> None:
 
 
 class Tile(NamedTuple):
+    """The block of the result that the microkernel holds in registers: `rows` by `vectors * lanes` entries."""
+
     dtype: np.dtype
     lanes: int
     rows: int
@@ -142,7 +144,7 @@ class Tile(NamedTuple):
 
     @classmethod
     def fitting(cls, target: Target, dtype: np.dtype, rows: int, columns: int) -> "Tile":
-        """The largest that the registers hold, narrowed so that the last panel wastes little."""
+        """The largest tile that fits in the registers, narrowed so that the last panel needs little padding."""
         lanes, rows = target.lanes(dtype), min(rows, 6)
         widest = max(n for n in range(1, 9) if rows * n + min(rows, n) < target.registers)
         needed = _ceil(columns, lanes)
@@ -153,11 +155,15 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
     def multiply(self, f: Function, rows: int, columns: Any, depth: Any, a: Value, strides: Shape, *rest: Any) -> None:
-        """`strides` are `a`'s from tile to tile, from row to row and from term to term; `rest` is b's and c's."""
+        """Emit `c = a @ b`, or `+=`, for a `b` that is packed into panels.
+
+        `strides` are `a`'s, between tiles, between rows and along the summed axis. `rest` is `b`, its stride between
+        panels, `c`, its stride between rows, and whether to add.
+        """
         fixed_step = strides[2] if strides[2] == 1 or strides[1:] == (1, self.rows) else 0
         heights = min(rows, self.rows), rows % self.rows or self.rows
         tiles = [gemm.tile(self.dtype, self.lanes, height, self.vectors, fixed_step) for height in heights]
-        # A float32 sum would lose digits if it took all of its terms in a row.
+        # A long float32 sum is blocked too, since adding all of its terms in sequence would lose precision.
         in_slabs = rows > self.rows or (self.dtype == F32 and type(depth) is int and depth > _SLAB)
         if not in_slabs and type(columns) is int and columns <= self.width:
             b, _, c, c_row_stride, adding = rest
@@ -170,13 +176,13 @@ class Tile(NamedTuple):
 
 
 def _share(f: Function, task: Value, tasks: int, count: int, unit: int = 1) -> tuple[Value, Value]:
-    """A task's first item and how many it has, in whole units."""
+    """The start and length of a task's share of `count` items. Shares start at multiples of `unit`."""
     first, end = (t * _ceil(count, unit) // tasks * unit for t in (task, task + 1))
     return first, f.least(end, count) - first
 
 
 def _panels(e: Loops, y: View, width: int, depth: View | None) -> View:
-    """`y` packed, once for a whole loop if it does not change."""
+    """`y` packed into panels of `width` columns. The packing is hoisted out of any loop in which `y` is invariant."""
     rows, columns = y.shape
 
     def write(tasks: int, f: Function, task: Value, pointers: Sequence[Value], scalars: Sequence[Value]) -> None:
@@ -199,7 +205,7 @@ def _as_matrix(x: View) -> View | None:
 
 
 def _packed(e: Loops, out: View, x: Lazy, y: Lazy, adding: bool, depth: View | None = None) -> None:
-    """With `depth`, only that many of the terms are summed."""
+    """Emit `out = x @ y`, or `+=`, with packed panels. `depth` cuts the summed axis short at run time."""
     x, y = e.materialise(x), e.materialise(y)
     if out.strides[-1] != 1 and out.strides[-2] == 1:  # tiles are written along rows
         out, x, y = _swap(e, out), _swap(e, y), _swap(e, x)
@@ -216,8 +222,9 @@ def _single(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | N
     (rows, inner), columns, dtype = x.shape, y.shape[1], out.dtype
     tile = Tile.fitting(e.target, dtype, rows, columns)
     panels, work = _panels(e, y, tile.width, depth), rows * inner * columns
-    tasks = e.target.tasks(work, _GRAIN * (8 if depth else 1))  # between a loop's rare sums the workers fall asleep
-    # Each step of a tile touches a new cache line of a transposed matrix. They must not evict each other.
+    tasks = e.target.tasks(work, _GRAIN * (8 if depth else 1))  # deferred products must first wake the workers
+    # If `x` is transposed, each step along the summed axis touches a new cache line. Pack `x` too if those lines would
+    # evict each other.
     step = abs(x.strides[1]) * dtype.itemsize
     pack_left = (
         step > dtype.itemsize
@@ -227,7 +234,7 @@ def _single(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | N
     )
     left = _panels(e, _swap(e, x), tile.rows, depth) if pack_left else x
     strides = (inner * tile.rows, 1, tile.rows) if pack_left else (x.strides[0] * tile.rows, *x.strides)
-    # Threads that split the rows keep them through the elementwise work that follows.
+    # Prefer to split by rows: the elementwise kernels that follow do too, so each thread's rows stay in its cache.
     by_rows = rows >= 2 * tile.rows * tasks or columns < tile.width * tasks or tasks == 1
     strip = _ceil(_ceil(rows, tasks), unit := tile.rows if pack_left else 1) * unit if by_rows else rows
     tasks = _ceil(rows, strip) if by_rows else tasks

@@ -1,4 +1,4 @@
-"""Lowering a scan: as one loop, or as a loop for each strip of a batch, so that threads need not meet at every step."""
+"""Lowering a scan: as one loop, or strip-mined into a loop per thread, which avoids a barrier at every step."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from funcgrad.compiler.lowering.strip_mining import StripMining, plan_strips
 from funcgrad.control.bodies import cut
 from funcgrad.core.graph import Atom, Graph
 
-_SMALL_TOTAL = 1 << 12  # entries. A strip adds to a copy of its own, or the cores would fight over its cache lines
+_SMALL_TOTAL = 1 << 12  # a strip adds into a private copy of a total of up to this many entries, to avoid false sharing
 
 
 class _Operands(NamedTuple):
@@ -34,7 +34,7 @@ def scan(e: Loops, body: Graph, groups: Sequence[Sequence[Lazy]], length: int, r
 def _steps(
     e: Loops, body: Graph, given: _Operands, totals: list[View], length: int, reverse: bool, span: Any = None
 ) -> list[Lazy]:
-    """With a `span`, only the steps that it gives as a first row and a count."""
+    """Emit the scan's loop and return the last carries. A `span` of `(first row, count)` limits it to those steps."""
     carries, (first, count) = len(given.init), span or (None, None)
     with e.loop(body, given.fixed, given.init, length, count) as loop:
         t = loop.countdown() if reverse else loop.index
@@ -50,7 +50,11 @@ def _steps(
 def _in_strips(
     e: Loops, body: Graph, given: _Operands, length: int, reverse: bool, strip_mining: StripMining
 ) -> list[Lazy]:
-    """Between stretches of steps, a result lies in shared memory: whole if it has the axis, or else once a strip."""
+    """Emit the scan as one parallel loop per strip. The threads join after each chunk of steps, to check for Ctrl-C.
+
+    Between chunks, the carries and totals are in shared memory. One that has the strip-mined axis is a single array, of
+    which each strip owns a slice. Any other has a copy for each strip.
+    """
     (axes, partial), widths, carries = strip_mining.axis, strip_mining.widths, len(given.init)
     const_vars, _, x_vars = cut(body.inputs, len(given.fixed), carries)
     kept, rows = cut(body.outputs, len(body.outputs) - len(given.ys))

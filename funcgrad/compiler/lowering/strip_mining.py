@@ -1,4 +1,4 @@
-"""Deciding whether it pays to cut a scan into strips, one for each thread."""
+"""Deciding whether to strip-mine a scan: to split an independent axis into strips, each looped over by one thread."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,25 +12,28 @@ from funcgrad.core.graph import Atom, Graph, Node, dependents
 from funcgrad.ops.matmul import matmul
 
 # In instructions.
-_WORTH_STRIPS = 1 << 17  # of a whole scan
-_STRETCH = 1 << 30  # between looks at Ctrl-C
-_KERNEL_GRAIN = 1 << 15  # of a step, for each thread that sharing its kernels would keep busy
+_WORTH_STRIPS = 1 << 17  # the work that a whole scan must exceed
+_STRETCH = 1 << 30  # the most work in a chunk of steps, after which the threads join to check for Ctrl-C
+_KERNEL_GRAIN = 1 << 15  # the work per step that keeps one thread busy if each kernel is parallelised instead
 
-_MIN_STRETCH = 16  # steps. Beside longer ones, a meeting of the threads costs nothing
-_LIKELY_LENGTH = 128  # of a scan whose length is an argument
-_MIN_WIDTH, _MIN_ENTRIES = 4, 64  # of a strip of the largest carry
-_WHOLE_BYTES = 1 << 19  # of the weights and totals that a strip goes through at each step, for each of its rows
+_MIN_STRETCH = 16  # if fewer steps fit in a chunk, they are so long that barriers cost nothing
+_LIKELY_LENGTH = 128  # the length assumed for a scan whose length is passed at run time
+_MIN_WIDTH, _MIN_ENTRIES = 4, 64  # the smallest useful strip of the largest carry
+_WHOLE_BYTES = 1 << 19  # the limit, per row of a strip, on the unsplit weights and totals that it reads at each step
 
 
 class StripMining(NamedTuple):
     axis: Independence
     widths: list[int]  # all equal but perhaps the last
-    stretch: int  # steps between looks at Ctrl-C
-    work: int  # of a stretch
+    stretch: int  # steps between checks for Ctrl-C
+    work: int  # instructions in one chunk of steps, at worst
 
 
 def _work(nodes: Sequence[Node], copied: Sequence[Atom], target: Target, at_worst: bool = False) -> int:
-    """At worst, each entry is a call of the C library, and the operands of products come from main memory."""
+    """Estimate the instructions to run `nodes` and to copy the values `copied`.
+
+    `at_worst` assumes that each entry needs a call to the C library, and that the operands of products miss the cache.
+    """
     lanes = target.lanes(F32)
     work = sum(size_of(x.type) for x in copied) * (2 * lanes if at_worst else 1)
     for node in nodes:

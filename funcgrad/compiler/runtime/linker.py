@@ -39,7 +39,7 @@ class Library:
 _routines: dict[str, Function] = {}  # shared by all programs, and compiled once
 _addresses: dict[str, int] = {}
 _libraries: dict[bytes, weakref.ref[Library]] = {}  # by a hash of their text
-# LLVM's objects are held here, so that they are freed only in shielded work and never by the garbage collector.
+# Holds LLVM's objects so that they are freed only inside `shielded`, and never by the garbage collector.
 _loaded: dict[weakref.ref[Library], tuple[bytes, Any, Any]] = {}
 _dropped: list[weakref.ref[Library]] = []
 _library_numbers = itertools.count()
@@ -62,12 +62,15 @@ def _machine() -> Any:
 
 @functools.lru_cache(maxsize=1)
 def _engine(generation: int) -> Any:
-    """An engine keeps 9 KB for each library that it has ever held, so it takes a few and is freed with the last."""
+    """The current JIT engine. One leaks 9 KB per library until it is freed, so it is replaced after a few libraries."""
     return llvm.create_lljit_compiler(_machine(), use_jit_link=not _WINDOWS)
 
 
 def routine(build: Callable[..., Function]) -> Callable[..., str]:
-    """Make a builder of a function into a source of its name. All programs share the function."""
+    """Decorate the builder of a native routine that all programs share.
+
+    Calling the result builds the routine, once for each set of arguments, and returns its symbol name.
+    """
 
     @functools.cache
     def name(*key: Hashable) -> str:
@@ -100,7 +103,7 @@ def _compile(functions: dict[str, Function], exports: Collection[str]) -> Librar
             builder.import_symbol(name, _addresses[name])
         elif name.startswith("Py"):
             builder.import_symbol(name, _address_in(ctypes.pythonapi, name))
-        elif _WINDOWS and not name.startswith("llvm."):  # a search of the process could find an older C runtime's
+        elif _WINDOWS and not name.startswith("llvm."):  # a global lookup could find an older C runtime
             builder.import_symbol(name, _address_in(ctypes.cdll.ucrtbase, _WINDOWS_NAMES.get(name, name)))
     for name in exports:
         builder.export_symbol(name)
@@ -125,8 +128,8 @@ def _object_code(text: str) -> bytes:
     try:
         return _emit(text)
     except RuntimeError:
-        # LLVM 22's SROA merges the stores that fill a vector at the highest one, which need not be the last, and
-        # so uses a value before it exists. It leaves stores that overlap alone.
+        # LLVM 22's SROA merges the stores that fill a vector at the one with the highest address, which need not run
+        # last, and so uses a value before its definition. It skips overlapping stores, so emit each vector store twice.
         return _emit(re.sub(r"(?m)^store <.*$", r"\g<0>\n\g<0>", text))
 
 
@@ -143,7 +146,7 @@ def _emit(text: str) -> bytes:
 
 @functools.cache  # llvmlite never frees one
 def _passes() -> Any:
-    """The code is vectorised and shares its subexpressions already, so all it needs is variables in registers."""
+    """Only SROA and CFG cleanup, since the emitted code is already vectorised and has no common subexpressions."""
     manager = llvm.create_new_module_pass_manager()
     manager.add_sroa_pass()
     manager.add_simplify_cfg_pass()
@@ -168,7 +171,7 @@ def address_of(name: str) -> int:
 
 
 def link(functions: dict[str, Function], entry: str) -> Library:
-    """A library that exports `entry`. Once it is dropped, the next one to be linked unloads it."""
+    """A library that exports `entry`. After it is garbage collected, the next compilation unloads its code."""
 
     def work() -> Library:
         _link_routines(name for f in functions.values() for name in f.callees)

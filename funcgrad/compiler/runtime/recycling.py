@@ -1,4 +1,4 @@
-"""Large arrays whose memory is used again once they are dropped, since fresh pages cost more than filling them."""
+"""A pool of memory for large results, since faulting in fresh pages costs more than computing their contents."""
 
 import itertools
 import math
@@ -19,12 +19,13 @@ _starts = itertools.count(0, STAGGER)
 _Block: TypeAlias = tuple[int, int, np.ndarray]  # its bytes, its address and the array that owns it
 _bytes_of = operator.itemgetter(0)
 
-# By address. A lease may end in any thread at any time, so only single operations on this dict are relied on.
+# The free blocks, by address. `_Lease.__del__` can run in any thread at any time, so only atomic operations on this
+# dict are relied on.
 _idle: dict[int, _Block] = {}
 
 
 class _Lease:
-    """The base of an array and of all its views."""
+    """The `base` of a pooled array and all its views. When they are all gone, it returns the block to the pool."""
 
     __slots__ = ("__array_interface__", "block")
 
@@ -46,7 +47,7 @@ def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large for any memory")
     if not SMALL <= size <= _MAX_IDLE_BYTES // 2:
         return np.empty(shape, dtype)
-    step = 1 << size.bit_length() - 4  # sizes that are close share a block
+    step = 1 << size.bit_length() - 4  # round up to a size class, so that similar sizes share blocks
     size = -(-size // step) * step + _PAGE
     for block in reversed(_idle.copy().values()):
         if block[0] == size and _idle.pop(block[1], None) is block:

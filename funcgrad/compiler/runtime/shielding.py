@@ -1,7 +1,7 @@
-"""Running LLVM where nothing can cut it short.
+"""Running LLVM where neither a signal handler nor a fork can interrupt it.
 
-An exception between two lines of llvmlite can leave its lock held or free an object twice, and a fork
-in the middle would hand the child a lock that no thread will release.
+An exception between two lines of llvmlite can leave its lock held or free an object twice, and a fork in the middle
+would hand the child a lock that no thread will release.
 """
 
 import _thread
@@ -21,13 +21,13 @@ if hasattr(os, "register_at_fork"):
 
 @atexit.register
 def _wait() -> None:
-    """Work that Ctrl-C has abandoned must end before LLVM's own destructors run."""
+    """Wait for any work that is still running after Ctrl-C, since it must end before LLVM's destructors run."""
     with _lock:
         pass
 
 
 def shielded(work: Callable[[], T]) -> T:
-    """`work()`, while no other such work runs. Signal handlers raise in the main thread, so that one only waits."""
+    """Run `work()` under a global lock. The main thread hands it to a new one, where signal handlers cannot raise."""
     outcome: dict[str, Any] = {}
     done = threading.Lock()
 

@@ -14,7 +14,8 @@ from funcgrad.compiler.ir import host
 from funcgrad.compiler.ir.llvm import I32, I64, POINTER, Function, Value, Variable
 from funcgrad.compiler.runtime import linker
 
-# Words of the pool's memory, on cache lines of their own. Each worker then has a lock and a flag that it sleeps.
+# Offsets, in 64-bit words, of the pool's shared state, spaced to avoid false sharing. `_OPEN` packs the range of
+# unclaimed tasks as `first << 32 | end`. From `_WORKERS` on, each worker has a lock and an "asleep" flag.
 _OPEN, _FUNCTION, _ARGUMENTS, _DONE, _BUSY, _WORKERS = 0, 1, 2, 16, 32, 48
 _SPINS = 20_000
 
@@ -46,7 +47,10 @@ def _pause(f: Function) -> None:
 
 
 def _claim_all(f: Function, from_front: bool) -> None:
-    """Run open tasks until there are none. Taking them from opposite ends keeps each on the same core every step."""
+    """Claim and run tasks until none is left.
+
+    The caller claims from the front and workers from the back, so a task tends to stay on one core from step to step.
+    """
     with f.forever() as stop_unless:
         state = _read(_word(f, _OPEN))
         first, end = state >> 32, state & 0xFFFFFFFF
@@ -71,7 +75,7 @@ def run_tasks() -> Function:
     _word(f, _FUNCTION).store(function)
     _word(f, _ARGUMENTS).store(arguments)
     _write(_word(f, _DONE), 0)
-    _write(_word(f, _OPEN), count + (1 << 32))  # the first task is the caller's, with no claim to wait for
+    _write(_word(f, _OPEN), count + (1 << 32))  # the caller runs task 0 without claiming it
     with f.loop(0, f.least(count, host.MAX_THREADS) - 1) as worker:
         lock, asleep = (_word(f, 2 * worker + _WORKERS + i) for i in range(2))
         with f.when(_read(asleep).equals(1)):
@@ -108,7 +112,7 @@ def _serve() -> Function:
 
 
 def start(threads: int) -> None:
-    """See that there are workers for this many threads, the caller included."""
+    """Start workers until there are this many threads, counting the caller."""
     global _started
     if _started < threads - 1:
         with _starting:

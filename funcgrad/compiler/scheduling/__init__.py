@@ -1,1 +1,1 @@
-"""The second stage: what is stored or computed again, where functions end, and where buffers lie."""
+"""The second stage: choosing between storing and recomputing, outlining long blocks, and allocating buffers."""

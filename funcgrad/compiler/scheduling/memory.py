@@ -13,11 +13,11 @@ from funcgrad.compiler.ir.plan import Outlined, Statement, Strips, body_of, walk
 
 ALIGNMENT = 64
 STAGGER = 5 * ALIGNMENT  # arrays that start a power of two apart would evict each other from the cache
-_STACK_BUFFERS = 512  # tiny ones in the loops of one function, which become registers
+_STACK_BUFFERS = 512  # the most tiny buffers that one function keeps on its stack, for LLVM to promote to registers
 
 
 def _roots(view: View) -> Iterator[Buffer]:
-    """The buffers that reaching a view touches: its own, and those that say where it is."""
+    """The temporaries that an access to `view` uses: the one that it aliases, and those that hold its offsets."""
     buffer = view.buffer
     while buffer.home:
         for x in in_order([buffer.shift] if buffer.shift else [], {}):
@@ -33,6 +33,7 @@ def _used(statement: Statement) -> list[Buffer]:
 
 
 def _on_stack(statements: Sequence[Statement]) -> set[Buffer]:
+    """The tiny buffers that go on the stack: those that only one function uses, and in a loop or a branch."""
     users: Counter[Buffer] = Counter()
     candidates = []
     functions = [(statements, 0)]
@@ -48,7 +49,7 @@ def _on_stack(statements: Sequence[Statement]) -> set[Buffer]:
                 for buffer in (buffer for view in statement.views() for buffer in _roots(view)):
                     used[buffer] = used.get(buffer) or depth > 0 or bool(body_of(statement))
         users.update(used.keys())
-        # A buffer of an outer block must keep its contents from one call of the function to the next.
+        # An outer block's buffer cannot be on this function's stack, since it must survive from call to call.
         candidates.append([b for b, nested in used.items() if nested and b.size <= TINY and b.depth >= first_depth])
     return {buffer for own in candidates for buffer in [b for b in own if users[b] == 1][:_STACK_BUFFERS]}
 
@@ -56,7 +57,7 @@ def _on_stack(statements: Sequence[Statement]) -> set[Buffer]:
 class Arena:
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.offsets: dict[Buffer, int] = {}
-        self.strides: dict[Buffer, int] = {}  # from one strip's copy of a buffer to the next's
+        self.strides: dict[Buffer, int] = {}  # bytes between the strips' private copies of a buffer
         self.size = 0
         self.on_stack = _on_stack(statements)
         self._placed = set(self.on_stack)
@@ -64,7 +65,7 @@ class Arena:
         self._place(statements, 0)
 
     def _place(self, statements: Sequence[Statement], depth: int) -> None:
-        """A buffer of this block that a nested statement uses is live throughout that statement."""
+        """Give this block's buffers offsets, by liveness. One that a loop or branch uses is live throughout it."""
         statements = [s for outer in statements for s in (outer.body if isinstance(outer, Outlined) else [outer])]
         uses = [[b for b in _used(statement) if b.depth <= depth and b not in self._placed] for statement in statements]
         last_use = {buffer: i for i, buffers in enumerate(uses) for buffer in buffers}

@@ -1,4 +1,4 @@
-"""Cutting long blocks into functions, since LLVM's time grows faster than a function's length."""
+"""Outlining: splitting long blocks into functions, since LLVM's compile time is superlinear in a function's length."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,8 @@ from funcgrad.compiler.ir.plan import Loop, Native, Outlined, Statement, StopUnl
 # In instructions.
 _STATEMENT = 16
 _PART = 256 * _STATEMENT
-_LOOP_BODY = 2 * _PART  # a cut costs a loop its registers, so it is put off
-_INLINED_IN_PART = 256  # a longer kernel is called, since a long body tends to repeat itself
+_LOOP_BODY = 2 * _PART  # higher for a loop's body, since outlining forces its values out of registers
+_INLINED_IN_PART = 256  # a longer kernel is called, so that its repeats in a long body share one function
 
 
 def is_inlined(native: Native, in_loop: bool, in_part: bool) -> bool:

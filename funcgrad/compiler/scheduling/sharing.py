@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from funcgrad.compiler.ir.arrays import CHEAP, TINY, Apply, Buffer, View, c_strides, size_of
 from funcgrad.compiler.ir.plan import Kernel, Statement, Store, body_of
 
-_LOAD = 3  # instructions that a load of something already stored is worth
+_LOAD = 3  # the cost of loading a stored value, in instructions
 
 
 def share(statements: Sequence[Statement], depth: int = 0, outer: ChainMap[Apply, View] | None = None) -> None:
@@ -17,7 +17,7 @@ def share(statements: Sequence[Statement], depth: int = 0, outer: ChainMap[Apply
         if not isinstance(kernel, Kernel):
             share(body_of(kernel), depth + 1, held)
             continue
-        free = size_of(kernel) <= TINY  # storing it only names a register
+        free = size_of(kernel) <= TINY  # a tiny buffer becomes registers, so storing costs nothing
         pending, own = [store.value for store in kernel.stores], set()
         while pending:
             x = pending.pop()
