@@ -59,7 +59,7 @@ def make_plan(lower: Callable[..., Any], types: Sequence[ArrayType], target: Tar
     made = [ArrayType(result.shape, result.dtype) for result in results]
     for result, out in zip(results, map(e.argument, made), strict=True):
         if type(result) is View and entry.is_stacked(result):
-            result.buffer.home = out
+            result.buffer.alias_of = out
         else:
             e.store_result(out, result)
 
@@ -111,16 +111,16 @@ def _new_cache() -> Callable[[Hashable], list[Program | None]]:
 cache: Any = _new_cache()
 
 
-def _outline(x: Any, called: list[OpaquePrimitive]) -> Hashable:
+def _cache_key(x: Any, called: list[OpaquePrimitive]) -> Hashable:
     """A parameter as a cache key, without the user's derivative rules, which do not affect the generated code.
 
     Any user-defined primitives in it are appended to `called`.
     """
     if type(x) is Rules:
-        return _outline(x.graph, called)
+        return _cache_key(x.graph, called)
     if type(x) is Graph and x.foreign:
         called += [node.primitive for node in x.nodes if isinstance(node.primitive, OpaquePrimitive)]
-        return x.key(lambda params: hashable({name: _outline(value, called) for name, value in params.items()}))
+        return x.key(lambda params: hashable({name: _cache_key(value, called) for name, value in params.items()}))
     return x
 
 
@@ -131,7 +131,7 @@ def compiled(primitive: Primitive, target: Target, *items: tuple[str, Any]) -> P
     them alive.
     """
     called: list[OpaquePrimitive] = []
-    key = primitive, target, *((name, _outline(value, called)) for name, value in items)
+    key = primitive, target, *((name, _cache_key(value, called)) for name, value in items)
     own = cache
     if called:
         keeper = max(called, key=operator.attrgetter("serial"))

@@ -27,7 +27,7 @@ from funcgrad.transforms.numbering import Numbering
 _PYTHON_BOOL = ArrayType((), np.dtype(bool), weak=True)
 
 
-class _Precedents:
+class _TypeMemo:
     """A memo of the carry types that an inner loop settled on when the enclosing loop was staged before.
 
     Without it, each level of a nest would stage the next one twice, which takes time exponential in the depth.
@@ -36,14 +36,14 @@ class _Precedents:
     def __init__(self) -> None:
         self.types: dict[Hashable, list[ArrayType]] = {}  # the initial carry's types -> the settled types
         self.bodies: set[Hashable] = set()  # the initial types and all types in the body, to validate a hit
-        self._inner: dict[int, _Precedents] = collections.defaultdict(_Precedents)
+        self._inner: dict[int, _TypeMemo] = collections.defaultdict(_TypeMemo)
 
-    def inner(self) -> Iterator["_Precedents"]:
+    def inner(self) -> Iterator["_TypeMemo"]:
         """The memos of the loops in this loop's body, in the order that they are staged."""
         return map(self._inner.__getitem__, itertools.count())
 
 
-_next_loops: ContextVar[Iterator[_Precedents] | None] = ContextVar("next_loops", default=None)
+_next_loops: ContextVar[Iterator[_TypeMemo] | None] = ContextVar("next_loops", default=None)
 
 
 def _all_types(graph: Graph) -> tuple[ArrayType, ...]:
@@ -66,11 +66,11 @@ def stage_loop(
     init, carry_def = flatten_arrays(args[0], f"{name}: the first carry")
     first, in_def = tuple(types_of(init)), tree.flatten(args)[1]
     siblings = _next_loops.get()
-    precedents = next(siblings) if siblings else _Precedents()
+    memo = next(siblings) if siblings else _TypeMemo()
 
     def staged(types: Sequence[ArrayType], labels: Any = carry_def.labels, structure: TreeDef = in_def) -> Body:
         labelled = structure._replace(labels=labels)
-        with Setting(_next_loops, precedents.inner()):
+        with Setting(_next_loops, memo.inner()):
             run = stage_body(name, step, labelled, [*types, *other_types], lambda: [*cast_init(types), *examples()])
         effects.warn_of_lost_counts(run)
         _check_structure(name, run.result.out_def, carry_def._replace(labels=()), pair)
@@ -84,19 +84,19 @@ def stage_loop(
         return [_carried(old, new, name, carry_def, i) for i, (old, new) in pairs]
 
     def settle() -> tuple[Sequence[ArrayType], Body]:
-        if types := precedents.types.get(first):
+        if types := memo.types.get(first):
             with contextlib.suppress(Exception):  # a real error recurs below; one caused by stale types does not
-                if (first, *_all_types((body := staged(types)).graph)) in precedents.bodies:
+                if (first, *_all_types((body := staged(types)).graph)) in memo.bodies:
                     return types, body
         types = list(first)
         while True:
             settled = carried(types, body := staged(types))
-            if not any(_matters(old, new, body.graph) for old, new in zip(types, settled, strict=True)):
+            if not any(_needs_restaging(old, new, body.graph) for old, new in zip(types, settled, strict=True)):
                 break
             types = settled
         if siblings and types != list(first):
-            precedents.types[first] = types
-            precedents.bodies.add((first, *_all_types(body.graph)))
+            memo.types[first] = types
+            memo.bodies.add((first, *_all_types(body.graph)))
         return types, body
 
     types, body = settle()
@@ -155,7 +155,7 @@ def _counts_a_bool(node: Node) -> bool:
     return node.primitive is astype and node.inputs[0].type == _PYTHON_BOOL and node.params["dtype"].kind == "i"
 
 
-def _matters(old: ArrayType, new: ArrayType, graph: Graph) -> bool:
+def _needs_restaging(old: ArrayType, new: ArrayType, graph: Graph) -> bool:
     """Whether a carry's change of type from `old` to `new` requires staging the body again.
 
     Changing a Python scalar to a NumPy one of the same dtype does only if the body has a narrower dtype, which would

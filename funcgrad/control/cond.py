@@ -61,7 +61,7 @@ def _select(p: Array, a: Array, b: Array) -> Array:
 
 
 @derivation
-def _on_takers(branch: Graph, batched: tuple[bool, ...], size: int) -> tuple[Graph, Graph]:
+def _masked_branch(branch: Graph, batched: tuple[bool, ...], size: int) -> tuple[Graph, Graph]:
     """Two graphs for a batched branch: one to run if any example takes it, and one that returns zeros if none does.
 
     Their first input is the mask of the examples that take it. The others are given the arguments of one that does, so
@@ -96,7 +96,7 @@ def _batch(batched: Sequence[bool], p: Array, *args: Array, if_true: Graph, if_f
         return [with_batch(masks.zeros(of), False, 0) for of in if_true.out_types], [True] * len(if_true.outputs)
     results = []
     for branch, takes in ((if_true, p), (if_false, np.logical_not(p))):
-        run, skip = _on_takers(branch, ins, size)
+        run, skip = _masked_branch(branch, ins, size)
         results.append(cond_p(np.any(takes), takes, *args, if_true=run, if_false=skip))
     merged = [_select(p, a, b) for a, b in zip(*results, strict=True)]
     return merged, [True] * len(merged)

@@ -152,7 +152,7 @@ while_p: Primitive = Primitive(
 )
 
 
-def _testing_last(test: Graph, body: Graph, consts: int) -> tuple[Graph, Graph]:
+def _rotated(test: Graph, body: Graph, consts: int) -> tuple[Graph, Graph]:
     """Rotate the loop: the body computes the test into an extra carry, so that transforms never repeat its prints."""
 
     def step(*args: Array) -> list[Array]:
@@ -177,7 +177,7 @@ def run_while(
     test_graph, body_graph, consts = bodies.sharing_consts(predicate, body)
     if test_graph.effects:
         carry = [*carry, *test_graph(*consts, *carry)]
-        test_graph, body_graph = _testing_last(test_graph, body_graph, len(consts))
+        test_graph, body_graph = _rotated(test_graph, body_graph, len(consts))
     _, *results = while_p(*consts, *carry, test=test_graph, body=body_graph, consts=len(consts), limit=limit)
     return tree.unflatten(body.out_def, results[: len(body.out_types)])
 

@@ -18,7 +18,7 @@ from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.staging import Stage
 from funcgrad.transforms.tape import Tape
 
-_GROWING = {casts.weaken, shapes.broadcast}  # always recomputed, since their argument is no larger to store
+_NOT_SAVED = {casts.weaken, shapes.broadcast}  # always recomputed, since their argument is no larger to save
 _VIEWS = {shapes.reshape, shapes.transpose, shapes.split, indexing.getitem}
 
 
@@ -42,7 +42,7 @@ class Reversal:
     def __init__(self, body: Graph, wanted: Flags, consts: int, carries: int, sums: int, runners: Runners) -> None:
         self.runners = runners
         self.body, self.consts, self.carries, self.sums = body, consts, carries, sums
-        self.active, self.moving = around_loop(body, wanted, consts, carries, smoothly=True)
+        self.active, self.active_outs = around_loop(body, wanted, consts, carries, smoothly=True)
         self.stage = Stage("the derivative of a loop")
         self.locks: dict[int, threading.RLock] = {}  # one per process, since a forked child may inherit a held lock
         inputs = [*map(self.stage.add_input, body.in_types)]
@@ -53,7 +53,7 @@ class Reversal:
         self.inputs, self.nodes = list(self.stage.inputs), list(self.stage.nodes)
         self.backwards: dict[Flags, Backward] = {}
 
-        nodes, _, cotangents = self._pull(self.moving)
+        nodes, _, cotangents = self._pull(self.active_outs)
         read = {atom for node in needed_nodes(nodes, cotangents) for atom in node.inputs}
         self.recomputed = self._recomputed(read)
         residuals = self._residuals(needed_nodes([*self.recomputed, *nodes], cotangents))
@@ -76,13 +76,13 @@ class Reversal:
         """The forward nodes to recompute instead of storing: loop invariants, and cheap work on available values."""
         const_vars, carry_vars, x_vars = cut(self.inputs, self.consts, self.carries)
         varying = dependents(self.nodes, [*carry_vars, *x_vars])
-        at_hand, nodes = {*read, *const_vars, *x_vars}, []
+        available, nodes = {*read, *const_vars, *x_vars}, []
         for node in self.nodes:
             cheap = node.primitive.pointwise or node.primitive in _VIEWS
             needs = varying.intersection(node.inputs)
-            if not node.effects and (not needs or node.primitive in _GROWING or (cheap and needs <= at_hand)):
+            if not node.effects and (not needs or node.primitive in _NOT_SAVED or (cheap and needs <= available)):
                 nodes.append(node)
-                at_hand.update(node.outputs if needs <= at_hand else ())
+                available.update(node.outputs if needs <= available else ())
         return nodes
 
     def _residuals(self, nodes: Sequence[Node]) -> list[Var]:
@@ -135,7 +135,7 @@ class Reversal:
 
     def _backward(self, seeded: Flags) -> Backward:
         consts, carries, sums = self.consts, self.carries, self.sums
-        seeded = tuple(a and b for a, b in zip(seeded, self.moving, strict=True))
+        seeded = tuple(a and b for a, b in zip(seeded, self.active_outs, strict=True))
         while True:
             reached = tuple(a and b for a, b in zip(affecting(self.body, seeded), self.active, strict=True))
             carried = either(seeded[:carries], reached[consts : consts + carries])

@@ -32,7 +32,7 @@ def cuts(monkeypatch):
 @pytest.fixture
 def always(monkeypatch):
     """Cut every scan that can be, however small, and let its strips meet every few steps."""
-    limits = {"_WORTH_STRIPS": 0, "_MIN_WIDTH": 1, "_MIN_ENTRIES": 1, "_STRETCH": 1 << 17, "_MIN_STRETCH": 1}
+    limits = {"_WORTH_STRIPS": 0, "_MIN_WIDTH": 1, "_MIN_ENTRIES": 1, "_CHUNK_WORK": 1 << 17, "_MIN_CHUNK_STEPS": 1}
     for name, value in limits.items():
         monkeypatch.setattr(strip_mining, name, value)
 
@@ -168,7 +168,7 @@ def test_inside_a_loop_and_with_a_long_body(always, cuts, monkeypatch):
     args[0] /= 4
     with backend.interpreting():
         want = repeated(*args)
-    monkeypatch.setattr(strip_mining, "_STRETCH", 1 << 30)
+    monkeypatch.setattr(strip_mining, "_CHUNK_WORK", 1 << 30)
     assert_same(natively(repeated, *args, target=TARGETS[0]), want)
     assert cuts == [2]
 

@@ -41,7 +41,7 @@ class _Driver(driver.Driver):
         super()._strips(strips)
 
     def _start(self, buffer):
-        if buffer.home or buffer.argument is not None:
+        if buffer.alias_of or buffer.argument is not None:
             return super()._start(buffer)
         per_strip = buffer in self._arena.strides
         if buffer not in self.pages:

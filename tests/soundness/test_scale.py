@@ -75,8 +75,8 @@ def test_no_function_grows_with_a_loop_body_or_with_the_arguments(monkeypatch):
 
     lengths = []
     monkeypatch.setattr(linker, "link", link)
-    monkeypatch.setattr(outlining, "_PART", 800)
-    monkeypatch.setattr(outlining, "_LOOP_BODY", 800)
+    monkeypatch.setattr(outlining, "_MAX_FUNCTION", 800)
+    monkeypatch.setattr(outlining, "_MAX_LOOP_BODY", 800)
     assert longest(300) < 1.5 * longest(60)
 
 
@@ -92,8 +92,8 @@ def test_loops_that_are_cut_into_parts(length, monkeypatch):
         (h, _), ys = fg.scan(step, (xs[0], 0.0), xs)
         return np.sum(h) + np.sum(ys)
 
-    monkeypatch.setattr(outlining, "_PART", length)
-    monkeypatch.setattr(outlining, "_LOOP_BODY", length)
+    monkeypatch.setattr(outlining, "_MAX_FUNCTION", length)
+    monkeypatch.setattr(outlining, "_MAX_LOOP_BODY", length)
     size, rng = 2 + length // 10, np.random.default_rng(length)
     both, args = fg.grad(loss, (0, 1)), (rng.normal(size=(size, size)), rng.normal(size=(7, size)))
     with backend.interpreting():

@@ -70,7 +70,7 @@ class Driver:
         self._names: dict[str, str] = {}
         self._arena, self._count = arena, arguments
         self._longest = max((len(s.views()) for s in walk(statements)), default=0)
-        self._in_loop = self._in_part = self._in_strip = False
+        self._in_loop = self._in_outlined = self._in_strip = False
 
         f = Function(POINTER, POINTER, returns=BOOL)
         self._begin("run", f, f.parameters[0], f.parameters[1], f.constant(0))
@@ -91,7 +91,7 @@ class Driver:
         self._scratch = scratch.at(-f.pure(f"ptrtoint {scratch} to i64", I64) & ALIGNMENT - 1, _BYTE)
         self._poll_countdown = Variable(f.constant(_POLL))
 
-    def _part(self, part: Outlined) -> None:
+    def _outlined(self, outlined: Outlined) -> None:
         """Emit an outlined function and a call to it.
 
         The countdown to the next check for Ctrl-C is passed by pointer, so that short loops in the callee advance it
@@ -101,9 +101,9 @@ class Driver:
         g = Function(POINTER, POINTER, I64, I64, POINTER, returns=BOOL)
         python, pointers, strip, inner._state, countdown = g.parameters
         inner._begin(name, g, python, pointers, strip)
-        inner._in_loop = inner._in_part = part.in_loop
+        inner._in_loop = inner._in_outlined = outlined.in_loop
         inner._poll_countdown.set(countdown.load(I64))
-        inner._block(part.body, None)
+        inner._block(outlined.body, None)
         countdown.store(inner._poll_countdown.get())
         g.leave(g.constant(True, BOOL))
         given = self._python, self._pointers, self._strip, self._state, self._poll_countdown.pointer
@@ -113,7 +113,7 @@ class Driver:
         """Emit a parallel block. Workers cannot call Python, so Ctrl-C is checked only after every strip has ended."""
         inner, name, g = copy.copy(self), f"strips{len(self.functions)}", Function(POINTER, I64)
         inner._begin(name, g, g.address(0), *g.parameters)
-        inner._in_strip, inner._in_loop, inner._in_part, inner._state = True, False, False, g.constant(0)
+        inner._in_strip, inner._in_loop, inner._in_outlined, inner._state = True, False, False, g.constant(0)
         inner._pointer(strips.index).store(inner._strip)
         inner._block(strips.body, None)
         self.f.call(threads.run_tasks(), linker.pointer_to(self.f, name), self._pointers, strips.tasks)
@@ -127,7 +127,7 @@ class Driver:
         for statement in statements:
             match statement:
                 case Native():
-                    self._native(statement, inline=is_inlined(statement, self._in_loop, self._in_part))
+                    self._native(statement, inline=is_inlined(statement, self._in_loop, self._in_outlined))
                     if statement.work > _POLL:
                         self._call_back(0)
                 case Callback():
@@ -141,7 +141,7 @@ class Driver:
                 case Strips():
                     self._strips(statement)
                 case Outlined():
-                    self._part(statement)
+                    self._outlined(statement)
                 case StopUnless() if stop_unless:
                     stop_unless(self._scalar(statement.condition))
 
@@ -190,8 +190,8 @@ class Driver:
         return self._start(view.buffer).at(view.offset, view.dtype)
 
     def _start(self, buffer: Buffer) -> Value:
-        if buffer.home:
-            return self._pointer(buffer.home).at(self._scalar(buffer.shift) if buffer.shift else 0, buffer.dtype)
+        if buffer.alias_of:
+            return self._pointer(buffer.alias_of).at(self._scalar(buffer.shift) if buffer.shift else 0, buffer.dtype)
         if buffer.argument is not None and self._in_loop:
             return self._read_first(buffer.argument)
         if buffer.argument is not None:  # loaded at each use, since there may be too many arguments to keep live

@@ -53,7 +53,7 @@ def tile(dtype: np.dtype, lanes: int, rows: int, vectors: int, fixed_step: int) 
     address arithmetic in the unrolled loop. One above 1 means that `a` is packed.
     """
     f = Function(I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, I64)
-    depth, a, a_row_stride, a_step, panel, c, c_row_stride, columns, adding = f.parameters
+    k_size, a, a_row_stride, a_step, panel, c, c_row_stride, columns, adding = f.parameters
     row_stride, step = 1 if fixed_step > 1 else a_row_stride, fixed_step or a_step
     cells, width = list(itertools.product(range(rows), range(vectors))), vectors * lanes
     zero = f.constant(0, dtype).splat(lanes)
@@ -73,11 +73,11 @@ def tile(dtype: np.dtype, lanes: int, rows: int, vectors: int, fixed_step: int) 
             right[j] = right.get(j) or row.at(j * lanes, dtype).load(dtype, lanes)
             totals[i, j].set(f.intrinsic("fmuladd", left[i], right[j], totals[i, j].get()))
 
-    even = depth & -_UNROLL
+    even = k_size & -_UNROLL
     with f.loop(0, even, _UNROLL) as k:
         for ahead in range(_UNROLL):
             add_term(k, ahead)
-    with f.loop(even, depth) as k:
+    with f.loop(even, k_size) as k:
         add_term(k, 0)
     results = {cell: sum((totals[cell].get() for totals in sums[1:]), sums[0][cell].get()) for cell in cells}
 
@@ -110,10 +110,10 @@ def _write_edge(dtype: np.dtype) -> Function:
 def multiply(dtype: np.dtype) -> Function:
     """`c = a @ panels`, or `+=`. `last_tile` does the rows that are left after the whole tiles."""
     f = Function(POINTER, POINTER, *[I64] * 6, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64)
-    whole_tile, last_tile, height, width, slab, rows, columns, depth = f.parameters[:8]
+    whole_tile, last_tile, height, width, k_block, rows, columns, k_size = f.parameters[:8]
     a, a_tile_stride, a_row_stride, a_step, panels, panel_stride, c, c_row_stride, adding = f.parameters[8:]
-    with f.loop(0, depth, slab) as k:
-        steps, adds = f.least(slab, depth - k), adding | k
+    with f.loop(0, k_size, k_block) as k:
+        steps, adds = f.least(k_block, k_size - k), adding | k
         top = Variable(a.at(k * a_step, dtype))
         with f.loop(0, rows, height * _TILES_PER_BLOCK) as first:
             panel = Variable(panels.at(k * width, dtype))

@@ -92,13 +92,13 @@ class Nest:
 
     def _cost_per_entry(self, axis: Axis) -> float:
         lanes, dests = min(axis.size, self.most_lanes), {store.dest for store in self.stores}
-        apart = sum(
+        strided = sum(
             2 * lanes
             for view, stride in axis.strides.items()
             if abs(stride) > 1 or (view.gather and axis.strides[view.gather])
         )
-        across = sum(8 for dest in dests if not axis.strides[dest])
-        return ((self.cost + apart) * -(-axis.size // lanes) + across + 2) / axis.size
+        horizontal = sum(8 for dest in dests if not axis.strides[dest])
+        return ((self.cost + strided) * -(-axis.size // lanes) + horizontal + 2) / axis.size
 
     def _needs_large_copies(self, split: int) -> bool:
         contested = (dest for dest, *_ in self.stores if not self.axes[split].strides[dest])

@@ -51,7 +51,7 @@ def _substituted(kernel: Kernel, views: dict[View, View]) -> Kernel:
     return Kernel(kernel.shape, kernel.position, stores)
 
 
-def _laid_along(kernel: Kernel, axis: int, depth: int) -> tuple[Kernel, list[_Copy]]:
+def _contiguous_along(kernel: Kernel, axis: int, depth: int) -> tuple[Kernel, list[_Copy]]:
     """The kernel, with its small operands and accumulators replaced by copies that are contiguous along `axis`."""
     views, copies, combines = {}, [], {store.dest: store.combine for store in kernel.stores}
     for view in kernel.views():
@@ -69,7 +69,7 @@ def _best_nest(kernel: Kernel, target: Target, depth: int, grain: int) -> tuple[
     choices: list[tuple[Nest, list[_Copy]]] = [(Nest(kernel, target, grain), [])]
     if size_of(kernel) >= _WORTH_COPIES and not any(view.gather for view in choices[0][0].views):
         for axis in range(len(kernel.shape)):
-            changed, copies = _laid_along(kernel, axis, depth)
+            changed, copies = _contiguous_along(kernel, axis, depth)
             if copies:
                 choices.append((Nest(changed, target, grain), copies))
     return min(choices, key=lambda choice: choice[0].cost_per_entry * (1.25 if choice[1] else 1))
@@ -90,7 +90,7 @@ def _sum_shape(nest: Nest, dest: View) -> Shape:
     return tuple(axis.size if axis.strides[dest] else 1 for axis in nest.axes)
 
 
-def _side_sum(nest: Nest, store: Store, dtype: np.dtype, copies: int, depth: int) -> tuple[View, _Copy]:
+def _temp_sum(nest: Nest, store: Store, dtype: np.dtype, copies: int, depth: int) -> tuple[View, _Copy]:
     """A temporary accumulator for `store`, or one per task, with the stores that combine it into the real `dest`."""
     dest, shape = store.dest, _sum_shape(nest, store.dest)
     gap = math.prod(shape) + _CACHE_LINE if copies > 1 else 0
@@ -106,7 +106,7 @@ def _adds_seldom(nest: Nest, store: Store) -> bool:
     return not nest.axes[-1].strides[store.dest] or size_of(nest.kernel) <= TINY
 
 
-def _own_sums(nest: Nest, depth: int) -> list[_Copy]:
+def _privatise_sums(nest: Nest, depth: int) -> list[_Copy]:
     """Privatise the accumulators that threads would race on, or use one thread if that is too costly or unsafe.
 
     The copies of an accumulator that outlives an enclosing loop are combined once, after that loop.
@@ -119,7 +119,7 @@ def _own_sums(nest: Nest, depth: int) -> list[_Copy]:
     copies = []
     for i, store in contested.items() if nest.tasks > 1 else ():
         dtype = F64 if is_float32_sum(store) and _adds_seldom(nest, store) else store.dest.dtype
-        own, copy = _side_sum(nest, store, dtype, nest.tasks, depth)
+        own, copy = _temp_sum(nest, store, dtype, nest.tasks, depth)
         nest.stores[i] = store._replace(dest=own)
         copies.append(copy)
     return copies
@@ -130,7 +130,7 @@ def _wide_sums(nest: Nest, depth: int, loop: Loop | None) -> list[_Copy]:
     copies = []
     for i, store in enumerate(nest.stores):
         if flush := nest.flush_of(store, loop):
-            wide, copy = _side_sum(nest, store, F64, nest.tasks if nest.private.get(store.dest.buffer) else 1, depth)
+            wide, copy = _temp_sum(nest, store, F64, nest.tasks if nest.private.get(store.dest.buffer) else 1, depth)
             copies.append(copy)
             if _adds_seldom(nest, store):
                 nest.stores[i] = store._replace(dest=wide)
@@ -165,7 +165,7 @@ def vectorise(statements: list[Statement], target: Target, depth: int = 0, loop:
     for statement in statements:
         if isinstance(statement, Kernel):
             nest, copies = _best_nest(statement, target, depth, _BUSY_GRAIN if busy else _GRAIN)
-            place(nest, copies + _own_sums(nest, depth))
+            place(nest, copies + _privatise_sums(nest, depth))
         else:
             inner = target._replace(threads=1) if isinstance(statement, Strips) else target
             inner_loop = statement if isinstance(statement, Loop) else None

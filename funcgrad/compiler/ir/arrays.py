@@ -27,24 +27,24 @@ class AnyLength(int):
 
 @attrs.define(eq=False)
 class Buffer:
-    """A block of memory: a temporary, an argument of the program, or with `home` an alias into another buffer."""
+    """A block of memory: a temporary, an argument of the program, or with `alias_of` an alias into another buffer."""
 
     dtype: np.dtype
     size: int
     depth: int  # the nesting depth of the block that owns it
     argument: int | None = None
-    home: "View | None" = None  # where an alias starts in the other buffer
-    shift: "Lazy | None" = None  # a further offset from `home`, in entries, computed at run time
+    alias_of: "View | None" = None  # where an alias starts in the other buffer
+    shift: "Lazy | None" = None  # a further offset from `alias_of`, in entries, computed at run time
     written: int = 0  # the position of the last statement that writes it
 
     @property
     def root(self) -> "Buffer":
-        return self if self.home is None else self.home.buffer.root
+        return self if self.alias_of is None else self.alias_of.buffer.root
 
     def write(self, position: int) -> None:
         self.written = max(self.written, position)
-        if self.home:
-            self.home.buffer.write(position)
+        if self.alias_of:
+            self.alias_of.buffer.write(position)
 
 
 @attrs.frozen(cache_hash=True)

@@ -27,8 +27,9 @@ class _Printer:
     def _view(self, x: View) -> str:
         """The buffer's name, followed by `[at]` for an offset computed at run time, or `[n:]` for a constant one."""
         buffer, moving, offset = x.buffer, bool(x.gather), x.offset
-        while buffer.home:
-            moving, offset, buffer = moving or bool(buffer.shift), offset + buffer.home.offset, buffer.home.buffer
+        while buffer.alias_of:
+            moving, offset = moving or bool(buffer.shift), offset + buffer.alias_of.offset
+            buffer = buffer.alias_of.buffer
         name = self._names.setdefault(buffer, f"b{len(self._names) - self._given}")
         return f"{name}[at]" if moving else f"{name}[{offset}:]" if offset else name
 

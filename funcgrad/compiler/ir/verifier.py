@@ -22,8 +22,8 @@ def _is_inside(view: View) -> bool:
     """Whether a view stays within its buffer, taking any offset that is computed at run time as 0."""
     reaches = [stride * (size - 1) for size, stride in zip(view.shape, view.strides, strict=True)]
     start, buffer = view.offset, view.buffer
-    while buffer.home:
-        start, buffer = start + buffer.home.offset, buffer.home.buffer
+    while buffer.alias_of:
+        start, buffer = start + buffer.alias_of.offset, buffer.alias_of.buffer
     if not size_of(view) or any(isinstance(size, AnyLength) for size in view.shape):
         return True
     return start + sum(min(r, 0) for r in reaches) >= 0 and start + sum(max(r, 0) for r in reaches) < buffer.size

@@ -94,7 +94,7 @@ class Algebra:
             return x
         return Constant.of(x.number, dtype, x.shape) if type(x) is Constant else self.map(_convert, dtype, x)
 
-    def _pushed(self, x: Lazy, on_view: Callable[[View], View | None], shape: Shape, limit: int = CHEAP) -> Lazy | None:
+    def _push(self, x: Lazy, on_view: Callable[[View], View | None], shape: Shape, limit: int = CHEAP) -> Lazy | None:
         """Apply a change of indexing, `on_view`, to `x`. The result is None if `on_view` fails.
 
         The change is pushed down to the leaves of an expression that costs up to `limit`. A costlier one is stored
@@ -103,7 +103,7 @@ class Algebra:
         if type(x) is Constant:
             return attrs.evolve(x, shape=shape)
         if type(x) is Apply and x.cost <= limit:
-            operands = [pushed for y in x.operands if (pushed := self._pushed(y, on_view, shape, limit))]
+            operands = [pushed for y in x.operands if (pushed := self._push(y, on_view, shape, limit))]
             return self._apply(x.rule, x.dtype, operands) if len(operands) == len(x.operands) else None
         return on_view(x if type(x) is View else self.materialise(x))
 
@@ -115,7 +115,7 @@ class Algebra:
         if not math.prod(shape):
             return Constant.of(0, x.dtype, shape)
         if type(x) is not Concatenation:
-            return self._pushed(x, lambda view: arrays.select_view(view, spans), shape)
+            return self._push(x, lambda view: arrays.select_view(view, spans), shape)
         wanted, parts = spans[x.axis], []
         ascending = wanted if wanted.step > 0 else wanted[::-1]
         for span, part in x.spans():
@@ -138,7 +138,7 @@ class Algebra:
             axis = list(sources).index(x.axis)
             shapes = ((*shape[:axis], len(span), *shape[axis + 1 :]) for span, _ in x.spans())
             return join([self.rearrange(part, sources, s) for part, s in zip(x.parts, shapes, strict=True)], axis)
-        return self._pushed(x, lambda view: arrays.rearrange_view(view, sources, shape), shape, 2 if repeats else CHEAP)
+        return self._push(x, lambda view: arrays.rearrange_view(view, sources, shape), shape, 2 if repeats else CHEAP)
 
     def broadcast(self, x: Lazy, shape: Shape) -> Any:
         return self.rearrange(x, [*[None] * (len(shape) - len(x.shape)), *range(len(x.shape))], shape)
@@ -153,7 +153,7 @@ class Algebra:
         if not size_of(x) or [x.shape[i] for i in long_axes] == [size for size in shape if size != 1]:
             remaining = itertools.chain(long_axes, itertools.repeat(None))
             return self.rearrange(x, [None if size == 1 else next(remaining) for size in shape], shape)
-        reshaped = self._pushed(x, lambda view: arrays.reshape_view(view, shape), shape)
+        reshaped = self._push(x, lambda view: arrays.reshape_view(view, shape), shape)
         return reshaped or arrays.reshape_view(self.contiguous(x), shape)
 
     def contiguous(self, x: Lazy) -> View:

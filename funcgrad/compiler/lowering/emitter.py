@@ -28,10 +28,10 @@ from funcgrad.transforms.staging import derive
 
 _MAX_COST = 1500  # a value that costs more instructions is stored, so that no kernel grows without bound
 _MAX_NESTING = 32  # the deepest nesting of concatenations, since they are walked recursively
-_STEPS = arithmetic.add, arithmetic.subtract
+_INCREMENTS = arithmetic.add, arithmetic.subtract
 # The operations that can overflow an int64, each with the float version that is used to detect that.
-_GROWING: dict[Any, Callable[..., Any]] = {
-    **{p: p for p in (*_STEPS, arithmetic.negative, arithmetic.absolute)},
+_MAY_OVERFLOW: dict[Any, Callable[..., Any]] = {
+    **{p: p for p in (*_INCREMENTS, arithmetic.negative, arithmetic.absolute)},
     **{p: p for p in (arithmetic.multiply, arithmetic.square, arithmetic.power)},
     floats.left_shift: lambda x, y: x * 2.0**y,
     logic.floor_divide: lambda x, y: x / arithmetic.where(y == 0, np.inf, y),
@@ -200,9 +200,9 @@ class Emitter(Loops):
                 out = None
             results = self._call_back(node, operands) if out is None else out if primitive.multiple else [out]
             # A loop that adds a constant is counting, which is too slow to overflow and needs no check.
-            counting = self.loops and primitive in _STEPS and Constant in map(type, operands)
-            if primitive in _GROWING and all(weak) and node.outputs[0].type.dtype == I64 and not counting:
-                self._require_unwrapped(results[0], _GROWING[primitive], operands)
+            counting = self.loops and primitive in _INCREMENTS and Constant in map(type, operands)
+            if primitive in _MAY_OVERFLOW and all(weak) and node.outputs[0].type.dtype == I64 and not counting:
+                self._check_overflow(results[0], _MAY_OVERFLOW[primitive], operands)
             return [self.materialise(x) if _is_unwieldy(x) else x for x in results]
 
         # An operation with no `vjps` may index or loop, and one with an effect prints. Neither may be deduplicated, or
@@ -212,7 +212,7 @@ class Emitter(Loops):
         key = primitive, hashable(node.params), *operands, *(atom.type.weak for atom in node.inputs)
         return self.once(key, max(x.depth for x in operands), lower)
 
-    def _require_unwrapped(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
+    def _check_overflow(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
         """Emit an overflow check for an int64 that represents a Python integer, since those never wrap around."""
         estimate = self.expand(on_floats, *(self.cast(x, F64) for x in integers))
         self.raise_if(self.map(_wrapped, BOOL, result, estimate), OverflowError, TOO_LONG)

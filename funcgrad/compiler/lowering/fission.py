@@ -18,7 +18,7 @@ _MAX_ENTRIES = 2  # a step's values with more entries than this vectorise well e
 _MAX_STACKED = 4  # the most values that it is worth storing at each step for the second loop
 
 
-def _crossing(inside: Sequence[Node], needs: Iterable[Atom], varying: set[Atom]) -> list[Var]:
+def _live_ins(inside: Sequence[Node], needs: Iterable[Atom], varying: set[Atom]) -> list[Var]:
     """The live-in values of the nodes `inside` and the outputs `needs`, leaving out loop invariants."""
     made = {var for node in inside for var in node.outputs}
     read = dict.fromkeys([*(atom for node in inside for atom in node.inputs), *needs])
@@ -42,7 +42,7 @@ def split_scan(
     ]
     later = list(needed_nodes(later, results))
     moved = [node for node in later if id(node) not in awaited and node.outputs[0] in varying]
-    stacked = [var for var in _crossing(later, results, varying) if var not in xs]
+    stacked = [var for var in _live_ins(later, results, varying) if var not in xs]
     if (
         length < _MIN_STEPS
         or not (xs or results[sums:])  # the scan runs in constant memory, which fission would spoil

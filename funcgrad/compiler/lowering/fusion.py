@@ -77,11 +77,11 @@ class Fusion(Algebra):
     def empty(self, of: Any) -> View:
         return View(Buffer(of.dtype, size_of(of), self.depth), of.shape, c_strides(of.shape))
 
-    def window(self, x: View, shift: Lazy | None = None) -> View:
+    def alias(self, x: View, shift: Lazy | None = None) -> View:
         """An alias of `x`, offset by `shift` entries. It belongs to the current block, so its uses are not hoisted."""
         written = max(x.after, shift.after if shift else 0)
         start = View(x.buffer, (), (), x.offset)
-        buffer = Buffer(x.dtype, size_of(x), self.depth, home=start, shift=shift, written=written)
+        buffer = Buffer(x.dtype, size_of(x), self.depth, alias_of=start, shift=shift, written=written)
         return attrs.evolve(x, buffer=buffer, offset=0)
 
     def materialise(self, x: Lazy) -> View:
@@ -137,8 +137,8 @@ class Fusion(Algebra):
         held = memory.get(value, value)
         if type(held) is View and held.contiguous and dest.contiguous and size_of(held) == held.buffer.size > TINY:
             buffer = held.buffer
-            if buffer.depth == self.depth and buffer.home is None and buffer.argument is None:
-                buffer.home = View(dest.buffer, (), (), dest.offset)
+            if buffer.depth == self.depth and buffer.alias_of is None and buffer.argument is None:
+                buffer.alias_of = View(dest.buffer, (), (), dest.offset)
                 dest.buffer.write(buffer.written)
                 return
         self.store(dest, value, final=True)

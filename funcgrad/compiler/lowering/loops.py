@@ -80,12 +80,12 @@ class OpenLoop:
         self.states = [e.empty(ArrayType((count, *x.shape), x.dtype)) for x, count in zip(init, turns, strict=True)]
         for state, x in zip(self.states, init, strict=True):
             e.store(e.index(state, (0,)), x)
-        self.postponed: list[Any] = []  # matrix products that are deferred, to do several steps' at once
+        self.deferred: list[Any] = []  # matrix products that are added for several steps at once
         self.at_end: Callable[[], None] | None = None  # emits the deferred products, at the end of the body
 
     def enter(self, count: Lazy | None) -> None:
         """Begin the body. If `count` is given, it is the number of steps, and `length` is only an upper bound."""
-        self.index = self.e.window(self.steps)
+        self.index = self.e.alias(self.steps)
         if self.length is not None:
             self.count = self.e.count_of(self.length) if count is None else count
             self.stop_unless(self.e.map(less, BOOL, self.index, self.count))

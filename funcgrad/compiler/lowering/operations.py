@@ -57,7 +57,7 @@ class Operations(Fusion):
 
     def fenced(self, operands: Sequence[Lazy]) -> list[Lazy]:
         """The same values as fresh aliases, so that work on them is neither merged with earlier work nor hoisted."""
-        return [self.window(x) if type(x) is View else x for x in self.in_memory(operands)]
+        return [self.alias(x) if type(x) is View else x for x in self.in_memory(operands)]
 
     def cast(self, x: Any, dtype: np.dtype) -> Lazy:
         if x.weak and x.dtype.kind == "i" and dtype.kind in "iu" and dtype != x.dtype and type(x.value) is not Constant:
@@ -141,7 +141,7 @@ class Operations(Fusion):
         offsets = self.copy(offset)  # a fresh store orders every read through these offsets after the checks
         part = View(source.buffer, shape, (0,) * rank + source.strides[count:], source.offset)
         if size_of(offset) == 1:
-            return self.window(part, self.reshape(offsets, ()))
+            return self.alias(part, self.reshape(offsets, ()))
         sources = [*range(rank), *[None] * (len(shape) - rank)]
         return View(part.buffer, shape, part.strides, part.offset, self.rearrange(offsets, sources, shape))
 
@@ -163,7 +163,7 @@ class Operations(Fusion):
             return Constant(x.bits, x.dtype, shape) if type(x) is Constant else Constant.of(0, x.dtype, shape)
         x = self.materialise(x)
         shift = self.map(times, I64, t, Constant.of(x.strides[0], I64)) if x.strides[0] else None
-        return self.window(View(x.buffer, shape, x.strides[1:], x.offset), shift)
+        return self.alias(View(x.buffer, shape, x.strides[1:], x.offset), shift)
 
     def in_memory(self, operands: Sequence[Lazy]) -> list[Lazy]:
         return [x if type(x) is Constant else self.materialise(x) for x in operands]

@@ -19,8 +19,8 @@ from funcgrad.core.types import ArrayType, Shape
 
 _GRAIN = 1 << 17  # the fewest multiplications for which another thread pays
 _PACK_GRAIN = 1 << 12  # the same for packing, in entries
-_SLAB = 512  # the block size along the summed axis: a panel stays in cache, yet each pass over the result pays off
-_POSTPONED_DEPTH = 256  # how many rows a loop buffers before it adds their outer products as one matrix product
+_K_BLOCK = 512  # the block size along the summed axis: a panel stays in cache, yet each pass over the result pays off
+_DEFERRED_ROWS = 256  # how many rows a loop buffers before it adds their outer products as one matrix product
 
 
 def _times_plus(m: Any, x: Any, y: Any, total: Any) -> Any:
@@ -55,13 +55,13 @@ def matmul(e: Loops, of: ArrayType, x: Lazy, y: Lazy) -> Lazy:
 def add_matmul(e: Loops, out: View, x: Lazy, y: Lazy) -> None:
     if not size_of(x) or not size_of(y):
         return
-    loop, steps = e.loops.get(e.depth), _POSTPONED_DEPTH // (4 if len(out.shape) > 2 else 1) // x.shape[-1]
+    loop, steps = e.loops.get(e.depth), _DEFERRED_ROWS // (4 if len(out.shape) > 2 else 1) // x.shape[-1]
     blocked = x.dtype.kind == "f" and min(out.shape[-2:]) > 1 and not _is_small(x, y)
     if blocked and steps > 1 and loop and loop.length is not None and out.depth < e.depth:
         steps = steps if isinstance(loop.length, AnyLength) else max(min(steps, loop.length), 1)
-        loop.at_end = functools.partial(_flush_products, e, loop)
-        loop.postponed.append(
-            (steps, out, x.shape[-1], _gathered(e, loop, _swap(e, x), steps), _gathered(e, loop, y, steps))
+        loop.at_end = functools.partial(_emit_deferred, e, loop)
+        loop.deferred.append(
+            (steps, out, x.shape[-1], _ring_buffer(e, loop, _swap(e, x), steps), _ring_buffer(e, loop, y, steps))
         )
     elif blocked and x.shape[-1] > 1:
         _packed(e, out, x, y, adding=True)
@@ -73,18 +73,18 @@ def _slot(m: Any, index: Any, steps: Any, size: Any) -> Any:
     return index % steps * size
 
 
-def _gathered(e: Loops, loop: OpenLoop, x: Lazy, steps: int) -> View:
+def _ring_buffer(e: Loops, loop: OpenLoop, x: Lazy, steps: int) -> View:
     """Emit a store of `x` into a ring buffer that stacks its rows from `steps` steps, and return that buffer."""
     *batch, rows, columns = x.shape
 
-    def gather() -> View:
+    def make() -> View:
         with e.at_depth(e.depth - 1):
             stack = e.empty(ArrayType((*batch, steps * rows, columns), x.dtype))
         shift = e.map(_slot, I64, loop.index, Constant.of(steps, I64), Constant.of(rows * columns, I64))
-        e.store_result(e.window(e.select(stack, along(stack.shape, len(batch), range(rows))), shift), x)
+        e.store_result(e.alias(e.select(stack, along(stack.shape, len(batch), range(rows))), shift), x)
         return stack
 
-    return e.once(("gathered", x, steps), e.depth, gather)
+    return e.once(("ring buffer", x, steps), e.depth, make)
 
 
 def _is_due(m: Any, index: Any, steps: Any, count: Any) -> Any:
@@ -95,16 +95,16 @@ def _filled(m: Any, index: Any, steps: Any, rows: Any) -> Any:
     return (index % steps + 1) * rows
 
 
-def _flush_products(e: Loops, loop: OpenLoop) -> None:
+def _emit_deferred(e: Loops, loop: OpenLoop) -> None:
     """Emit the deferred products. Each adds many steps' outer products at once, in one pass over its accumulator."""
-    for steps in dict.fromkeys(entry[0] for entry in loop.postponed):
-        period, due = Constant.of(steps, I64), [entry[1:] for entry in loop.postponed if entry[0] == steps]
+    for steps in dict.fromkeys(entry[0] for entry in loop.deferred):
+        period, due = Constant.of(steps, I64), [entry[1:] for entry in loop.deferred if entry[0] == steps]
         stacks = list(dict.fromkeys(stack for entry in due for stack in entry[2:]))
         with e.when(e.map(_is_due, BOOL, loop.index, period, loop.count), True, [loop.index, *stacks]) as (index, *own):
             for out, rows, *pair in due:
                 x, y = (own[stacks.index(stack)] for stack in pair)
-                depth = e.materialise(e.map(_filled, I64, index, period, Constant.of(rows, I64)))
-                _packed(e, out, _swap(e, x), y, adding=True, depth=depth)
+                k_size = e.materialise(e.map(_filled, I64, index, period, Constant.of(rows, I64)))
+                _packed(e, out, _swap(e, x), y, adding=True, k_size=k_size)
 
 
 def _unrolled(e: Loops, x: Lazy, y: Lazy) -> Lazy:
@@ -154,7 +154,7 @@ class Tile(NamedTuple):
     def width(self) -> int:
         return self.vectors * self.lanes
 
-    def multiply(self, f: Function, rows: int, columns: Any, depth: Any, a: Value, strides: Shape, *rest: Any) -> None:
+    def multiply(self, f: Function, rows: int, columns: Any, k_size: Any, a: Value, strides: Shape, *rest: Any) -> None:
         """Emit `c = a @ b`, or `+=`, for a `b` that is packed into panels.
 
         `strides` are `a`'s, between tiles, between rows and along the summed axis. `rest` is `b`, its stride between
@@ -164,65 +164,65 @@ class Tile(NamedTuple):
         heights = min(rows, self.rows), rows % self.rows or self.rows
         tiles = [gemm.tile(self.dtype, self.lanes, height, self.vectors, fixed_step) for height in heights]
         # A long float32 sum is blocked too, since adding all of its terms in sequence would lose precision.
-        in_slabs = rows > self.rows or (self.dtype == F32 and type(depth) is int and depth > _SLAB)
-        if not in_slabs and type(columns) is int and columns <= self.width:
+        k_blocked = rows > self.rows or (self.dtype == F32 and type(k_size) is int and k_size > _K_BLOCK)
+        if not k_blocked and type(columns) is int and columns <= self.width:
             b, _, c, c_row_stride, adding = rest
-            return f.call(tiles[0], depth, a, *strides[1:], b, c, c_row_stride, columns, adding)
-        slab = _SLAB if in_slabs else 1 << 40
-        sizes = self.rows, self.width, slab, rows, columns, depth
+            return f.call(tiles[0], k_size, a, *strides[1:], b, c, c_row_stride, columns, adding)
+        k_block = _K_BLOCK if k_blocked else 1 << 40
+        sizes = self.rows, self.width, k_block, rows, columns, k_size
         return f.call(
             gemm.multiply(self.dtype), *(linker.pointer_to(f, name) for name in tiles), *sizes, a, *strides, *rest
         )
 
 
-def _share(f: Function, task: Value, tasks: int, count: int, unit: int = 1) -> tuple[Value, Value]:
+def _task_range(f: Function, task: Value, tasks: int, count: int, unit: int = 1) -> tuple[Value, Value]:
     """The start and length of a task's share of `count` items. Shares start at multiples of `unit`."""
     first, end = (t * _ceil(count, unit) // tasks * unit for t in (task, task + 1))
     return first, f.least(end, count) - first
 
 
-def _panels(e: Loops, y: View, width: int, depth: View | None) -> View:
+def _panels(e: Loops, y: View, width: int, k_size: View | None) -> View:
     """`y` packed into panels of `width` columns. The packing is hoisted out of any loop in which `y` is invariant."""
     rows, columns = y.shape
 
     def write(tasks: int, f: Function, task: Value, pointers: Sequence[Value], scalars: Sequence[Value]) -> None:
-        left, count = _share(f, task, tasks, columns, width)
+        left, count = _task_range(f, task, tasks, columns, width)
         dest, source = pointers[0].at(left * rows, y.dtype), pointers[1].at(left * y.strides[1], y.dtype)
-        f.call(gemm.pack(y.dtype, width), dest, rows * width, source, *y.strides, scalars[0] if depth else rows, count)
+        f.call(gemm.pack(y.dtype, width), dest, rows * width, source, *y.strides, scalars[0] if k_size else rows, count)
 
     def make() -> View:
         packed = e.empty(ArrayType((_ceil(columns, width), rows, width), y.dtype))
-        tasks = min(e.target.tasks(size_of(y), _PACK_GRAIN * (8 if depth else 1)), _ceil(columns, width))
-        scalars = [depth] if depth else []
+        tasks = min(e.target.tasks(size_of(y), _PACK_GRAIN * (8 if k_size else 1)), _ceil(columns, width))
+        scalars = [k_size] if k_size else []
         e.append(Native(functools.partial(write, tasks), [packed, y], scalars, tasks, size_of(y), "pack"), packed)
         return packed
 
-    return e.once(("panels", y, width, depth), y.depth, make)
+    return e.once(("panels", y, width, k_size), y.depth, make)
 
 
 def _as_matrix(x: View) -> View | None:
     return reshape_view(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _packed(e: Loops, out: View, x: Lazy, y: Lazy, adding: bool, depth: View | None = None) -> None:
-    """Emit `out = x @ y`, or `+=`, with packed panels. `depth` cuts the summed axis short at run time."""
+def _packed(e: Loops, out: View, x: Lazy, y: Lazy, adding: bool, k_size: View | None = None) -> None:
+    """Emit `out = x @ y`, or `+=`, with packed panels. `k_size` cuts the summed axis short at run time."""
     x, y = e.materialise(x), e.materialise(y)
     if out.strides[-1] != 1 and out.strides[-2] == 1:  # tiles are written along rows
         out, x, y = _swap(e, out), _swap(e, y), _swap(e, x)
     if out.strides[-1] != 1:
-        _packed(e, temporary := e.empty(out), x, y, False, depth)
+        _packed(e, temporary := e.empty(out), x, y, False, k_size)
         return e.store(out, temporary, "add" if adding else None)
     if size_of(y) == math.prod(y.shape[-2:]) and (tall := _as_matrix(x)) and (tall_out := _as_matrix(out)):
-        return _single(e, tall_out, tall, e.reshape(y, y.shape[-2:]), adding, depth)
+        return _single(e, tall_out, tall, e.reshape(y, y.shape[-2:]), adding, k_size)
     batch = out.shape[:-2]
-    return _stacked(e, out, e.broadcast(x, batch + x.shape[-2:]), e.broadcast(y, batch + y.shape[-2:]), adding, depth)
+    return _batched(e, out, e.broadcast(x, batch + x.shape[-2:]), e.broadcast(y, batch + y.shape[-2:]), adding, k_size)
 
 
-def _single(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | None) -> None:
+def _single(e: Loops, out: View, x: View, y: View, adding: bool, k_size: View | None) -> None:
     (rows, inner), columns, dtype = x.shape, y.shape[1], out.dtype
     tile = Tile.fitting(e.target, dtype, rows, columns)
-    panels, work = _panels(e, y, tile.width, depth), rows * inner * columns
-    tasks = e.target.tasks(work, _GRAIN * (8 if depth else 1))  # deferred products must first wake the workers
+    panels, work = _panels(e, y, tile.width, k_size), rows * inner * columns
+    tasks = e.target.tasks(work, _GRAIN * (8 if k_size else 1))  # deferred products must first wake the workers
     # If `x` is transposed, each step along the summed axis touches a new cache line. Pack `x` too if those lines would
     # evict each other.
     step = abs(x.strides[1]) * dtype.itemsize
@@ -232,7 +232,7 @@ def _single(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | N
         and rows > tile.rows
         and columns > 2 * tile.width
     )
-    left = _panels(e, _swap(e, x), tile.rows, depth) if pack_left else x
+    left = _panels(e, _swap(e, x), tile.rows, k_size) if pack_left else x
     strides = (inner * tile.rows, 1, tile.rows) if pack_left else (x.strides[0] * tile.rows, *x.strides)
     # Prefer to split by rows: the elementwise kernels that follow do too, so each thread's rows stay in its cache.
     by_rows = rows >= 2 * tile.rows * tasks or columns < tile.width * tasks or tasks == 1
@@ -245,9 +245,9 @@ def _single(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | N
         if by_rows:
             a, c = a.at(task * (strip * strides[0] // tile.rows), dtype), c.at(task * (strip * out.strides[0]), dtype)
         else:
-            first, count = _share(f, task, tasks, columns, tile.width)
+            first, count = _task_range(f, task, tasks, columns, tile.width)
             b, c = b.at(first * inner, dtype), c.at(first, dtype)
-        terms = scalars[0] if depth else inner
+        terms = scalars[0] if k_size else inner
         operands = count, terms, a, strides, b, inner * tile.width, c, out.strides[0], int(adding)
         if rows % strip:
             with f.when(task.equals(tasks - 1)):
@@ -255,10 +255,10 @@ def _single(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | N
                 f.leave()
         tile.multiply(f, strip, *operands)
 
-    e.append(Native(write, [out, left, panels], [depth] if depth else [], tasks, work // 16, "matmul"), out)
+    e.append(Native(write, [out, left, panels], [k_size] if k_size else [], tasks, work // 16, "matmul"), out)
 
 
-def _stacked(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | None) -> None:
+def _batched(e: Loops, out: View, x: View, y: View, adding: bool, k_size: View | None) -> None:
     """One product per entry of the leading axes. Each task packs into panels of its own."""
     batch, (rows, inner), columns, dtype = out.shape[:-2], x.shape[-2:], y.shape[-1], out.dtype
     tile, work = Tile.fitting(e.target, dtype, rows, columns), size_of(out) * inner
@@ -266,8 +266,8 @@ def _stacked(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | 
     panels = e.empty(ArrayType((tasks, _ceil(columns, tile.width) * tile.width * inner), dtype))
 
     def write(f: Function, task: Value, pointers: Sequence[Value], scalars: Sequence[Value]) -> None:
-        first, count = _share(f, task, tasks, math.prod(batch))
-        own, terms = pointers[3].at(task * panels.shape[1], dtype), scalars[0] if depth else inner
+        first, count = _task_range(f, task, tasks, math.prod(batch))
+        own, terms = pointers[3].at(task * panels.shape[1], dtype), scalars[0] if k_size else inner
         with f.loop(first, first + count) as item:
             index = [item // math.prod(batch[i + 1 :]) % size for i, size in enumerate(batch)]
             c, a, b = (
@@ -278,4 +278,4 @@ def _stacked(e: Loops, out: View, x: View, y: View, adding: bool, depth: View | 
             strides = x.strides[-2] * tile.rows, *x.strides[-2:]
             tile.multiply(f, rows, columns, terms, a, strides, own, inner * tile.width, c, out.strides[-2], int(adding))
 
-    e.append(Native(write, [out, x, y, panels], [depth] if depth else [], tasks, work // 16, "matmul"), out)
+    e.append(Native(write, [out, x, y, panels], [k_size] if k_size else [], tasks, work // 16, "matmul"), out)

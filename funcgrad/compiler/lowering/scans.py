@@ -71,25 +71,25 @@ def _in_strips(
             part = e.select(x, along(x.shape, axis := axes[atom] + leading, range(width)))
             if type(x) is not View:
                 return part
-            return e.window(part, e.map(times, I64, strip, Constant.of(widths[0] * x.strides[axis], I64)))
+            return e.alias(part, e.map(times, I64, strip, Constant.of(widths[0] * x.strides[axis], I64)))
 
         places = [own(x, atom) if atom in axes else e.row(x, strip) for atom, x in zip(kept, results, strict=True)]
         xs, ys = ([own(*pair, 1) for pair in zip(*z, strict=True)] for z in ((given.xs, x_vars), (given.ys, rows)))
         operands = _Operands([*map(own, given.fixed, const_vars)], places[:carries], xs, ys)
         totals = [e.copy(x) if size_of(x) <= _SMALL_TOTAL else x for x in places[carries:]]
         last = _steps(
-            e, strip_mining.axis.narrowed(body, width), operands, totals, strip_mining.stretch, reverse, (first, count)
+            e, strip_mining.axis.narrowed(body, width), operands, totals, strip_mining.chunk, reverse, (first, count)
         )
         for place, x in zip(places, [*last, *totals], strict=True):
             if x is not place:
                 e.store(place, x)
 
-    steps, stretch = e.count_of(length), Constant.of(strip_mining.stretch, I64)
-    with e.loop(Graph([], [], []), [], []) as stretches:
-        done = e.map(times, I64, stretches.index, stretch)
-        stretches.stop_unless(e.map(less, BOOL, done, steps))
+    steps, chunk = e.count_of(length), Constant.of(strip_mining.chunk, I64)
+    with e.loop(Graph([], [], []), [], []) as chunks:
+        done = e.map(times, I64, chunks.index, chunk)
+        chunks.stop_unless(e.map(less, BOOL, done, steps))
         left = e.map(_minus, I64, steps, done)
-        count = e.materialise(e.map(_least, I64, left, stretch))
+        count = e.materialise(e.map(_least, I64, left, chunk))
         first = e.materialise(e.map(_minus, I64, left, count) if reverse else done)
         with e.strips(len(widths), strip_mining.work) as strip:
             if widths[0] == widths[-1]:

@@ -13,10 +13,10 @@ from funcgrad.ops.matmul import matmul
 
 # In instructions.
 _WORTH_STRIPS = 1 << 17  # the work that a whole scan must exceed
-_STRETCH = 1 << 30  # the most work in a chunk of steps, after which the threads join to check for Ctrl-C
+_CHUNK_WORK = 1 << 30  # the most work in a chunk of steps, after which the threads join to check for Ctrl-C
 _KERNEL_GRAIN = 1 << 15  # the work per step that keeps one thread busy if each kernel is parallelised instead
 
-_MIN_STRETCH = 16  # if fewer steps fit in a chunk, they are so long that barriers cost nothing
+_MIN_CHUNK_STEPS = 16  # if fewer steps fit in a chunk, they are so long that barriers cost nothing
 _LIKELY_LENGTH = 128  # the length assumed for a scan whose length is passed at run time
 _MIN_WIDTH, _MIN_ENTRIES = 4, 64  # the smallest useful strip of the largest carry
 _WHOLE_BYTES = 1 << 19  # the limit, per row of a strip, on the unsplit weights and totals that it reads at each step
@@ -25,7 +25,7 @@ _WHOLE_BYTES = 1 << 19  # the limit, per row of a strip, on the unsplit weights 
 class StripMining(NamedTuple):
     axis: Independence
     widths: list[int]  # all equal but perhaps the last
-    stretch: int  # steps between checks for Ctrl-C
+    chunk: int  # steps between checks for Ctrl-C
     work: int  # instructions in one chunk of steps, at worst
 
 
@@ -51,9 +51,9 @@ def plan_strips(body: Graph, consts: int, carries: int, sums: int, length: int, 
         return None
     varying = dependents(body.nodes, body.inputs[consts:])
     nodes = [node for node in body.nodes if node.outputs[0] in varying]
-    steps, most_steps = (_LIKELY_LENGTH, _STRETCH) if isinstance(length, AnyLength) else (length, length)
+    steps, most_steps = (_LIKELY_LENGTH, _CHUNK_WORK) if isinstance(length, AnyLength) else (length, length)
     work, longest = _work(nodes, body.outputs, target), 1 + _work(nodes, body.outputs, target, at_worst=True)
-    if target.threads == 1 or work * steps <= _WORTH_STRIPS or longest * _MIN_STRETCH > _STRETCH:
+    if target.threads == 1 or work * steps <= _WORTH_STRIPS or longest * _MIN_CHUNK_STEPS > _CHUNK_WORK:
         return None
     atoms = [*body.inputs, *body.outputs, *(atom for node in body.nodes for atom in (*node.inputs, *node.outputs))]
     if (
@@ -74,5 +74,5 @@ def plan_strips(body: Graph, consts: int, carries: int, sums: int, length: int, 
             and _work(repeated, [x for x in body.outputs[:carries] if x not in found.axes], target) * strips * 4 <= work
         ):
             widths = [min(width, size - start) for start in range(0, size, width)]
-            return StripMining(found, widths, stretch := min(_STRETCH // longest, most_steps), longest * stretch)
+            return StripMining(found, widths, chunk := min(_CHUNK_WORK // longest, most_steps), longest * chunk)
     return None

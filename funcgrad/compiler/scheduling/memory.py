@@ -19,11 +19,11 @@ _STACK_BUFFERS = 512  # the most tiny buffers that one function keeps on its sta
 def _roots(view: View) -> Iterator[Buffer]:
     """The temporaries that an access to `view` uses: the one that it aliases, and those that hold its offsets."""
     buffer = view.buffer
-    while buffer.home:
+    while buffer.alias_of:
         for x in in_order([buffer.shift] if buffer.shift else [], {}):
             if type(x) is View:
                 yield from _roots(x)
-        buffer = buffer.home.buffer
+        buffer = buffer.alias_of.buffer
     if buffer.argument is None:
         yield buffer
 

@@ -8,13 +8,13 @@ from funcgrad.compiler.ir.plan import Loop, Native, Outlined, Statement, StopUnl
 
 # In instructions.
 _STATEMENT = 16
-_PART = 256 * _STATEMENT
-_LOOP_BODY = 2 * _PART  # higher for a loop's body, since outlining forces its values out of registers
-_INLINED_IN_PART = 256  # a longer kernel is called, so that its repeats in a long body share one function
+_MAX_FUNCTION = 256 * _STATEMENT
+_MAX_LOOP_BODY = 2 * _MAX_FUNCTION  # higher for a loop's body, since outlining forces its values out of registers
+_MAX_INLINED = 256  # a longer kernel is called, so that its repeats in a long body share one function
 
 
-def is_inlined(native: Native, in_loop: bool, in_part: bool) -> bool:
-    return native.tiny and in_loop and not (in_part and native.work > _INLINED_IN_PART)
+def is_inlined(native: Native, in_loop: bool, in_outlined: bool) -> bool:
+    return native.tiny and in_loop and not (in_outlined and native.work > _MAX_INLINED)
 
 
 def _length(statement: Statement, in_loop: bool) -> int:
@@ -23,16 +23,16 @@ def _length(statement: Statement, in_loop: bool) -> int:
     return _STATEMENT + (statement.work if isinstance(statement, Native) and statement.tiny and in_loop else 0)
 
 
-def _with_parts(s: Statement, in_loop: bool) -> Statement:
+def _outline_inside(s: Statement, in_loop: bool) -> Statement:
     if isinstance(s, Strips):  # a function of its own
         return attrs.evolve(s, body=outline(s.body))
     return attrs.evolve(s, body=outline(s.body, in_loop or isinstance(s, Loop))) if isinstance(s, When | Loop) else s
 
 
 def outline(statements: Sequence[Statement], in_loop: bool = False) -> list[Statement]:
-    block = [_with_parts(statement, in_loop) for statement in statements]
+    block = [_outline_inside(statement, in_loop) for statement in statements]
     lengths = [_length(statement, in_loop) for statement in block]
-    if sum(lengths) <= (_LOOP_BODY if in_loop else _PART) or len(block) == 1:
+    if sum(lengths) <= (_MAX_LOOP_BODY if in_loop else _MAX_FUNCTION) or len(block) == 1:
         return block
     cut: list[Statement] = []
     room = 0
@@ -42,8 +42,8 @@ def outline(statements: Sequence[Statement], in_loop: bool = False) -> list[Stat
             room = 0
             continue
         if length > room:
-            cut.append(part := Outlined([], in_loop))
-            room = _PART
-        part.body.append(statement)
+            cut.append(outlined := Outlined([], in_loop))
+            room = _MAX_FUNCTION
+        outlined.body.append(statement)
         room -= length
     return cut
