@@ -1,4 +1,4 @@
-"""Operations on lazy arrays. They write no statement, unless an operand is too costly to compute twice."""
+"""Operations on lazy arrays. They emit no statement, unless an operand has to be stored in memory first."""
 
 import functools
 import itertools
@@ -25,7 +25,10 @@ def _convert(m: Maths, x: Value) -> Value:
 
 @functools.lru_cache(maxsize=4096)
 def _instructions(rule: Callable[..., Value], *operands: Constant | np.dtype) -> int:
-    """What a rule costs, found by writing it once. It raises `NoLowering` here, while that can still be handled."""
+    """A rule's cost in instructions, found by emitting it into a scratch function.
+
+    This also raises any `NoLowering` during lowering, when the operation can still fall back to a call to Python.
+    """
     f = Function()
     values = (
         f.constant(x.number, x.dtype) if isinstance(x, Constant) else Value(f, f"%x{i}", x)
@@ -57,7 +60,7 @@ class Algebra:
         if not math.prod(shape):
             return Constant.of(0, dtype, shape)
         depth = max(x.depth for x in operands)
-        # What is the same at every step of a loop is computed before it.
+        # Hoist loop-invariant operands: `materialise` stores them before the loop.
         spread = [self.broadcast(self.materialise(x) if x.depth < depth and x.cost > 2 else x, shape) for x in operands]
         while split := [x for x in spread if type(x) is Concatenation]:
             if self._regions(spread) <= MAX_REGIONS and sum(x.cost for x in split) <= _MAX_PIECES_COST:
@@ -67,7 +70,7 @@ class Algebra:
         return self._map_pieces(rule, dtype, spread)
 
     def _regions(self, operands: Sequence[Lazy]) -> int:
-        """A bound on the number of regions that the operands' seams cut their shape into."""
+        """An upper bound on the number of pieces when the shape is cut at every boundary of these concatenations."""
         seams: dict[int, set[int]] = {}
         pending = [(x, (0,) * len(x.shape)) for x in operands]
         for x, corner in pending:
@@ -92,12 +95,16 @@ class Algebra:
             return x
         return Constant.of(x.number, dtype, x.shape) if type(x) is Constant else self.map(_convert, dtype, x)
 
-    def _pushed(self, x: Lazy, on_view: Callable[[View], View | None], shape: Shape, limit: int = CHEAP) -> Lazy | None:
-        """Rearrange the leaves of a cheap expression, or else the memory that it is put in."""
+    def _push(self, x: Lazy, on_view: Callable[[View], View | None], shape: Shape, limit: int = CHEAP) -> Lazy | None:
+        """Apply a change of indexing, `on_view`, to `x`. The result is None if `on_view` fails.
+
+        The change is pushed down to the leaves of an expression that costs up to `limit`. A costlier one is stored
+        first.
+        """
         if type(x) is Constant:
             return attrs.evolve(x, shape=shape)
         if type(x) is Apply and x.cost <= limit:
-            operands = [pushed for y in x.operands if (pushed := self._pushed(y, on_view, shape, limit))]
+            operands = [pushed for y in x.operands if (pushed := self._push(y, on_view, shape, limit))]
             return self._apply(x.rule, x.dtype, operands) if len(operands) == len(x.operands) else None
         return on_view(x if type(x) is View else self.materialise(x))
 
@@ -109,7 +116,7 @@ class Algebra:
         if not math.prod(shape):
             return Constant.of(0, x.dtype, shape)
         if type(x) is not Concatenation:
-            return self._pushed(x, lambda view: arrays.select_view(view, spans), shape)
+            return self._push(x, lambda view: arrays.select_view(view, spans), shape)
         wanted, parts = spans[x.axis], []
         ascending = wanted if wanted.step > 0 else wanted[::-1]
         for span, part in x.spans():
@@ -132,7 +139,7 @@ class Algebra:
             axis = list(sources).index(x.axis)
             shapes = ((*shape[:axis], len(span), *shape[axis + 1 :]) for span, _ in x.spans())
             return join([self.rearrange(part, sources, s) for part, s in zip(x.parts, shapes, strict=True)], axis)
-        return self._pushed(x, lambda view: arrays.rearrange_view(view, sources, shape), shape, 2 if repeats else CHEAP)
+        return self._push(x, lambda view: arrays.rearrange_view(view, sources, shape), shape, 2 if repeats else CHEAP)
 
     def broadcast(self, x: Lazy, shape: Shape) -> Any:
         return self.rearrange(x, [*[None] * (len(shape) - len(x.shape)), *range(len(x.shape))], shape)
@@ -147,7 +154,7 @@ class Algebra:
         if not size_of(x) or [x.shape[i] for i in long_axes] == [size for size in shape if size != 1]:
             remaining = itertools.chain(long_axes, itertools.repeat(None))
             return self.rearrange(x, [None if size == 1 else next(remaining) for size in shape], shape)
-        reshaped = self._pushed(x, lambda view: arrays.reshape_view(view, shape), shape)
+        reshaped = self._push(x, lambda view: arrays.reshape_view(view, shape), shape)
         return reshaped or arrays.reshape_view(self.contiguous(x), shape)
 
     def contiguous(self, x: Lazy) -> View:

@@ -1,4 +1,4 @@
-"""Lowering a scan: as one loop, or as a loop for each strip of a batch, so that threads need not meet at every step."""
+"""Lowering a scan: as one loop, or strip-mined into a loop per thread, which avoids a barrier at every step."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from funcgrad.compiler.lowering.strip_mining import StripMining, plan_strips
 from funcgrad.control.bodies import cut
 from funcgrad.core.graph import Atom, Graph
 
-_SMALL_TOTAL = 1 << 12  # entries. A strip adds to a copy of its own, or the cores would fight over its cache lines
+_SMALL_TOTAL = 1 << 12  # a strip adds into a private copy of a total of up to this many entries, to avoid false sharing
 
 
 class _Operands(NamedTuple):
@@ -34,7 +34,7 @@ def scan(e: Loops, body: Graph, groups: Sequence[Sequence[Lazy]], length: int, r
 def _steps(
     e: Loops, body: Graph, given: _Operands, totals: list[View], length: int, reverse: bool, span: Any = None
 ) -> list[Lazy]:
-    """With a `span`, only the steps that it gives as a first row and a count."""
+    """Emit the scan's loop and return the last carries. A `span` of `(first row, count)` limits it to those steps."""
     carries, (first, count) = len(given.init), span or (None, None)
     with e.loop(body, given.fixed, given.init, length, count) as loop:
         t = loop.countdown() if reverse else loop.index
@@ -50,7 +50,11 @@ def _steps(
 def _in_strips(
     e: Loops, body: Graph, given: _Operands, length: int, reverse: bool, strip_mining: StripMining
 ) -> list[Lazy]:
-    """Between stretches of steps, a result lies in shared memory: whole if it has the axis, or else once a strip."""
+    """Emit the scan as one parallel loop per strip. The threads join after each chunk of steps, to check for Ctrl-C.
+
+    Between chunks, the carries and totals are in shared memory. One that has the strip-mined axis is a single array, of
+    which each strip owns a slice. Any other has a copy for each strip.
+    """
     (axes, partial), widths, carries = strip_mining.axis, strip_mining.widths, len(given.init)
     const_vars, _, x_vars = cut(body.inputs, len(given.fixed), carries)
     kept, rows = cut(body.outputs, len(body.outputs) - len(given.ys))
@@ -67,25 +71,25 @@ def _in_strips(
             part = e.select(x, along(x.shape, axis := axes[atom] + leading, range(width)))
             if type(x) is not View:
                 return part
-            return e.window(part, e.map(times, I64, strip, Constant.of(widths[0] * x.strides[axis], I64)))
+            return e.alias(part, e.map(times, I64, strip, Constant.of(widths[0] * x.strides[axis], I64)))
 
         places = [own(x, atom) if atom in axes else e.row(x, strip) for atom, x in zip(kept, results, strict=True)]
         xs, ys = ([own(*pair, 1) for pair in zip(*z, strict=True)] for z in ((given.xs, x_vars), (given.ys, rows)))
         operands = _Operands([*map(own, given.fixed, const_vars)], places[:carries], xs, ys)
         totals = [e.copy(x) if size_of(x) <= _SMALL_TOTAL else x for x in places[carries:]]
         last = _steps(
-            e, strip_mining.axis.narrowed(body, width), operands, totals, strip_mining.stretch, reverse, (first, count)
+            e, strip_mining.axis.narrowed(body, width), operands, totals, strip_mining.chunk, reverse, (first, count)
         )
         for place, x in zip(places, [*last, *totals], strict=True):
             if x is not place:
                 e.store(place, x)
 
-    steps, stretch = e.count_of(length), Constant.of(strip_mining.stretch, I64)
-    with e.loop(Graph([], [], []), [], []) as stretches:
-        done = e.map(times, I64, stretches.index, stretch)
-        stretches.stop_unless(e.map(less, BOOL, done, steps))
+    steps, chunk = e.count_of(length), Constant.of(strip_mining.chunk, I64)
+    with e.loop(Graph([], [], []), [], []) as chunks:
+        done = e.map(times, I64, chunks.index, chunk)
+        chunks.stop_unless(e.map(less, BOOL, done, steps))
         left = e.map(_minus, I64, steps, done)
-        count = e.materialise(e.map(_least, I64, left, stretch))
+        count = e.materialise(e.map(_least, I64, left, chunk))
         first = e.materialise(e.map(_minus, I64, left, count) if reverse else done)
         with e.strips(len(widths), strip_mining.work) as strip:
             if widths[0] == widths[-1]:
