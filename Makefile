@@ -8,7 +8,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 BENCH := .venv-bench/bin/python tests/benchmarks
 WITH_JAX := --jax-python .venv-jax/bin/python
 
-.PHONY: demo test test-arm test-windows test-gpu lint docs bench
+.PHONY: demo test test-quick test-arm test-windows test-gpu lint docs bench
 
 # `make demo TEXT=path` trains on your own file, and ENCODING=name reads one that is not UTF-8.
 # CHECKPOINT=run.safetensors saves the run as it goes, and RESUME=1 carries on from there.
@@ -18,6 +18,9 @@ demo: .venv/examples.stamp
 
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest -n 2
+
+test-quick: .venv/dev.stamp
+	$(BIN)/python -m pytest -n 2 --quick
 
 # Under qemu and Wine. TESTS="..." gives pytest its arguments, and PLATFORMS=folder moves the environments.
 test-arm test-windows: test-%: $(PLATFORMS)/%/python

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from funcgrad.adaptation import advice, hooks
-from funcgrad.core.errors import TracingError
+from funcgrad.core.errors import TracingError, dropped_by_scipy
+from funcgrad.core.scopes import running
 from funcgrad.pickling.sources import Sources
 from funcgrad.transforms.wrappers import Wrapper
 
@@ -26,8 +27,10 @@ class Adapted(Wrapper):
             self._sources = None
         try:
             return hooks.resolve(self._function)(*args, **kwargs)
-        except (TracingError, ValueError, SystemError) as error:
-            if isinstance(refusal := error if isinstance(error, TracingError) else error.__cause__, TracingError):
+        except Exception as error:
+            dropped = dropped_by_scipy(refusal for trace in running.get() for refusal in trace.refusals)
+            refusal = dropped or (error if isinstance(error, TracingError) else error.__cause__)
+            if isinstance(refusal, TracingError):
                 advice.reword(refusal, error, self._function)
             raise
 

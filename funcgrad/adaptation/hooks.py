@@ -191,8 +191,8 @@ def multiply(a: Any, b: Any) -> Any:
     return a * b
 
 
-def writable(box: list[Any]) -> Any:
+def write_target(box: list[Any]) -> Any:
     """The value of a local variable, in a form that traced data can be written into if nothing else refers to it."""
     if is_pandas(type(box[0])):
-        return pandas_support().writable(Box(box.pop()))
+        return pandas_support().write_target(Box(box.pop()))
     return untraced.adopted(Box(box.pop()), holders=1)

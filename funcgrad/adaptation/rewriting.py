@@ -3,7 +3,7 @@
     g(x)        ->  hooks.resolve(g)(x)
     table[i]    ->  hooks.indexable(table)[i]
     a @ b       ->  hooks.matmul(a, b)                      and likewise `*`, for sparse matrices
-    a[i] += x   ->  a = hooks.writable([a]); a[i] += x      where `a` is a local variable
+    a[i] += x   ->  a = hooks.write_target([a]); a[i] += x      where `a` is a local variable
 
 The hooks are a constant of the new code, so its globals, its cells and its lines are those of the old.
 """
@@ -57,7 +57,7 @@ def _made_writable(name: str) -> ast.stmt:
     """From Python 3.14 a parameter may borrow its caller's reference, uncounted. One out of a list is counted."""
     boxed = ast.List([ast.Name(name, ast.Load())], ast.Load())
     owned = ast.NamedExpr(ast.Name(name, ast.Store()), ast.Call(ast.Attribute(boxed, "pop", ast.Load()), [], []))
-    return ast.Assign([ast.Name(name, ast.Store())], _hook("writable", ast.List([owned], ast.Load())))
+    return ast.Assign([ast.Name(name, ast.Store())], _hook("write_target", ast.List([owned], ast.Load())))
 
 
 class _Rewriter(ast.NodeTransformer):

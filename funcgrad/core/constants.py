@@ -12,7 +12,7 @@ from funcgrad.core.types import Array
 COPY_LIMIT = 64 * 1024  # bytes
 
 
-def unwritable(x: np.ndarray) -> bool:
+def is_read_only(x: np.ndarray) -> bool:
     """Whether `x` and whatever owns its memory are all read-only."""
     owner: object = x
     while isinstance(owner, np.ndarray):
@@ -51,7 +51,7 @@ class Keeper:
     def keep(self, x: Array) -> Array:
         if type(x) is not np.ndarray:
             return snapshot(x)
-        if unwritable(x):
+        if is_read_only(x):
             return x
         key = fingerprint(x)
         if x.nbytes > COPY_LIMIT and not self.lasting:

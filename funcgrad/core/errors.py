@@ -127,3 +127,14 @@ def warn_of_swallowed(refusals: Iterable[TracingError]) -> None:
         if catcher and origin(catcher.f_globals).package not in ("funcgrad", "pandas"):
             message = f"{catcher.f_code.co_qualname} caught a refusal and went on, so its result may be wrong. Let "
             warn(TracingWarning, f"{message}fg.errors.TracingError pass, and repair this: {refusal}", refusal.source)
+
+
+def dropped_by_scipy(refusals: Iterable[TracingError]) -> TracingError | None:
+    """The first that was raised straight into SciPy's compiled code, which may ignore it and go on with any number."""
+    for refusal in refusals:
+        raiser = refusal.__traceback__ and refusal.__traceback__.tb_frame
+        if isinstance(refusal, ConversionError) and raiser and raiser.f_back:
+            packages = [origin(frame.f_globals).package for frame in (raiser, raiser.f_back)]
+            if packages == ["funcgrad", "scipy"] and raiser.f_code.co_name == "_to_number":
+                return refusal
+    return None

@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from funcgrad.core import placement
-from funcgrad.core.errors import EscapedTracerError, FuncgradError, Source, TracingError, blame, warn_of_swallowed
+from funcgrad.core.errors import (
+    EscapedTracerError,
+    FuncgradError,
+    Source,
+    TracingError,
+    blame,
+    dropped_by_scipy,
+    warn_of_swallowed,
+)
 from funcgrad.core.inside_pandas import INFERRING, pandas_refusal, warn_of_objects
 from funcgrad.core.nans import check_result, watching_nans
 from funcgrad.core.scopes import Scope, Setting, running
@@ -62,7 +70,9 @@ class Trace(Scope):
 
     def succeeded(self) -> None:
         if self.refusals:
-            warn_of_swallowed(vars(self).pop("refusals"))
+            if dropped := dropped_by_scipy(refusals := vars(self).pop("refusals")):
+                raise dropped
+            warn_of_swallowed(refusals)
 
     def failed(self, error: BaseException, traceback: Any) -> None:
         if (refusals := vars(self).pop("refusals", ())) and (outer := running.get()):
@@ -70,7 +80,7 @@ class Trace(Scope):
         if type(error) in (ValueError, SystemError) and isinstance(error.__cause__, TracingError):
             # Compiled code hides our error, as NumPy does behind "setting an array element with a sequence".
             raise error.__cause__.with_traceback(traceback) from None
-        if (refusal := pandas_refusal(error, traceback)) is not None:
+        if (refusal := dropped_by_scipy(refusals) or pandas_refusal(error, traceback)) is not None:
             raise refusal.with_traceback(traceback) from None
         if isinstance(error, Exception):
             blame(error, failing_source(traceback))
@@ -212,7 +222,7 @@ def sealing(transform: str) -> Setting:
     return Setting(_seal, (next(_levels), transform))
 
 
-def check_writable(root: Tracer) -> None:
+def check_unsealed(root: Tracer) -> None:
     level, transform = _seal.get()
     if root.born < level:
         refuse_write(transform)

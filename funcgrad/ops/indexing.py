@@ -170,7 +170,7 @@ class Unwrite(NamedTuple):
 
 def _writer(name: str, write: Any, on_device: Rule, combine: Combine | None, **rules: Any) -> Primitive:
     def forward(x: Array, part: Array, *arrays: Array, index: Index) -> Array:
-        out = reuse.writable(x)
+        out = reuse.reused_or_copied(x)
         write(out, part, arrays, index)
         return out
 

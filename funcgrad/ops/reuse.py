@@ -77,7 +77,7 @@ def is_given_up(x: Array) -> bool:
     return id(x) in _given_up.get()
 
 
-def writable(x: np.ndarray) -> np.ndarray:
+def reused_or_copied(x: np.ndarray) -> np.ndarray:
     """`x` itself if it has been given up, and otherwise a copy."""
     return x if is_given_up(x) else np.array(x, order="C" if 0 in x.strides else "K")
 

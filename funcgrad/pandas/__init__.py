@@ -4,7 +4,7 @@ A traced column is an `ExtensionArray`, so pandas itself aligns, indexes and gro
 becomes a subclass of Series or DataFrame, which adds NumPy's protocols and the methods that pandas cannot delegate.
 """
 
-from funcgrad.pandas.adapting import adapted_call, writable
+from funcgrad.pandas.adapting import adapted_call, write_target
 from funcgrad.pandas.labels import map_values, take_labels
 from funcgrad.pandas.operations import apply_function, apply_ufunc, operate, operate_in_place
 from funcgrad.pandas.storage import first_tracer, own_copy, promoted, values
@@ -21,5 +21,5 @@ __all__ = [
     "promoted",
     "take_labels",
     "values",
-    "writable",
+    "write_target",
 ]

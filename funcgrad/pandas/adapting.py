@@ -40,7 +40,7 @@ def adapted_call(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return adopted(result) if result.value is owner or not isinstance(result.value, TABLES) else settled(result.value)
 
 
-def writable(box: Box) -> Any:
+def write_target(box: Box) -> Any:
     """A local variable's Series or DataFrame, promoted if no alias would then miss a write."""
     private = running.get() and type(box.value) in TABLES and other_references(box) == 1
     return promoted(box.value) if private else box.value

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from funcgrad.core.constants import fingerprint, unwritable
+from funcgrad.core.constants import fingerprint, is_read_only
 from funcgrad.core.errors import OverwriteError, user_source
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import Trace, Tracer, bind, is_traced, refuse_write, snapshot, tracer_on
@@ -109,7 +109,7 @@ class Closure:
         self.variables = _variables(f for f in reached if type(f) is FunctionType and f.__closure__)
         transformed = self.handles or any(map(is_traced, args))
         arrays = (x for x in reached if transformed and type(x) is np.ndarray and x.dtype.kind in "biufc")
-        self.arrays = [(x, fingerprint(x)) for x in arrays if not unwritable(x)]
+        self.arrays = [(x, fingerprint(x)) for x in arrays if not is_read_only(x)]
 
     def _changed(self) -> list[np.ndarray]:
         return [x for x, key in self.arrays if id(x) not in _scratch and fingerprint(x) != key]

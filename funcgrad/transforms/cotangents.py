@@ -13,7 +13,7 @@ from funcgrad.ops.casts import cast_derivative
 from funcgrad.ops.half_precision import HALF, SINGLE, widened
 from funcgrad.ops.indexing import Scattered, add_at, add_in_place, written
 from funcgrad.ops.masks import Derivative, Masked
-from funcgrad.ops.reuse import Box, giving_up, writable
+from funcgrad.ops.reuse import Box, giving_up, reused_or_copied
 from funcgrad.ops.shapes import unbroadcast
 
 Slot: TypeAlias = tuple[int, Shape, np.dtype]  # a traced value's number on its tape, and its type
@@ -100,8 +100,8 @@ def add(earlier: Derivative | Total | Wide, d: Derivative) -> Derivative | Total
 
 
 def _as_total(box: Box, shape: Shape, needs_mask: bool) -> Total:
-    mask = writable(np.asarray(masks.full_mask(box.value, shape))) if needs_mask else None
-    return Total(writable(np.asarray(masks.dense(box.value))), mask)
+    mask = reused_or_copied(np.asarray(masks.full_mask(box.value, shape))) if needs_mask else None
+    return Total(reused_or_copied(np.asarray(masks.dense(box.value))), mask)
 
 
 def scatter(box: Box, d: Scattered, slot: Slot, needs_mask: bool) -> Derivative | Total | Wide:

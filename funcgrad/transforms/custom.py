@@ -50,7 +50,7 @@ def checked_derivatives(given: Tree, treedef: TreeDef, types: Sequence[ArrayType
     return [checked_derivative(d, of, treedef.name(i, what)) for i, (d, of) in enumerate(zip(ds, types, strict=True))]
 
 
-def writable(ds: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
+def dense_copies(ds: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
     """Derivatives as a user's rule gets them: its own arrays, with real zeros for None."""
     anchor = next(filter(placement.is_wrapped, ds), None)
     return [
@@ -120,7 +120,7 @@ class _Call:
         def pull(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
             with self.closure.holding(residuals[: self.closed]):
                 saved = tree.unflatten(saved_def, map(own_copy, residuals[self.closed :]))
-                ds = bwd(*self.static.values(), saved, tree.unflatten(out_def, writable(gs, out_types)))  # type: ignore[arg-type]
+                ds = bwd(*self.static.values(), saved, tree.unflatten(out_def, dense_copies(gs, out_types)))  # type: ignore[arg-type]
                 if not isinstance(ds, tuple | list) or len(ds) != self.in_def.spec.num_children:
                     raise RuleError(f"{what} must be a tuple with one cotangent per argument, such as (g,) for one.")
                 return [None] * self.closed + checked_derivatives(tuple(ds), self.in_def, in_types, what)
@@ -134,7 +134,7 @@ class _Call:
         return outs, residuals, backward
 
     def user_jvp(self, tangents: Sequence[Array], *flat: Array) -> Any:
-        given = tree.unflatten(self.in_def, writable(tangents[self.closed :], types_of(flat[self.closed :])))
+        given = tree.unflatten(self.in_def, dense_copies(tangents[self.closed :], types_of(flat[self.closed :])))
         with self.closure.holding(flat[: self.closed]):
             result = self.user_rules[0](*self.static.values(), self.dynamic(flat), given)
             out, tangent = self.pair(result, "JVP", "tangent")

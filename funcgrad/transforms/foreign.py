@@ -18,7 +18,7 @@ from funcgrad.ops import masks
 from funcgrad.ops.families import types_of
 from funcgrad.pickling.functions import Portable
 from funcgrad.transforms.boundary import own_copy, private
-from funcgrad.transforms.custom import checked_derivative, checked_derivatives, writable
+from funcgrad.transforms.custom import checked_derivative, checked_derivatives, dense_copies
 from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
 from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
@@ -109,7 +109,7 @@ class ForeignPrimitive(Portable, OpaquePrimitive):
 
     def _predict(self, call: Opaque, args: Sequence[Array], keywords: Params) -> Result:
         if "shape" in self._rules:
-            zeros = writable([None] * len(args), call.types)
+            zeros = dense_copies([None] * len(args), call.types)
             return call.observe(_with_keywords(self._rules["shape"], keywords), zeros)[1]
         failure = None
         for values in (map(example_of, args), map(_stand_in, call.types)):
@@ -242,7 +242,7 @@ class _Application:
             return [checked_derivative(d, in_types[i], f"{what}{i}") for d, i in zip(ds, positions, strict=True)]
 
         def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            flat = [*writable(gs[: len(out_types)], out_types), *residuals]
+            flat = [*dense_copies(gs[: len(out_types)], out_types), *residuals]
             try:
                 ds = cotangents(*flat)
             except Exception as error:  # foreign code refuses a tracer in many ways; a real fault will recur

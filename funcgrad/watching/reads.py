@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from funcgrad.core import placement
-from funcgrad.core.constants import COPY_LIMIT, unwritable
+from funcgrad.core.constants import COPY_LIMIT, is_read_only
 from funcgrad.core.origins import origin, origin_of_name
 from funcgrad.core.tracer import TRACER_TYPES
 from funcgrad.core.types import shape_and_dtype
@@ -279,8 +279,8 @@ class Reads:
             self._visit(plain.flat, use)
         elif plain.dtype.hasobject:
             self._hold(x, functools.partial(objects.entries, plain), use)
-        elif unwritable(x):
-            self.places.note((id(x), "read-only"), functools.partial(unwritable, x), OBJECT, use)
+        elif is_read_only(x):
+            self.places.note((id(x), "read-only"), functools.partial(is_read_only, x), OBJECT, use)
         else:
             self.large_arrays |= plain.nbytes > COPY_LIMIT
             later = plain.nbytes > COPY_LIMIT and not self.writes

@@ -84,6 +84,7 @@ def views(shape):
     )
 
 
+@pytest.mark.slow
 @given(st.data(), SHAPES)
 def test_chains_of_views(data, shape):
     steps, arrays = [], [normal(*shape)]

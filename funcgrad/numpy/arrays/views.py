@@ -17,7 +17,7 @@ from funcgrad.core.tracer import (
     Tracer,
     bind,
     capturing,
-    check_writable,
+    check_unsealed,
     innermost,
     is_traced,
     snapshot,
@@ -25,7 +25,7 @@ from funcgrad.core.tracer import (
 from funcgrad.core.types import Array, Params, Shape
 from funcgrad.ops import indexing, reuse, shapes
 
-_WRITABLE = indexing.getitem, shapes.transpose, shapes.reshape
+_WRITE_THROUGH = indexing.getitem, shapes.transpose, shapes.reshape
 _MAX_CHAIN = 8  # of views of views, past which one gather costs less
 
 
@@ -83,7 +83,7 @@ def positions(x: Tracer) -> Array:
     shape = (x.link.root if x.link else x).shape
     found = np.arange(math.prod(shape)).reshape(shape)
     for view in chain(x):
-        if view.link.primitive in (*_WRITABLE, shapes.broadcast):
+        if view.link.primitive in (*_WRITE_THROUGH, shapes.broadcast):
             found = view.link.primitive(found, *view.link.arrays, **view.link.params)
     return found
 
@@ -91,7 +91,7 @@ def positions(x: Tracer) -> Array:
 def _shorten_chain(x: Tracer) -> None:
     """Link some of the views that lead to `x` straight to the root, so that a write need not pass through all."""
     views = chain(x)
-    if len(views) <= _MAX_CHAIN or any(view.link.primitive not in _WRITABLE for view in views):
+    if len(views) <= _MAX_CHAIN or any(view.link.primitive not in _WRITE_THROUGH for view in views):
         return
     with capturing(None):
         flat = view_of(x.link.root, shapes.reshape, shape=(x.link.root.size,))
@@ -112,7 +112,7 @@ def _read(part: Array, parent: Array) -> Array:
 def rewritten(writer: Primitive, x: Array, *args: Array, **params: Any) -> Array:
     """The result of a write that is about to replace `x`'s value, made in that value's memory if possible."""
     if x.link is None and not any(arg is x for arg in args):
-        check_writable(x)
+        check_unsealed(x)
         return reuse.giving_up(x, x.shape, writer, x, *args, **params)
     return writer(x, *args, **params)
 
@@ -187,7 +187,7 @@ def laid_out(x: Array, order: Shape | None = None) -> Array:
 
 def write(target: Tracer, new: Array) -> None:
     """Give `target`, and so each of its aliases, a new value of the same shape and dtype."""
-    check_writable(target if target.link is None else target.link.root)
+    check_unsealed(target if target.link is None else target.link.root)
     if target.link is not None:
         _shorten_chain(target)
     while target.link is not None:
