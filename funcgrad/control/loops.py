@@ -111,7 +111,7 @@ def _jvp(
 
 @derivation
 def _any_of(test: Graph) -> Graph:
-    return derive(lambda *args: [np.any(*test(*args))], test.in_types)
+    return derive(lambda *args: [np.any(test(*args)[0])], test.in_types)
 
 
 def _batch(batched: Sequence[bool], *args: Array, test: Graph, body: Graph, consts: int, limit: Limit | None) -> Any:

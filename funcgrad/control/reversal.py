@@ -122,7 +122,8 @@ class Reversal:
         def pullback(gs: Sequence[Derivative]) -> list[Derivative]:
             seeded = present(gs)
             back = self.backwards.get(seeded) or self.backwards.setdefault(seeded, self._backward(seeded))
-            known, ds = back.zeros | saved, [None] * count
+            known = back.zeros | saved
+            ds: list[Derivative] = [None] * count
             for i, g in enumerate(gs, first_seed):
                 if g is not None:
                     known[i] = masks.dense(widened(g) if i < first_seed + self.carries else g)

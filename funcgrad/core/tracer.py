@@ -128,7 +128,7 @@ class Tracer:
     shape: Any = property(operator.attrgetter("_shape"), _refuse_assignment)
     dtype: Any = property(operator.attrgetter("_dtype"), _refuse_assignment)
 
-    def rebind(self, other: "Tracer") -> None:
+    def rebind(self, other: "Tracer | Array") -> None:
         self.owner, self.value, self.payload = other.owner, other.value, other.payload
 
 
@@ -222,7 +222,7 @@ def sealing(transform: str) -> Setting:
     return Setting(_seal, (next(_levels), transform))
 
 
-def check_unsealed(root: Tracer) -> None:
+def check_unsealed(root: Any) -> None:
     level, transform = _seal.get()
     if root.born < level:
         refuse_write(transform)
@@ -243,7 +243,8 @@ def snapshot(x: Array) -> Array:
         x.link.sync(x)
     if x.owner.finished:
         _refuse_escaped(x.owner.name, x.owner.function)
-    return type(x)(x.owner, x.value, x.payload, x._shape, x._dtype)
+    kind: Any = type(x)
+    return kind(x.owner, x.value, x.payload, x._shape, x._dtype)
 
 
 def innermost(x: Array) -> Array:

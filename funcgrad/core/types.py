@@ -1,11 +1,28 @@
 """What is known of a value without its data."""
 
 import operator
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-Array: TypeAlias = Any  # an ndarray, a NumPy or Python scalar, or a tracer that stands for one
+if TYPE_CHECKING:
+
+    class TracedOrPlain(np.ndarray):
+        """What an editor offers for an `Array`: an ndarray's methods, and the fields that only a tracer has."""
+
+        owner: Any
+        value: Any
+        payload: Any
+        link: Any
+        weak: bool
+        _shape: "Shape"
+        _dtype: np.dtype
+
+else:
+    TracedOrPlain = np.ndarray
+
+# An ndarray, a NumPy or Python scalar, or a tracer that stands for one. `Any` lets all of those be passed.
+Array: TypeAlias = TracedOrPlain | Any
 Tree: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 Params: TypeAlias = dict[str, Any]

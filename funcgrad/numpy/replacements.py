@@ -47,7 +47,7 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None 
     return _array(a, dtype, copy=copy, order=order)
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
     fill = array(fill_value)
     return np.full_like(fill, fill, dtype, shape=shape).copy(order)
 

@@ -46,7 +46,7 @@ absolute = elementwise(np.absolute, _absolute_slope, lower=lambda m, x: abs(x))
 fabs = elementwise(np.fabs, lambda g, x: g * np.sign(x), lower=lambda m, x: abs(x))
 
 
-def _raised(x: Array, n: float) -> Array:
+def _raised(x: Array, n: Array | float) -> Array:
     """`x**n`. For a small whole `n`, a few products take a tenth of the time of NumPy's `power`."""
     if n == 1:
         return x

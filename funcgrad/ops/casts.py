@@ -72,7 +72,7 @@ def without_long_ints(primitive: Primitive, args: Sequence[Array], params: Param
         return args
     dtypes = primitive.operand_dtypes(*map(type_of, args), **params)
 
-    def scalar(x: int, dtype: np.dtype) -> Array:
+    def scalar(x: Any, dtype: np.dtype) -> Array:
         if dtypes[-1].kind == "b" and dtype.kind in "iu":  # integers are compared by value
             return np.uint64(x) if 0 < x < 2**64 else np.inf if x > 0 else -np.inf
         return dtype.type(x)

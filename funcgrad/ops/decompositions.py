@@ -15,7 +15,7 @@ from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.ops.linalg import adjoint, conjugate, hermitian, inv, lower_half, solve
-from funcgrad.ops.masks import Derivative, Masked, dense
+from funcgrad.ops.masks import Derivative, Masked, Nonzero, dense
 
 ROUNDING = 32  # units in the last place, within which two computed numbers count as equal
 
@@ -57,7 +57,7 @@ def conjugated(d: Derivative) -> Derivative:
     return None if d is None else masks.pointwise(conjugate, d, (), {})
 
 
-def _live_columns(g: Derivative) -> Array:
+def _live_columns(g: Nonzero) -> Array:
     return np.any(masks.full_mask(g, g.shape), -2, keepdims=True)
 
 

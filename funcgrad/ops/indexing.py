@@ -18,7 +18,7 @@ from funcgrad.devices import workarounds
 from funcgrad.ops import masks, reuse
 from funcgrad.ops.families import align, batch_size, types_of, with_batch
 from funcgrad.ops.half_precision import HALF, SINGLE, widened
-from funcgrad.ops.masks import Derivative, Masked
+from funcgrad.ops.masks import Derivative, Masked, Nonzero
 
 Index: TypeAlias = tuple[Any, ...]
 _BOOL = np.dtype(bool)
@@ -27,7 +27,7 @@ _BOOL = np.dtype(bool)
 class Scattered(NamedTuple):
     """A cotangent that is `part` at an index and discarded elsewhere. The engine adds it in place."""
 
-    part: Derivative
+    part: Nonzero
     arrays: Sequence[Array]
     at: Index
 
@@ -156,7 +156,7 @@ class Unwrite(NamedTuple):
     arrays: Sequence[Array]
     at: Index
 
-    def __call__(self, g: Derivative) -> tuple[Derivative, Derivative]:
+    def __call__(self, g: Nonzero) -> tuple[Derivative, Derivative]:
         g_part = None
         if self.wanted[1]:
             g_part = reuse.detached(masks.moved(lambda g: getitem(g, *self.arrays, index=self.at), g))

@@ -12,8 +12,6 @@ import numpy as np
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Params, Shape, shape_of
 
-Derivative: TypeAlias = Any
-
 
 class Masked:
     """`value` where `mask` is true, and exactly 0 elsewhere. `clean` says that `value` holds those zeros."""
@@ -32,6 +30,10 @@ class Masked:
     @property
     def dtype(self) -> np.dtype:
         return self.value.dtype
+
+
+Nonzero: TypeAlias = Array | Masked
+Derivative: TypeAlias = Nonzero | None
 
 
 def masked(value: Array, mask: Array, clean: bool = False) -> Derivative:
@@ -93,10 +95,12 @@ def spread(d: Derivative, shape: Shape) -> Derivative:
     """`d`, broadcast."""
     if d is None or d.shape == shape:
         return d
-    return Masked(np.broadcast_to(d.value, shape), d.mask, d.clean) if type(d) is Masked else np.broadcast_to(d, shape)
+    if type(d) is Masked:
+        return Masked(np.broadcast_to(d.value, shape), d.mask, d.clean)
+    return np.broadcast_to(d, shape)  # type: ignore[arg-type]
 
 
-def moved(move: Callable[[Array], Array], d: Derivative) -> Derivative:
+def moved(move: Callable[[Array], Array], d: Derivative) -> Any:
     """Apply a map that only copies, drops or sums entries. On booleans, the same map moves the mask."""
     if type(d) is not Masked:
         return move(d)

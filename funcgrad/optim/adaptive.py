@@ -26,7 +26,7 @@ from funcgrad.transforms.public import public
 class AdamState(NamedTuple):
     """The number of updates so far, and the moving averages of the gradients and of their squares."""
 
-    count: Array
+    count: Array  # type: ignore[assignment]
     mu: Tree
     nu: Tree
 

@@ -25,7 +25,7 @@ from funcgrad.transforms.public import public
 class SGDState(NamedTuple):
     """The number of updates so far, and the decayed sum of the gradients, which is None without momentum."""
 
-    count: Array
+    count: Array  # type: ignore[assignment]
     velocity: Tree
 
 

@@ -13,7 +13,7 @@ from pandas.api.indexers import check_array_indexer
 from funcgrad.core import tree
 from funcgrad.core.errors import ConversionError, TracingError, TracingWarning, user_source, warn
 from funcgrad.core.origins import is_library
-from funcgrad.core.tracer import Tracer, capturing, example_of, innermost, is_traced, snapshot
+from funcgrad.core.tracer import capturing, example_of, innermost, is_traced, snapshot
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.array_likes import COMPARISONS, OPERATORS, is_called_from
 from funcgrad.numpy.arrays.operands import array, concrete, operand
@@ -318,7 +318,7 @@ class Column(ExtensionArray):
         return str
 
 
-def _keep(check: Tracer) -> None:
+def _keep(check: Array) -> None:
     """Have each graph that is being staged end with `check`, though its results may use nothing but a length."""
     while is_traced(check := innermost(check)):
         if hasattr(check.owner, "checks"):

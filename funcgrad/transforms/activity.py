@@ -113,7 +113,7 @@ def _absorbed(primitive: Primitive, edge: Edge, other: Any) -> Activity | None:
 
 def _is_steep(primitive: Primitive, first: Edge) -> bool:
     if primitive is arithmetic.power and first.position == 0 and type(n := first.saved[1]) in (int, float):
-        return n < 0 or n % 1 != 0
+        return bool(n < 0 or n % 1 != 0)
     return primitive in _STEEP
 
 

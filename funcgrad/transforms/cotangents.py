@@ -12,7 +12,7 @@ from funcgrad.ops import masks
 from funcgrad.ops.casts import cast_derivative
 from funcgrad.ops.half_precision import HALF, SINGLE, widened
 from funcgrad.ops.indexing import Scattered, add_at, add_in_place, written
-from funcgrad.ops.masks import Derivative, Masked
+from funcgrad.ops.masks import Derivative, Masked, Nonzero
 from funcgrad.ops.reuse import Box, giving_up, reused_or_copied
 from funcgrad.ops.shapes import unbroadcast
 
@@ -55,7 +55,7 @@ def settled(d: Derivative | Total | Wide, masked: Any = masks.masked, wide: bool
     return d
 
 
-def fit(d: Derivative, shape: Shape, dtype: np.dtype) -> Derivative | Wide:
+def fit(d: Nonzero, shape: Shape, dtype: np.dtype) -> Derivative | Wide:
     if d.shape != shape:
         d = masks.moved(lambda g: unbroadcast(g, shape), d)
     if d.dtype == dtype:
@@ -83,7 +83,7 @@ def _in_single(d: Derivative | Total | Wide) -> Derivative | Total:
     return d.sum if type(d) is Wide else widened(d)
 
 
-def add(earlier: Derivative | Total | Wide, d: Derivative) -> Derivative | Total | Wide:
+def add(earlier: Derivative | Total | Wide, d: Nonzero) -> Derivative | Total | Wide:
     """`d` may be a `Wide` too."""
     if type(d) is Wide or d.dtype == HALF:
         return Wide(add(_in_single(earlier), _in_single(d)))

@@ -52,7 +52,8 @@ class Forward(Trace):
         return (x.value, _noted(x.payload).tangent) if is_traced(x) and x.owner is self else (x, None)
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
-        values, tangents, moving = list(args), [None] * len(args), 0
+        values, moving = list(args), 0
+        tangents: list[Any] = [None] * len(args)
         noted: dict[int, _Noted] = {}
         for i, arg in enumerate(args):
             if type(arg) in TRACER_TYPES and arg.owner is self:

@@ -20,7 +20,7 @@ from funcgrad.ops import casts, shapes
 on_record: ContextVar[Callable[[], None] | None] = ContextVar("on_record", default=None)  # called at each new node
 
 
-def _is_formula_constant(x: Array) -> bool:
+def _is_formula_constant(x: Any) -> bool:
     """Small halves and infinities belong to a formula. Any other number may differ in the next call."""
     return type(x) is bool or (type(x) in (int, float) and (abs(x) == np.inf or (abs(x) <= 16 and 2 * x % 1 == 0)))
 

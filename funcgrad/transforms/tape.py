@@ -128,7 +128,7 @@ class Tape(Trace):
             wanted[position] = True
         out, pullback = primitive.linearize(wanted, self.keeper.keep, *values, **params)  # type: ignore[misc]
         if primitive.multiple:
-            result = [*map(self._track, out)]
+            result: Any = [*map(self._track, out)]
             numbers: Any = [None if x is plain else x.payload[0] for x, plain in zip(result, out, strict=True)]
         elif (result := self._track(out)) is out:
             return out

@@ -61,7 +61,7 @@ def adopted(box: Box, holders: int = 0) -> Any:
     return Untraced(traces[-1], x, _Origin(), x.shape, x.dtype) if wanted and private else x
 
 
-def _become(handle: Tracer, tracer: Tracer) -> None:
+def _become(handle: Tracer, tracer: Array) -> None:
     _set_class(handle, ArrayTracer)
     for slot in Tracer.__slots__:
         setattr(handle, slot, getattr(tracer, slot))
@@ -111,11 +111,11 @@ def _obstacle(root: Tracer) -> str | None:
     return None
 
 
-def _root(handle: Tracer) -> Tracer:
+def _root(handle: Tracer | Array) -> Any:
     return handle if handle.payload.root is None else handle.payload.root
 
 
-def promote(handle: Tracer, anchor: Tracer) -> None:
+def promote(handle: Tracer | Array, anchor: Tracer) -> None:
     """Turn a handle into a tracer of whatever traces `anchor`."""
     root = _root(handle)
     tracer = views.as_array(attach(contents(root), anchor))

@@ -34,7 +34,7 @@ class View:
 
     __slots__ = ("arrays", "layout", "params", "parent", "primitive", "root")
 
-    def __init__(self, parent: Tracer, primitive: Primitive, arrays: Sequence[Array], params: Params) -> None:
+    def __init__(self, parent: Any, primitive: Primitive, arrays: Sequence[Array], params: Params) -> None:
         self.parent = parent
         self.primitive = primitive
         self.arrays = arrays
@@ -185,7 +185,7 @@ def laid_out(x: Array, order: Shape | None = None) -> Array:
     return x if memory_layout(x).flags.c_contiguous else shapes.contiguous(x)
 
 
-def write(target: Tracer, new: Array) -> None:
+def write(target: Any, new: Array) -> None:
     """Give `target`, and so each of its aliases, a new value of the same shape and dtype."""
     check_unsealed(target if target.link is None else target.link.root)
     if target.link is not None:

@@ -102,7 +102,7 @@ class Common:
     def __rdivmod__(self: Any, other: Any) -> tuple[Array, Array]:
         return other // self, other % self
 
-    def __matmul__(self, other: Any) -> Array:
+    def __matmul__(self: Any, other: Any) -> Array:
         if type(other) not in READY and is_pandas(type(other)):
             return pandas_support().operate("matmul", self, other)
         return products.matmul(self, other)

@@ -49,7 +49,8 @@ class _Weights(NamedTuple):
         return _Weights(_product(self.d, other.d), slope, _product(self.fixed, other.fixed))
 
     def inverse(self) -> "_Weights":
-        d, fixed = (None if x is None else 1 / x for x in (self.d, self.fixed))
+        inverses: list[Array] = [None if x is None else 1 / x for x in (self.d, self.fixed)]
+        d, fixed = inverses
         return _Weights(d, None if self.slope is None else -self.slope * d * d, fixed)
 
     def total(self) -> Array:

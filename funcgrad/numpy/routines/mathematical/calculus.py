@@ -58,6 +58,8 @@ def _slopes(f: Array, spacing: Any, edge_order: int) -> Array:
     """Along the first axis, from the parabola through each three neighbours."""
     if len(f) <= edge_order:
         raise ShapeError(f"gradient: an axis of length {len(f)} is too short for edge_order={edge_order}.")
+    before: Any
+    after: Any
     if not np.ndim(spacing := operand(spacing)):
         inner, before, after = (f[2:] - f[:-2]) / (2.0 * spacing), (spacing, spacing), (spacing, spacing)
     elif spacing.shape != f.shape[:1]:
