@@ -18,6 +18,7 @@ READ, WRITE, UPDATE = 1, 2, 4
 # A read whose value may affect control flow or the result, unlike the reads in `print(n)` or `n = n + 1`.
 DECIDE = 8
 
+WHOLE_NAMESPACE = "<namespace>"  # a member that stands for all of a `SimpleNamespace`, as `==` and `repr` read it
 CELL = "<cell> "  # in front of a closure variable's name, to keep it apart from attributes
 
 _LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
@@ -192,6 +193,9 @@ def _line(ops: Sequence[dis.Instruction], indices: Sequence[int]) -> Line:
     reflects = bool(names & _REFLECTION) or any(op.opname == "MATCH_CLASS" for op in own)
     if "CONTAINS_OP" in statement:  # as in `"seed" in args`, for an `argparse.Namespace`
         found += [(False, Use(x, (), READ)) for x in strings if x.isidentifier()]
+    compares = any(ops[i].opname == "COMPARE_OP" and ops[i - 1].opname not in _CONSTANTS for i in indices)
+    if (compares and any(op.argval in ("==", "!=") for op in own)) or not names.isdisjoint(("str", "repr")):
+        found.append((False, Use(WHOLE_NAMESPACE, (), READ)))
     if getattrs or reflects or "format" in names:
         found += [(False, Use(word, (), READ)) for x in strings for word in re.findall(r"\w+", x)]
     computed = [i for i in getattrs if not _constant_getattr(ops, i)]

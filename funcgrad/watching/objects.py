@@ -45,7 +45,7 @@ _UNOBSERVED_PACKAGES = {*SILENT_PACKAGES, "funcgrad", "numpy", "pandas", "attr",
 _PANDAS_BOOKKEEPING = {"BlockValuesRefs", "BlockPlacement"}
 _PANDAS_CACHES = {"_cache", "_item_cache", "_cacher", "_is_copy", "str", "dt", "cat", "sparse", "plot"}
 _OUR_HOLDERS = "funcgrad.nn", "funcgrad.optim", "funcgrad.transforms.custom"
-_PLAIN_BASES = object, types.SimpleNamespace, threading.local
+_PLAIN_BASES = object, threading.local
 _COMPILED = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which no class that is written in Python has
 # Their functions give another result each time.
 _SOURCES_OF_CHANGE = {"time", "datetime", "_datetime", "uuid", "secrets", "_random"}
@@ -104,9 +104,13 @@ def layout(cls: type) -> Layout:
         return _layout(cls)
 
 
+def is_namespace(cls: type) -> bool:
+    return cls is types.SimpleNamespace or (cls.__module__, cls.__name__) == ("argparse", "Namespace")
+
+
 def _has_own_state(base: type) -> bool:
     """Whether a base class may keep state of its own. A mixin does not, nor does a plain namespace of attributes."""
-    if any(base is x for x in _PLAIN_BASES) or (base.__module__, base.__name__) == ("argparse", "Namespace"):
+    if any(base is x for x in _PLAIN_BASES) or is_namespace(base):
         return False
     return "__init__" in vars(base) or "__new__" in vars(base) or bool(base.__flags__ & _COMPILED)
 

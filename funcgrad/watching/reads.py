@@ -24,7 +24,7 @@ from funcgrad.core.origins import origin, origin_of_name
 from funcgrad.core.tracer import TRACER_TYPES
 from funcgrad.core.types import shape_and_dtype
 from funcgrad.watching import bytecode, objects
-from funcgrad.watching.bytecode import CELL, READ, UPDATE, WHOLE, Item, Line, Path, Use
+from funcgrad.watching.bytecode import CELL, READ, UPDATE, WHOLE, WHOLE_NAMESPACE, Item, Line, Path, Use
 from funcgrad.watching.generators import Generators, is_generator
 from funcgrad.watching.members import Fixed, MemberIndex, Members
 from funcgrad.watching.places import ABSENT, ATOMS, OBJECT, OBJECTS, SUMMARY, THIS_RUN, Ledger, Watch, contents
@@ -375,6 +375,8 @@ class Reads:
             elif attributes is not None:
                 self.places.note((id(x), "attributes"), functools.partial(objects.attribute_dict, x), OBJECT, WHOLE)
                 self._index.add(x, attributes, users=True, like=kind)
+            if objects.is_namespace(kind):
+                self._index.add(x, Fixed({WHOLE_NAMESPACE: (x, functools.partial(vars, x))}), users=False, like=kind)
             if slots := layout.slots(x):
                 self._index.add(x, Fixed({name: (x, read) for name, read in slots.items()}), users=True, like=kind)
         if layout.opaque and objects.is_from_pandas(kind):

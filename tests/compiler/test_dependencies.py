@@ -403,3 +403,10 @@ def test_the_garbage_collectors_callbacks_are_not_the_functions():
     finally:
         gc.callbacks.remove(note)
     assert len(traces) == 1 and gc.isenabled()
+
+
+@pytest.mark.parametrize("namespace", [types.SimpleNamespace, argparse.Namespace])
+def test_namespaces_that_are_compared_or_spelled(namespace, hook):
+    options, defaults = namespace(rate=2.0), namespace(rate=2.0)
+    check(lambda: 1.0 + (options == defaults), assign(options, "rate"))
+    check(lambda: len(repr(defaults)), assign(defaults, "other"))

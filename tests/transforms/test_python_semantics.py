@@ -346,3 +346,10 @@ def test_numpys_copy_modes(mode):
         return x.sum()
 
     assert fg.value_and_grad(fg.adapt(f))(X)[0] == f(X.copy())
+
+
+@pytest.mark.parametrize(("step", "first"), [(lambda n: n + 1, 2**63 - 3), (lambda n: n - 2, 5 - 2**63)])
+def test_a_counter_does_not_wrap(step, first):
+    assert fg.fori_loop(0, 2, lambda i, n: step(n), first) == step(step(first))
+    with pytest.raises(OverflowError, match="64 bits"):
+        fg.fori_loop(0, 3, lambda i, n: step(n), first)

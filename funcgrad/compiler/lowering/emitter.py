@@ -199,7 +199,7 @@ class Emitter(Loops):
             except NoLowering:
                 out = None
             results = self._call_back(node, operands) if out is None else out if primitive.multiple else [out]
-            # A loop that adds a constant is counting, which is too slow to overflow and needs no check.
+            # Checking a counter at every step would slow the loop, so `Loops` checks it once, afterwards.
             counting = self.loops and primitive in _INCREMENTS and Constant in map(type, operands)
             if primitive in _MAY_OVERFLOW and all(weak) and node.outputs[0].type.dtype == I64 and not counting:
                 self._check_overflow(results[0], _MAY_OVERFLOW[primitive], operands)

@@ -6,12 +6,16 @@ from typing import Any
 
 from funcgrad.compiler.ir.arrays import TINY, AnyLength, Constant, Lazy, View, size_of
 from funcgrad.compiler.ir.host import Target
-from funcgrad.compiler.ir.llvm import BOOL, I64
+from funcgrad.compiler.ir.llvm import BOOL, F64, I64
 from funcgrad.compiler.ir.plan import Callback, Loop, StopUnless, Strips, walk
 from funcgrad.compiler.lowering.in_place import overwritable
 from funcgrad.compiler.lowering.operations import Operations
-from funcgrad.core.graph import Atom, Graph
+from funcgrad.core.graph import Atom, Graph, Node, Var
+from funcgrad.core.integers import TOO_LONG
 from funcgrad.core.types import ArrayType
+from funcgrad.ops import arithmetic, casts
+
+_COUNTING = arithmetic.add, arithmetic.subtract, casts.weaken, casts.astype
 
 
 class StripsCallPython(Exception):
@@ -57,6 +61,9 @@ class Loops(Operations):
             yield loop
             del self.loops[self.depth]
         loop.leave()
+        for i in _counters(body, len(fixed), len(init)) if self._strips_depth is None else ():
+            self.source = source
+            self.raise_if(self.map(_wrapped_around, BOOL, init[i], loop.last[i]), OverflowError, TOO_LONG)
 
     @contextmanager
     def strips(self, tasks: int, work: int) -> Iterator[View]:
@@ -122,6 +129,22 @@ class OpenLoop:
 
     def leave(self) -> None:
         self.last = self._states_at(self.steps)
+
+
+def _counters(body: Graph, consts: int, carries: int) -> Iterator[int]:
+    """The carries that are Python ints which a step only adds to. They are checked for overflow after the loop."""
+    makers: dict[Atom, Node] = {node.outputs[0]: node for node in body.nodes if node.primitive in _COUNTING}
+    for i, (first, atom) in enumerate(zip(body.inputs[consts : consts + carries], body.outputs, strict=False)):
+        weak = False
+        while node := makers.get(atom):
+            atom = next((x for x in node.inputs if type(x) is Var), node.inputs[0])
+            weak |= node.primitive is casts.weaken
+        if atom is first and weak and first.type == ArrayType((), I64):
+            yield i
+
+
+def _wrapped_around(m: Any, first: Any, last: Any) -> Any:
+    return abs(first.cast(F64) - last.cast(F64)) > 2.0**64 - 2.0**56
 
 
 def less(m: Any, x: Any, y: Any) -> Any:
