@@ -104,3 +104,10 @@ def test_other_modules_biases_are_no_sign():
     others = "m.head.bias", "m.weight", "m.bias", "m.inner.weight_ih_l0", "m.inner.bias_ih_l0", "bias"
     state = WEIGHTS | dict.fromkeys(others, np.ones(8)) | {"narrow.bias_ih_l0": np.ones(4)}
     assert not nn.LSTM.from_torch(state, "m").bias.any()
+
+
+@pytest.mark.parametrize("name", ["b", "b_ih_l0", "b_h", "biases"])
+def test_a_bias_under_a_shorter_name_is_not_taken_for_zeros(name):
+    arrays = {"weight_ih_l0": np.ones((8, 3)), "weight_hh_l0": np.ones((8, 2)), name: np.ones(8)}
+    with pytest.raises(fg.errors.ShapeError, match=name):
+        fg.nn.LSTM.from_torch(arrays)

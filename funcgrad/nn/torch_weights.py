@@ -82,5 +82,6 @@ def _signs_of_biases(
     biases = (key for key in keys if key["part"].startswith("bias"))
     signs = [key.string for key in biases if key["start"] == start or (key["start"], key["end"]) not in layers]
     if f"{start}weight" not in arrays:  # or the bias is that weight's
-        signs += [name for name in arrays if re.fullmatch(rf"{re.escape(start)}bias(_l\d+(_reverse)?)?", str(name))]
+        renamed = re.compile(rf"{re.escape(start)}(b|bias|biases)(_?[ih]h?)?(_l\d+(_reverse)?)?")
+        signs += [name for name in arrays if name not in signs and renamed.fullmatch(str(name))]
     return [name for name in signs if tuple(np.shape(arrays[name])) == (rows,)]
