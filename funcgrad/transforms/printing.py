@@ -15,7 +15,7 @@ from funcgrad.core.graph import Atom, Graph, muted
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import Tracer, innermost, is_traced, snapshot
-from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType
+from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, type_of
 from funcgrad.numpy.arrays.operands import operand, plain
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import batch_size, with_batch
@@ -29,6 +29,21 @@ class Message(NamedTuple):
     def __repr__(self) -> str:
         return repr(self.format)
 
+    def filled(self, values: Sequence[Array]) -> str:
+        args, kwargs = tree.unflatten(self.arguments, values)
+        try:
+            return self.format.format(*args, **kwargs)
+        except (LookupError, AttributeError, TypeError, ValueError) as error:
+            given = [*map(_kind, args), *(f"{name}={_kind(x)}" for name, x in kwargs.items())]
+            raise ArgumentError(
+                f"debug.print cannot fill {self.format!r} with ({', '.join(given)}): {error!r}. Give each field a "
+                "value, and use a plain {} for any value that is not one number."
+            ) from None
+
+
+def _kind(x: Any) -> str:
+    return str(type_of(x)) if _is_number(x) else type(x).__name__
+
 
 def _print(*operands: Array, message: Message, gates: int, depth: int) -> Array:
     """The first `depth` axes of every operand run over examples."""
@@ -36,8 +51,7 @@ def _print(*operands: Array, message: Message, gates: int, depth: int) -> Array:
     for example in np.ndindex(np.shape(operands[0])[:depth] if depth else ()):
         values = [x[example] if depth else x for x in operands]
         if all(values[:gates]) and not muted.get():
-            args, kwargs = tree.unflatten(message.arguments, values[gates:])
-            print(message.format.format(*args, **kwargs), flush=True)
+            print(message.filled(values[gates:]), flush=True)
     return np.ones(np.shape(operands[0])[:depth] if depth else (), bool)[()]
 
 
@@ -78,7 +92,10 @@ def gate_positions(graph: Graph) -> set[int]:
 
 
 def _gates(values: Sequence[Array]) -> list[Array]:
-    """A custom rule is staged or batched on its own, and takes no gate from outside."""
+    """A gate from each staging or `vmap` of the user's code around the print, innermost first.
+
+    A custom rule is staged or batched on its own, and takes no gate from outside.
+    """
     if any(
         is_traced(x) and not x.owner.runs_users_code and not placement.is_wrapped(x) for x in map(innermost, values)
     ):
@@ -104,6 +121,8 @@ def print_when_run(format: str, /, *args: Any, **kwargs: Any) -> None:
     """
     if not isinstance(format, str):
         raise ArgumentError('debug.print takes a format string first, as in fg.debug.print("x = {}", x).')
+    if (args or kwargs) and "{" not in format:
+        raise ArgumentError(f"debug.print got values, but {format!r} has no field to show them. Add a {{}} for each.")
     if muted.get():
         return
     shown = tree.map(lambda x: x if _is_number(x) else str(x), (args, kwargs))

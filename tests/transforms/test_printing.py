@@ -158,3 +158,16 @@ def test_a_function_that_runs_twice_prints_once(lines):
 def test_a_value_in_place_of_the_format():
     with pytest.raises(fg.errors.ArgumentError, match="format string"):
         fg.jit(lambda x: show(x))(X)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, fg.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize("format", ["{:.2f}", "{} {}", "{y}", "{0.y}", "{"])
+def test_a_format_that_does_not_fit_its_values(format, transform):
+    with pytest.raises(fg.errors.ArgumentError, match=r"cannot fill .* with \(float64\[3\], n=str\)") as caught:
+        transform(lambda x: show(format, x, n="a"))(X)
+    assert "test_printing.py" in str(caught.value)
+
+
+def test_values_without_a_field_are_not_dropped_silently():
+    with pytest.raises(fg.errors.ArgumentError, match="no field"):
+        fg.jit(lambda x: show("x =", x))(X)
