@@ -1,5 +1,6 @@
 """`fg.explain`, the printed plan, and the verifiers."""
 
+import functools
 import inspect
 
 import numpy as np
@@ -150,3 +151,39 @@ def test_a_callback_in_a_branch():
 
 def test_only_the_users_names_are_watched():
     assert fg.explain(lambda x: x.sum() * LARGE)(X).watched == ["LARGE"]
+
+
+def test_nested_and_reversed_loops_are_told_apart():
+    def f(x):
+        return fg.fori_loop(0, 5, lambda i, c: fg.fori_loop(0, 3, lambda j, d: np.sin(d), c), x)
+
+    assert [loop.text.removeprefix("compiled: a loop of ") for loop in fg.explain(fg.grad(f))(1.0).loops] == [
+        "5 steps",
+        "3 steps, inside another loop",
+        "5 steps, in reverse",
+        "3 steps, in reverse, inside another loop",
+    ]
+
+
+def test_a_loop_of_one_step():
+    (loop,) = fg.explain(lambda x: fg.fori_loop(0, 1, lambda i, c: np.sin(c), x))(X).loops
+    assert loop.text == "compiled: a loop of 1 step"
+
+
+@pytest.mark.parametrize(
+    ("count", "text"), [(0, "0 bytes"), (2624, "2.62 KB"), (999_600, "1 MB"), (2 * 10**12, "2000 GB")]
+)
+def test_working_memory_has_no_exponent(count, text):
+    report = fg.explain(np.sin)(X)
+    report.memory = count
+    assert f"working memory: {text}\n" in str(report)
+
+
+def test_a_callable_object_is_named_by_its_class():
+    double = functools.partial(np.multiply, 2)
+    assert str(fg.explain(double)(X)).startswith("jit(partial)")
+    assert str(fg.make_graph(double)(X)).startswith("partial(")
+
+
+def test_a_graph_shows_what_a_print_says():
+    assert "debug.print['x = {}'](" in str(fg.make_graph(lambda x: fg.debug.print("x = {}", x))(X))

@@ -10,6 +10,7 @@ from funcgrad.core.graph import Atom, Graph, Literal, Node
 from funcgrad.core.types import Array
 from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
+from funcgrad.transforms.printing import print_p
 from funcgrad.transforms.public import public
 from funcgrad.transforms.rules import Rules
 from funcgrad.transforms.staging import stage
@@ -33,6 +34,8 @@ def _quoted(text: str) -> str:
 
 
 def _title(node: Node) -> str:
+    if node.primitive is print_p:
+        return f"{print_p.name}[{node.params['message']!r}]"
     shown = [
         f"{k}={_text(v)}" for k, v in sorted(node.params.items()) if not isinstance(v, Graph) and k not in _UNSHOWN
     ]
@@ -126,6 +129,6 @@ def make_graph(f: Callable[..., Any]) -> Callable[..., StagedProgram]:
         names = [
             ".".join(map(str, rest if i == len(args) else [f"argument {i}", *rest])) for i, *rest in treedef.paths()
         ]
-        return StagedProgram(getattr(f, "__name__", "function"), graph, ["constant"] * len(consts) + names)
+        return StagedProgram(getattr(f, "__name__", type(f).__name__), graph, ["constant"] * len(consts) + names)
 
     return staged

@@ -12,7 +12,7 @@ from funcgrad.compiler.ir.printer import listing
 from funcgrad.compiler.lowering.emitter import NotNative
 from funcgrad.control.jit import Jitted, Traced, jit_p
 from funcgrad.core.errors import Source
-from funcgrad.core.graph import Graph
+from funcgrad.core.graph import Graph, Node
 from funcgrad.inspection.unrolling import Unrolling
 from funcgrad.transforms.public import public
 from funcgrad.transforms.wrappers import wraps
@@ -39,16 +39,28 @@ class _Text(str):
         return str(self)
 
 
-def _loops(graph: Graph, how: str) -> Iterator[Remark]:
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _as_loop(node: Node) -> str | None:
+    """A description of the node, if it is a loop."""
+    if "length" in node.params:
+        return f"a loop of {_counted(node.params['length'], 'step')}"
+    if "test" in node.params:
+        return "a loop that runs until its test fails"
+    if "reverse" in node.params and node.primitive.nests:
+        return f"the steps of {node.primitive.name}"
+    return None
+
+
+def _loops(graph: Graph, how: str, nested: bool = False) -> Iterator[Remark]:
     for node in graph.nodes:
-        if "length" in node.params:
-            yield Remark(f"{how}: a loop of {node.params['length']} steps", node.source)
-        elif "test" in node.params:
-            yield Remark(f"{how}: a loop that runs until its test fails", node.source)
-        elif "reverse" in node.params and node.primitive.nests:
-            yield Remark(f"{how}: the steps of {node.primitive.name}", node.source)
+        if loop := _as_loop(node):
+            order = ", in reverse" if node.params.get("reverse") else ""
+            yield Remark(f"{how}: {loop}{order}{', inside another loop' * nested}", node.source)
         for body in node.subgraphs():
-            yield from _loops(body, how)
+            yield from _loops(body, how, nested or bool(loop))
 
 
 def _calls(block: Sequence[plan.Statement], when: str = "once a call") -> Iterator[tuple[bool, Remark]]:
@@ -67,9 +79,10 @@ def _calls(block: Sequence[plan.Statement], when: str = "once a call") -> Iterat
                 yield from _calls(plan.body_of(statement), when)
 
 
-def _size(count: float) -> str:
-    unit = min(len(str(int(count))) - 1, 11) // 3
-    return f"{count / 1000**unit:.3g} {('bytes', 'KB', 'MB', 'GB')[unit]}"
+def _size(count: int) -> str:
+    rounded = int(float(f"{count:.3g}"))  # before the unit is chosen, so that 999,600 bytes are 1 MB
+    unit = min(len(str(rounded)) - 1, 11) // 3
+    return f"{rounded / 1000**unit:g} {('bytes', 'KB', 'MB', 'GB')[unit]}"
 
 
 class Explanation:
@@ -99,7 +112,7 @@ class Explanation:
             self.callbacks, self.plan, how = [Remark(why, source)], _Text("(no native code)"), "interpreted"
         self.loops = [*_loops(trace.graph, how)]
         why = "because it is Python's own. fg.scan or fg.fori_loop would compile its body once"
-        self.loops += [Remark(f"unrolled into {count} operations, {why}", source) for source, count in unrolled]
+        self.loops += [Remark(f"unrolled into {_counted(n, 'operation')}, {why}", source) for source, n in unrolled]
         places = trace.watches[0].places.values() if trace.watches else ()
         self.watched = sorted({use.name.removeprefix(CELL) for place in places for use in place.uses} - {""})
         self.watch_seconds = min(timeit.repeat(trace.holds, number=1, repeat=5))
@@ -137,7 +150,8 @@ class Explanation:
 def explain(f: Callable[..., Any]) -> Callable[..., Explanation]:
     """`explain(f)(*args)` reports on what `jit(f)` makes of such arguments, and does not run the program.
 
-    For static arguments, give it the function that `jit` returned.
+    Work that does not depend on the arguments is done while `f` is traced, and is not in the report. For static
+    arguments, give it the function that `jit` returned.
     """
 
     @wraps(f, "explain")
@@ -149,6 +163,6 @@ def explain(f: Callable[..., Any]) -> Callable[..., Explanation]:
         compiled = function.untraced() if type(function) is Jitted else Jitted(f, (), ())
         with (unrolling := Unrolling()):
             trace = compiled.trace_for(args, kwargs)
-        return Explanation(getattr(f, "__name__", "function"), trace, unrolling.counts())
+        return Explanation(getattr(f, "__name__", type(f).__name__), trace, unrolling.counts())
 
     return explained
