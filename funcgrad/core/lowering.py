@@ -144,10 +144,10 @@ class Emitter(Protocol):
     def update(
         self, x: Lazy, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: Combine | None
     ) -> Lazy:
-        """`x` with `part` written, or combined, at the `arrays` or else at the `index`."""
+        """`x` after `x[*arrays] = part`, or `x[index] = part` if there are no arrays. `combine` replaces the `=`."""
 
     def reduce(self, x: Lazy, axes: Sequence[int], shape: Shape, combine: Combine) -> Lazy:
-        """The result has this `shape`, with or without the reduced axes."""
+        """Reduce `x` along `axes`. `shape` is the result's, which may keep those axes with length 1."""
 
     def matmul(self, of: ArrayType, x: Lazy, y: Lazy) -> Lazy:
         """`x @ y`, whose type is `of`."""
@@ -166,10 +166,10 @@ class Emitter(Protocol):
     def empty(self, of: ArrayType) -> Lazy: ...
 
     def store(self, dest: Lazy, value: Lazy, combine: Combine | None = None) -> None:
-        """`dest` is memory, or a view of it. With `combine`, the value is reduced into it."""
+        """Write `value` into `dest`, an array from `empty` or a view of one. With `combine`, reduce it into `dest`."""
 
     def store_result(self, dest: Lazy, value: Lazy) -> None:
-        """Store what `dest` keeps for good, which may then be computed in that memory without a copy."""
+        """`store` for a `dest` that is never overwritten, so that `value` may be computed directly in its memory."""
 
     def reduce_into(self, out: Lazy, x: Lazy, axes: Sequence[int], combine: Combine) -> None: ...
     def add_matmul(self, out: Lazy, x: Lazy, y: Lazy) -> None: ...
@@ -186,7 +186,12 @@ class Emitter(Protocol):
         """A block that repeats. `body` is the `Graph` of a step, from `fixed` and a carry to the next carry."""
 
     def scan(self, body: Any, groups: Sequence[Sequence[Lazy]], length: int, reverse: bool) -> list[Lazy]:
-        """Given the consts, the first carries, the xs and the ys to fill, return the last carries and the sums."""
+        """Run `body` for `length` steps, and return the last carries followed by the sums.
+
+        `groups` is `[consts, first carries, xs, ys]`, and the ys are arrays from `empty`, which it fills. `body` is a
+        `Graph` from the consts, the carries and a row of each x to the next carries, a term of each sum and a row of
+        each y.
+        """
 
 
 LoweringRule: TypeAlias = Callable[..., Lazy | Sequence[Lazy] | None]  # of the `Emitter` and the operands
