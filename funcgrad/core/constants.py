@@ -1,4 +1,4 @@
-"""Keeping the plain arrays that a transform will read again, although the user may overwrite them."""
+"""Protecting plain arrays that a transform reads again later from writes that the user makes in between."""
 
 from collections.abc import Hashable
 
@@ -36,9 +36,9 @@ def fingerprint(x: np.ndarray) -> Hashable:
 
 
 class Keeper:
-    """Keeps one copy per distinct content of a small array, and watches a large one by its hash.
+    """Copies a small array, once for each distinct content, and hashes a large one so that `verify` can detect a write.
 
-    With `lasting`, everything is copied, for a result that outlives the call.
+    With `lasting`, large arrays are copied too, for a result that outlives the call.
     """
 
     __slots__ = ("copies", "lasting", "watched")

@@ -21,7 +21,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 on_graph: list[Callable[["Graph"], None]] = []  # each is given every new graph. The tests put the verifier here
-muted: ContextVar[bool] = ContextVar("muted", default=False)  # while a function runs again, without its effects
+muted: ContextVar[bool] = ContextVar("muted", default=False)  # silences debug.print when a function is rerun
 
 
 class _cached(Generic[T]):
@@ -64,7 +64,7 @@ class Node(NamedTuple):
     source: Source | None
 
     def subgraphs(self) -> Iterator["Graph"]:
-        """Its bodies. A function with custom rules has its graph as an attribute."""
+        """The graphs among its parameters, including the `.graph` of a function with custom rules."""
         values = (getattr(value, "graph", value) for value in self.params.values())
         return (value for value in values if isinstance(value, Graph))
 
@@ -123,7 +123,7 @@ class Graph:
         def name(atoms: Iterable[Atom]) -> Hashable:
             return tuple(hashable(atom.value) if isinstance(atom, Literal) else numbers[atom] for atom in atoms)
 
-        # The lines count, so that an error in cached code names the right one.
+        # Source lines are part of the key, so that an error in cached code names the right line.
         nodes = ((node.primitive, name(node.inputs), of_params(node.params), node.source) for node in self.nodes)
         return self.in_types, name(self.outputs), *nodes
 
@@ -198,7 +198,7 @@ def hashable(value: Any) -> Hashable:
 
 
 def derivation(derive: F) -> F:
-    """Cache a function of a graph by the graph's structure, unless the answer could differ next time."""
+    """Cache a function of a graph by the graph's structure, except with a user's rules or under `debug_nans`."""
     cached = functools.lru_cache(maxsize=512)(derive)
 
     @functools.wraps(derive)

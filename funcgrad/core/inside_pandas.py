@@ -1,4 +1,4 @@
-"""What pandas makes of a tracer that reaches it past every protocol, and how the user is told."""
+"""Warnings and errors for a tracer that gets inside pandas' own code, which cannot follow it."""
 
 import itertools
 import re
@@ -9,7 +9,7 @@ from funcgrad.core.errors import ConversionError, Source, TracingError, TracingW
 from funcgrad.core.origins import is_library
 from funcgrad.core.tracebacks import steps
 
-# These ask a value for its class when they choose the dtype of a new column.
+# The pandas functions that read a value's `__class__` to choose the dtype of a new column.
 INFERRING = frozenset({"sanitize_array", "maybe_infer_to_datetimelike"})
 _SHOWS_A_TRACER = re.compile(r"Tracer|Traced<|<Column>|^No matching signature|^Column does")
 _WITH_NUMPY = "Compute it with NumPy from each column's .to_numpy()."
@@ -25,7 +25,7 @@ def _in_pandas(frame: FrameType) -> bool:
 
 
 def warn_of_objects() -> None:
-    """pandas is storing traced scalars as objects. When funcgrad has called it, they are turned into a column next."""
+    """Warn that pandas is storing traced scalars as objects, unless `funcgrad.pandas` called it and converts them."""
     frame = sys._getframe(2)
     if not _in_pandas(frame):
         return
@@ -40,7 +40,7 @@ def warn_of_objects() -> None:
 
 
 def pandas_refusal(error: BaseException, traceback: TracebackType | None) -> TracingError | None:
-    """The refusal that stands for an error inside pandas, if a traced value caused that."""
+    """The `TracingError` to raise in place of an error inside pandas, or None to leave that error as it is."""
     path = list(steps(traceback))
     inner = [*itertools.takewhile(lambda step: is_library(step.tb_frame.f_globals), reversed(path))][::-1]
     frames = [step.tb_frame for step in inner]

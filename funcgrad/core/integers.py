@@ -1,4 +1,4 @@
-"""A traced Python integer has 64 bits. Python's own never wrap around, so passing them raises."""
+"""Overflow checks for traced Python integers. They have 64 bits, and must raise where NumPy's would wrap around."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 TOO_LONG = "a traced Python integer grew past 64 bits. Make it a float, or a static argument of jit."
 
-# By the name of the primitive. An exponent or a shift is capped, so that the check is quick.
+# Each primitive's exact result, by its name. Exponents and shifts are capped, so that the check is quick.
 _EXACT: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,

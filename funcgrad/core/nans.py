@@ -30,7 +30,7 @@ def debug_nans(enabled: bool = True) -> Iterator[None]:
 
 
 class InRule(Source):
-    """The line of an operation whose derivative rule is running. The rule's own steps go unchecked."""
+    """A `Source` that marks a derivative rule as running. The operations inside the rule are not checked for NaN."""
 
     __slots__ = ()
 

@@ -1,4 +1,4 @@
-"""Whose code a module is. Where its file lies decides, since a user's module may be named like any other."""
+"""Telling the user's modules from libraries. A module's path decides, since the user's may have any name."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ class Origin(NamedTuple):
 
     @property
     def well_known(self) -> bool:
-        """Whether it is Python's, ours, or a library's that errors do not point into and `adapt` leaves alone."""
+        """Whether it is Python's, funcgrad, NumPy or a listed library. Errors and `adapt` skip such code."""
         return self.standard or self.package in _WELL_KNOWN or self.package in ("funcgrad", "numpy")
 
 
@@ -43,7 +43,7 @@ def origin(namespace: Mapping[str, Any]) -> Origin:
 
 
 def origin_of_name(module: str | None) -> Origin:
-    """The origin of what has this `__module__`. A compiled module may give a name that it is not imported under."""
+    """The origin of an object with this `__module__`, which for compiled code may not be a key of `sys.modules`."""
     name = module if type(module) is str else ""
     found = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
     return origin(getattr(found, "__dict__", {}))

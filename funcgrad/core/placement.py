@@ -17,7 +17,7 @@ from funcgrad.core.types import Array
 
 
 class Handler(Protocol):
-    """Only `check_arguments` is called while `external_types` is empty."""
+    """The operations on external arrays. While `external_types` is empty, only `check_arguments` is called."""
 
     def wrap(self, x: Any) -> Array:
         """An external array as an operand, which later writes to the array do not reach."""
@@ -26,7 +26,7 @@ class Handler(Protocol):
         """Whether `x` is a wrapped array that no transform traces. Its `value` is the external array."""
 
     def unwrap(self, x: Array) -> Any:
-        """A wrapped array as an external one, which is the caller's own."""
+        """The external array inside a wrapped one, for the caller to keep."""
 
     def copy(self, x: Any) -> Any:
         """A copy of an external array, in the same memory."""
@@ -35,7 +35,7 @@ class Handler(Protocol):
         """Whether an external array lies under the tracer `x`, or the running call has met one."""
 
     def colocated(self, x: Array, anchor: Array) -> Array:
-        """The NumPy array or scalar `x`, wherever `anchor` lives."""
+        """The NumPy array or scalar `x`, moved to the device of `anchor`."""
 
     def check_constant(self, x: np.ndarray, transform: str) -> None:
         """Raise if a function that is being staged uses this NumPy array where it needs an external one."""
@@ -81,7 +81,7 @@ def is_wrapped(x: Any) -> bool:
 
 
 def unwrapped(x: Any) -> Any:
-    """A wrapped array as the user's own. Anything else passes."""
+    """The external array inside `x` if `x` is wrapped, and otherwise `x`."""
     return handler.unwrap(x) if external_types and handler.is_wrapped(x) else x
 
 
@@ -91,5 +91,5 @@ def colocated(x: Array, anchor: Array) -> Array:
 
 
 def trusting_constants() -> Setting:
-    """For work on values that were checked when the user's code ran, so that any NumPy array is funcgrad's own."""
+    """A block in which NumPy arrays may meet external ones: the user's were checked earlier, so these are ours."""
     return Setting(constants_trusted, True)

@@ -67,8 +67,8 @@ class Primitive:
             `broadcast_subscripts`.
         resized: `(new, **params) -> params`, for a result of the shape `new`. It is needed with `subscripts` if the
             parameters state sizes.
-        additive: the sum of its results on several sets of operands is its result on their sums. Each thread may then
-            apply it to its own term of a sum.
+        additive: `f(a + b) == f(a) + f(b)`, in all operands at once. Each thread may then apply it to its own term of
+            a sum.
         on_device: the forward rule for arrays on a GPU, such as CuPy's. Without it they are refused, but an elementwise
             operation or one that `nests` uses `forward`.
         nests: its forward rule runs other primitives, and so can be given tracers.
@@ -129,7 +129,7 @@ class Primitive:
         return bind(self, args, params)
 
     def label(self, params: Params) -> str:
-        """What messages call one use of it: the name of the function that it runs, if that brings its own rules."""
+        """Its name in messages: for a `custom_call` the name of the user's function, and otherwise its own."""
         return str(params.get("rules", self.name))
 
     def __repr__(self) -> str:

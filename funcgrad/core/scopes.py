@@ -10,13 +10,14 @@ running: ContextVar[tuple[Any, ...]] = ContextVar("running", default=())  # the 
 
 
 class Scope:
-    """Python handles a signal on entering any function, so a plain `__exit__` may never reach its first line.
+    """A context manager whose `restore` runs even if Ctrl-C interrupts `__exit__` before its first line.
 
-    The `with` statement holds the only reference to this one, and `restore` runs if it is dropped unfinished.
+    Python handles signals on entering a function, so that can happen. `__exit__` is therefore a new object, which only
+    the `with` statement refers to. If it is dropped before it has finished, a weak reference's callback restores.
     """
 
     def restore(self) -> None:
-        """Undo `__enter__`, however far that came. It may be called twice."""
+        """Undo `__enter__`, even if that was interrupted. It may be called twice."""
         raise NotImplementedError
 
     def failed(self, error: BaseException, traceback: Any) -> None:

@@ -1,4 +1,4 @@
-"""What a function can tell apart in two trees whose structures are equal."""
+"""Cache keys for trees. They include what a function can see but `==` on structures ignores, such as a dict's order."""
 
 import collections
 from collections.abc import Hashable, Iterator
@@ -56,7 +56,7 @@ def _details(nodes: list[Any]) -> Iterator[Hashable]:
 
 
 def signature(value: Tree) -> tuple[list[Any], Hashable]:
-    """All that `optree` takes for a tree's leaves, and a key for the rest of it.
+    """A tree's leaves as `optree` finds them, strings and callables included, and a key for the rest of the tree.
 
     Unlike a `TreeDef`, the key has the order of each dict, and the types of keys and static values.
     """
@@ -72,7 +72,7 @@ def key_orders(value: Tree) -> list[list[Any]]:
 
 
 def with_static_numbers(leaves: list[Any], treedef: TreeDef) -> tuple[list[Any], TreeDef]:
-    """A flattened tree in which numbers of a class of their own, such as an `IntEnum`, have joined the structure."""
+    """Move the leaves whose class derives from a Python number's, such as an `IntEnum`'s, into the structure."""
     if _UNREMARKABLE.issuperset(map(type, leaves)) or not any(map(_has_own_class, leaves)):
         return leaves, treedef
     statics = dict(treedef.statics)

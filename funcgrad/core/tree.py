@@ -25,13 +25,13 @@ _set_field = object.__setattr__
 _STATIC = "funcgrad.static"
 _USUAL_LEAVES = TRACER_TYPES | {np.ndarray, np.float64, np.float32, float, int}
 
-static_parts: dict[type, Callable[[Any], Any]] = {}  # for each class of nodes that has some, how to get them
+static_parts: dict[type, Callable[[Any], Any]] = {}  # by a node's class: the getter of its static data
 
 
 class TreeDef(NamedTuple):
     """A tree without its leaves. `statics` holds the strings, callables and bools, by position.
 
-    At the boundary of a transform a pandas object is an array, and `labels` holds the rest of it, by leaf.
+    A transform treats a pandas object as one array leaf. `labels` holds its index and columns, by the leaf's position.
     """
 
     spec: optree.PyTreeSpec
@@ -113,7 +113,7 @@ def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: Callable[[Any],
 
 
 def spread_prefix(prefix: Tree, tree: Tree, what: str) -> list[Any]:
-    """For each leaf of `tree`, the leaf (or None) of `prefix` that stands above it."""
+    """For each leaf of `tree`, the leaf (or None) of `prefix` whose branch contains it, as for `vmap`'s `in_axes`."""
     values, treedef = flatten(prefix, lambda x: x is None)
     try:
         branches = treedef.spec.flatten_up_to(tree)
@@ -170,7 +170,7 @@ def register(
 
 
 class _StaticField:
-    """A field for both libraries: attrs reads the class's dict, and dataclasses calls `getattr`."""
+    """Acts as an attrs field when read from the class's dict, and as a dataclass field when read with `getattr`."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = {**options, "metadata": {**options.get("metadata", {}), _STATIC: True}}

@@ -1,4 +1,4 @@
-"""What is known of a value without its data."""
+"""Type aliases, and `ArrayType`: the shape and dtype of a value."""
 
 import operator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias

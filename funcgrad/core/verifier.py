@@ -1,4 +1,4 @@
-"""What holds of every graph."""
+"""A check of the invariants of a graph, which the tests run on each new one."""
 
 from funcgrad.core.graph import Atom, Graph, Var
 
