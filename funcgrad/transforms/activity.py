@@ -1,8 +1,8 @@
-"""Activity analysis by entry: which entries of a differentiated value are constant all the same.
+"""Activity analysis: finding the entries of a differentiated value that do not depend on the inputs.
 
-`doses / k` is 0 for every `k` where a dose is 0. The infinite slope of a square root must not turn that entry's
-derivative into NaN. A derivative that merely equals 0 proves nothing, so the proof starts at the data, and is
-carried through elementwise operations, shape operations and sums.
+Where a dose is 0, `doses / k` is 0 for every `k`. So the derivative of `sqrt(doses / k)` is 0 there, although the chain
+rule gives `inf * 0`. A derivative that happens to be 0 does not show that an entry is constant. So the analysis starts
+from the data, and follows elementwise operations, shape operations and sums.
 """
 
 import functools
@@ -34,7 +34,7 @@ _DATA: Any = object()  # in place of the activity of an operand that is not diff
 
 
 class Activity(NamedTuple):
-    """What is known of a value's entries. None stands for a value of which any entry may vary."""
+    """Which entries of a value are constant. None in place of an `Activity` means that any entry may vary."""
 
     varies: Array  # False at the constant entries; it broadcasts to the value's shape
     singular: bool  # whether a constant entry may be infinite, or have met an infinite slope
@@ -42,7 +42,7 @@ class Activity(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """A differentiated operand, and the values that its VJP rule reads. Those of `getitem` are its index arrays."""
+    """A differentiated operand, with the values that its VJP rule reads. For `getitem`, `saved` is the index arrays."""
 
     position: int
     shape: Shape
@@ -51,7 +51,7 @@ class Edge(NamedTuple):
 
 
 def known_entries(x: Array) -> Any:
-    """What lies under every trace: all examples of a batch, an external array, or None for a staged value."""
+    """The plain value under all the tracers of `x`, or None if it is staged. Under `vmap` it has all the examples."""
     while type(x) in TRACER_TYPES:
         x = x.value
     return x
@@ -68,7 +68,7 @@ def _extremes(entries: Any) -> tuple[bool, bool]:
 
 
 def may_absorb(primitive: Primitive, args: Sequence[Array], tangents: Sequence[Derivative]) -> bool:
-    """A quick test for whether data can make constant entries out of operands that have none."""
+    """A quick test of whether the undifferentiated operand may make entries constant, as a factor of 0 does."""
     if primitive is arithmetic.where:
         return True
     if tangents[0] is not None and primitive is arithmetic.power:
@@ -86,7 +86,7 @@ def _zero_or_infinite(x: Array, activity: Any, divisor: bool = False) -> Activit
     if (entries := known_entries(x)) is not None:
         zero, infinite = _extremes(entries)
     elif divisor and type(x) is WeakTracer and activity is _DATA:
-        return None  # a Python number is not a divisor of 0, and would cost every later operation a select
+        return None  # assume that a Python divisor is not 0, or every later operation would need a `where`
     else:
         zero, infinite = True, activity is not _DATA and activity.singular
     if not (zero or infinite):
@@ -96,7 +96,7 @@ def _zero_or_infinite(x: Array, activity: Any, divisor: bool = False) -> Activit
 
 
 def _absorbed(primitive: Primitive, edge: Edge, other: Any) -> Activity | None:
-    """Where the result does not depend on this operand, whatever that does. `other` is the other's activity."""
+    """The entries at which the other operand, whose activity is `other`, makes the result independent of `edge`."""
     if primitive is arithmetic.where:
         (condition,) = edge.saved
         return Activity(np.logical_not(condition) if edge.position == 2 else np.logical_or(condition, False), False)
@@ -151,9 +151,9 @@ def activity_of(primitive: Primitive, params: Params, edges: Sequence[Edge]) -> 
 
 
 def cleared(d: Derivative, activity: Activity | None, primitive: Primitive) -> Derivative:
-    """The derivative that an operation's rule gave, with 0 at the result's constant entries if it could be NaN there.
+    """`d`, from an operation's rule, with 0 at the result's constant entries if it could be NaN there.
 
-    An infinite slope stays unless it is this operation's own, so that `x / 0` keeps its `inf`.
+    An infinite entry is zeroed only if the operation itself is steep, so the derivative of `x / 0` stays `inf`.
     """
     if d is None or not (activity and activity.singular and primitive.pointwise):
         return d
@@ -165,15 +165,15 @@ def cleared(d: Derivative, activity: Activity | None, primitive: Primitive) -> D
 
 
 def is_special(primitive: Primitive) -> bool:
-    """SciPy's functions may be infinitely steep in an operand that is constant, while another one varies."""
+    """Whether it is from `scipy.special`, whose slope in a constant operand may be infinite while another varies."""
     return primitive.name.startswith("special_")
 
 
 def zeroed(d: Derivative, activity: Activity | None) -> Derivative:
-    """`d` with 0 at the constant entries. A mask in their place would slow every compiled product that it reached."""
+    """`d` with 0 at the constant entries. It uses `where`, since a `Masked` would slow compiled matrix products."""
     return d if activity is None else masks.pointwise(lambda d: np.where(activity.varies, d, 0), d, (), {})
 
 
 def still_at(found: Array, activity: Activity | None) -> Array:
-    """`stays_at` of a value that a trace differentiates, from `stays_at` of that value's primal."""
+    """`stays_at` for a differentiated value: true where its primal's answer, `found`, is and the entry is constant."""
     return np.logical_and(found, False if activity is None else np.logical_not(activity.varies))

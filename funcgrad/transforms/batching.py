@@ -70,7 +70,7 @@ class Batch(Trace):
 def vmap_flat(
     f: Callable[..., Sequence[Array]], args: Sequence[Array], batched: Sequence[bool], name: str = "vmap"
 ) -> tuple[list[Array], list[bool]]:
-    """For the rules of other transforms: the results, and which have a batch axis. None passes through."""
+    """`vmap` for other transforms' rules. It returns the results, and which are batched. A None stays None."""
     with Batch(name, f) as trace:
         results = f(*(trace.attach(x) if flag and x is not None else x for x, flag in zip(args, batched, strict=True)))
         unwrapped = [trace.unwrap(x) for x in results]

@@ -1,4 +1,4 @@
-"""What passes into and out of a transform: checked, and sharing no memory with the caller."""
+"""Checking and copying a transform's arguments and results, so that they share no memory with the caller's."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -20,8 +20,9 @@ from funcgrad.transforms import writes
 def flatten_arrays(value: Tree, what: str, constants: int = 0, enums: bool = False) -> tuple[list[Array], TreeDef]:
     """A tree's leaves as operands, with an error that names any leaf that is not numeric.
 
-    The labels of pandas objects join the structure. So do their entries, of more kinds as `constants` rises to 3.
-    With `enums`, so do the members of an `IntEnum` and their kin.
+    A pandas object's labels go into the structure. `constants` says which plain pandas objects go there whole: at 0
+    none, at 1 those that a numeric array cannot hold, at 2 all but a Series of floats, and at 3 all. With `enums`,
+    members of an `IntEnum` and the like go there too.
     """
     leaves, treedef = with_static_numbers(*tree.flatten(value)) if enums else tree.flatten(value)
     for i, leaf in enumerate(leaves):
@@ -34,7 +35,7 @@ def flatten_arrays(value: Tree, what: str, constants: int = 0, enums: bool = Fal
 
 
 def _leaf_operand(leaf: Any, treedef: TreeDef, i: int, what: str) -> Array:
-    """Naming a leaf takes a walk of the whole tree, so that waits until it has been refused."""
+    """`operand(leaf)`. The leaf is named only if it is refused, since naming it walks the whole tree."""
     try:
         return operand(leaf)
     except ArgumentError:
@@ -43,7 +44,7 @@ def _leaf_operand(leaf: Any, treedef: TreeDef, i: int, what: str) -> Array:
 
 
 def own_copy(x: Any) -> Any:
-    """A value that no write to `x` reaches, and through which no write reaches `x`."""
+    """A copy of `x`, such that a write to either does not change the other."""
     if issubclass(type(x), np.ndarray):
         return x.copy("K")
     return placement.handler.copy(x) if placement.is_external(x) else snapshot(x)
@@ -54,7 +55,7 @@ def _is_writable(x: Any) -> bool:
 
 
 def private(value: Tree) -> Tree:
-    """An argument that a transform passes through, which the function may write into unless it is read-only."""
+    """An untransformed argument with its writable arrays copied, so that the function cannot change the caller's."""
     leaves, treedef = tree.flatten(value)
     if not READY.issuperset(map(type, leaves)) and any(map(is_pandas, map(type, leaves))):
         copies = [pandas_support().own_copy(x) if is_pandas(type(x)) else private(x) for x in leaves]

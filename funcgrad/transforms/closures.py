@@ -1,4 +1,4 @@
-"""What a function with custom rules closes over: traced values become arguments, and the rest must not go stale."""
+"""The closure of a function with custom rules: its tracers become arguments, and the rest is guarded from change."""
 
 import dis
 import functools
@@ -20,7 +20,7 @@ from funcgrad.watching.reads import reachable
 
 
 class _Plain(Trace):
-    """Lets a handle hold a plain value. It ranks below every transform."""
+    """The trace of a closed-over tracer while it stands for a plain value. It ranks below every transform."""
 
     def __init__(self) -> None:
         super().__init__("a function with custom derivatives")
@@ -28,7 +28,7 @@ class _Plain(Trace):
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         out = bind(primitive, [*map(unwrapped, args)], params)
-        # A write needs a tracer to rebind its handle to, after which it is noticed and refused.
+        # A write must return a tracer for the handle to be rebound to. `_rebinding` then sees the write, and raises.
         return tracer_on(self, out, None) if primitive in (setitem, add_at) and not is_traced(out) else out
 
 
@@ -38,7 +38,7 @@ _scratch: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
 
 def unwrapped(x: Any) -> Any:
-    """The present value of a result, which may be one of the closure's handles."""
+    """The current value of `x`, with the tracer removed if it is a `_Plain` one."""
     x = snapshot(x)
     return x.value if is_traced(x) and x.owner is _PLAIN else x
 
@@ -97,8 +97,8 @@ def _rebinding(handles: Sequence[Tracer], values: Sequence[Array]) -> Iterator[N
 class Closure:
     """What some functions close over, so that a rule that runs later sees it as it was at the call.
 
-    The tracers among it are handles, which can be given other values. Variables are put back, and
-    plain arrays are watched by their hashes.
+    Inside `holding`, the closed-over tracers (`handles`) have the given values, and reassigned variables have their old
+    ones. Plain arrays are hashed, and `holding` raises if one has changed.
     """
 
     def __init__(self, name: str, functions: Sequence[Any], args: Sequence[Array]) -> None:

@@ -22,7 +22,7 @@ SMALL = 4096  # entries, below which a new array is cheaper than the bookkeeping
 
 
 class Total:
-    """A running sum that nothing else refers to. A `mask` of None discards nothing."""
+    """A sum of cotangents that nothing else refers to, so it grows in place. A `mask` of None discards nothing."""
 
     __slots__ = ("mask", "value")
 
@@ -44,9 +44,9 @@ SUMS = frozenset({Total, Wide})
 
 
 def settled(d: Derivative | Total | Wide, masked: Any = masks.masked, wide: bool = False) -> Derivative:
-    """A sum as a derivative. With `wide`, that of a float16 value may be a float32.
+    """Turn a `Total` or a `Wide` into an ordinary derivative. With `wide`, a `Wide` stays in float32.
 
-    With `Masked` for `masked`, the mask is not searched for whether it discards anything.
+    Pass `masked=Masked` to keep the mask without checking whether it discards anything.
     """
     if type(d) is Total:
         return d.value if d.mask is None else masked(d.value, d.mask, clean=True)
@@ -56,6 +56,7 @@ def settled(d: Derivative | Total | Wide, masked: Any = masks.masked, wide: bool
 
 
 def fit(d: Nonzero, shape: Shape, dtype: np.dtype) -> Derivative | Wide:
+    """`d` summed over its broadcast axes to `shape`, and cast to `dtype`."""
     if d.shape != shape:
         d = masks.moved(lambda g: unbroadcast(g, shape), d)
     if d.dtype == dtype:
@@ -64,14 +65,14 @@ def fit(d: Nonzero, shape: Shape, dtype: np.dtype) -> Derivative | Wide:
 
 
 def applier(g: Derivative) -> Rule | None:
-    """What applies an elementwise rule to `g`, unless the rule is best called as it is."""
+    """The function through which to apply an elementwise rule to `g`, or None to call the rule directly."""
     if type(g) is np.ndarray:
         return _uniformly if g.size > SMALL and not any(g.strides) else None
     return masks.pointwise if type(g) is Masked else None
 
 
 def _uniformly(rule: Rule, g: np.ndarray, saved: Sequence[Array], params: Params) -> Derivative:
-    """Apply an elementwise rule to the one number that `g` repeats, as the cotangent of a sum's argument does."""
+    """Apply an elementwise rule to a `g` that is one broadcast number, as the cotangent of a sum's argument is."""
     return masks.spread(rule(g.flat[0], *saved, **params), g.shape)
 
 
@@ -84,7 +85,7 @@ def _in_single(d: Derivative | Total | Wide) -> Derivative | Total:
 
 
 def add(earlier: Derivative | Total | Wide, d: Nonzero) -> Derivative | Total | Wide:
-    """`d` may be a `Wide` too."""
+    """`earlier + d`, in place if `earlier` is a `Total`. `d` may also be a `Wide`."""
     if type(d) is Wide or d.dtype == HALF:
         return Wide(add(_in_single(earlier), _in_single(d)))
     if type(earlier) is type(d) is np.ndarray:
@@ -105,7 +106,7 @@ def _as_total(box: Box, shape: Shape, needs_mask: bool) -> Total:
 
 
 def scatter(box: Box, d: Scattered, slot: Slot, needs_mask: bool) -> Derivative | Total | Wide:
-    """Add an indexing cotangent to the sum in `box`, which is given up. It costs only the part."""
+    """Add an indexing cotangent to the sum in `box`, which it may overwrite. The cost is that of the indexed part."""
     if slot[2] == HALF:
         box.value = _in_single(box.value)
         return Wide(scatter(box, d._replace(part=widened(d.part)), (*slot[:2], SINGLE), needs_mask))

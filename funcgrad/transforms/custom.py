@@ -43,7 +43,7 @@ def checked_derivative(d: Any, of: ArrayType, what: str) -> Array:
 
 
 def checked_derivatives(given: Tree, treedef: TreeDef, types: Sequence[ArrayType], what: str) -> list[Array]:
-    """The same for a tree, in which None stands for the zeros of a whole branch."""
+    """`checked_derivative` for each leaf of a tree, in which None stands for the zeros of a whole branch."""
     ds = tree.spread_prefix(given, tree.unflatten(treedef, [0] * len(types)), what)
     if sum(d is not None for d in ds) > len(tree.leaves(given)):
         raise RuleError(f"{what} must have the structure {treedef}, but has {tree.flatten(given)[1]}.")
@@ -51,7 +51,7 @@ def checked_derivatives(given: Tree, treedef: TreeDef, types: Sequence[ArrayType
 
 
 def dense_copies(ds: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
-    """Derivatives as a user's rule gets them: its own arrays, with real zeros for None."""
+    """Copies of derivatives to give to a user's rule, with arrays of zeros in place of None."""
     anchor = next(filter(placement.is_wrapped, ds), None)
     return [
         placement.colocated(masks.zeros(of), anchor).copy()[()] if d is None else own_copy(d)
@@ -177,7 +177,10 @@ class _Call:
 
 
 def _is_well_nested(x: Array) -> bool:
-    """Whether each layer of a tracer belongs to a running trace outside the last, as it does unless one was missed."""
+    """Whether the levels of the tracers nested in `x` fall from the outside in.
+
+    They do unless the function used a tracer that `Closure` did not find.
+    """
     level = math.inf
     while is_traced(x) and x.owner.level < level:
         x, level = x.value, x.owner.level

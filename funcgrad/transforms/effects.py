@@ -1,6 +1,6 @@
-"""Running a function once in place of many times, which is sound only if a second run would give the same.
+"""Checking that a function may be traced once in place of many runs: a second run must give the same result.
 
-Most functions plainly have no effect on what they read. Any other is run twice, and the two results are compared.
+Most functions clearly change nothing that they read. Any other is run twice, and the two results are compared.
 """
 
 import math
@@ -27,14 +27,14 @@ from funcgrad.watching.spelling import Spelling
 
 T = TypeVar("T")
 
-_LIMIT = 256  # objects that are looked at, past which a second run costs less
-_COIN_FLIPS = 8  # runs, before a draw that has not yet shown in the result is let through
+_LIMIT = 256  # the most objects to inspect. Past that, running the function again is cheaper
+_COIN_FLIPS = 8  # reruns of a function with an unseeded generator. If all agree, it only gets a warning
 
 # The functions inside a second run were checked in the first, and checking again would double the work at each level.
 _rerunning: ContextVar[bool] = ContextVar("rerunning", default=False)
 
 
-# The courses of functions that call into libraries, and were observed to have no effect on what they read.
+# The `Reads.course` hashes of functions that call libraries, and were observed to change nothing that they read.
 _harmless: set[int] = set()
 
 
@@ -44,7 +44,7 @@ def glance(*roots: Any) -> Reads:
 
 
 class Run(Generic[T]):
-    """One run of `call`, with what it read and changed. That is observed, unless `reads` is a guess."""
+    """One run of `call`, with what it read and changed. Its lines are observed, unless `reads` is a guess."""
 
     def __init__(self, transform: str, call: Callable[[], T], reads: Reads) -> None:
         self.transform, self.reads = transform, reads
@@ -69,12 +69,13 @@ class Run(Generic[T]):
         return [place for key, place in self.changes.items() if self.reads.places.is_read(key)]
 
     def watches(self) -> list[Watch]:
-        """The states in which the result holds, each as a watch."""
+        """A `Watch` for each state of the places in which the result is valid. With none, it holds for one call."""
         if (second := self.second) is None:
             return [self.reads.places.watch(self.changes)] * self.repeatable
-        # What changes at every run, as a counter does, has been seen not to matter.
+        # Places that change at every run, such as a counter, are not watched: both runs gave the same result.
         settled = second.reads.places.watch(second.changes)
-        # Traces that fill one workspace in different ways would otherwise keep making each other stale.
+        # If it only fills a workspace, accept the state before the first run too. Otherwise two traces that fill
+        # it differently would keep invalidating each other.
         read = filter(self.reads.places.is_read, self.changes)
         only_fills = not second.state() and all(name == "contents" for _, name in read)
         return [settled, self.reads.places.watch()] if only_fills else [settled]
@@ -96,10 +97,13 @@ def run_once(
     watched: bool = False,
     precise: bool = False,
 ) -> Run[T]:
-    """Run `call`, and raise if it draws random numbers, or has state that reaches a result which `repeats`.
+    """Run `call`, and raise if it draws random numbers, or has state that changes its result.
 
-    With `watched`, all that it reads is found, and state that has settled by the second run is let through: the
-    result is then right for this call alone, and has no watches. With `precise` too, no line that did not run counts.
+    `roots` are the objects to search for state. `summary` turns a result into a key, by which two runs are compared.
+    `repeats(result)` says whether the result stands for several runs; if not, state is allowed.
+
+    With `watched`, everything that it reads is recorded, and state that stops changing by the second run is allowed.
+    Such a result is valid for this call only, and has no watches. With `precise` too, only lines that ran count.
     """
     limit = math.inf if watched else _LIMIT
     if _rerunning.get() and not watched:
@@ -159,7 +163,7 @@ def run_once(
 
 
 def _is_deciding_counter(place: Place) -> bool:
-    """Whether a place that each run changes may steer it, and starts from what the last run left there."""
+    """Whether a place is a counter or a queue that carries over between runs, and may affect what a run does."""
     deciding = [use for use in place.uses if use.mode & DECIDE]
     consumed = any(use.path[-1:] in (("pop",), ("popleft",), ("popitem",)) for use in deciding)
     counts = type(place.before) is int and type(now := place.read()) is int and abs(now - place.before) == 1
@@ -234,7 +238,7 @@ def _seen_outside(places: Iterable[Place], runs: Iterable[Run[Any]]) -> list[Pla
 
 
 def warn_of_lost_counts(run: Run[Any]) -> None:
-    """A loop's body counts or logs once, which shows if the function around the loop looks at the result."""
+    """Warn if a loop's body updates a counter or a log that the code around it reads: it is updated only once."""
     if lost := _seen_outside((place for place in run.changes.values() if place.mode & UPDATE), [run]):
         warn(
             StateWarning,
@@ -244,7 +248,7 @@ def warn_of_lost_counts(run: Run[Any]) -> None:
 
 
 def refuse_conditional_writes(run: Run[Any], other: Run[Any], untaken: bool = False) -> None:
-    """A branch's writes to plain objects happen whether or not it is taken, so nothing else may look at them."""
+    """Raise if other code can see a branch's writes to plain objects, which happen even if it is not taken."""
     written = [use for line in other.reads.lines for use in line.globals | line.members if use.mode & WRITE]
     seen = []
     called = {code.co_name for code in run.reads.codes.values()}

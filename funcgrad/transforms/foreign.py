@@ -25,7 +25,7 @@ from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from
 
 
 def _stand_in(of: ArrayType) -> np.ndarray:
-    """An argument that most code accepts: positive, and positive definite if it is square."""
+    """A dummy argument that most code accepts: positive, and positive definite if it is square."""
     value = np.full(of.shape, 0.5)
     if len(of.shape) > 1 and of.shape[-1] == of.shape[-2]:
         value += np.eye(of.shape[-1])
@@ -50,10 +50,10 @@ class ForeignPrimitive(Portable, OpaquePrimitive):
         functools.update_wrapper(self, function, updated=())
         self._function, self._residuals = function, residuals
         self._rules: dict[str, Any] = {}
-        self._results: dict[Hashable, Result] = {}  # of recent calls, for those that are staged without examples
+        self._results: dict[Hashable, Result] = {}  # recent calls' result types, for staging without example values
 
     def __funcgrad_reaches__(self) -> tuple[Any, ...]:
-        """What tracing may run. The forward rule is called afresh each time, so it cannot go stale."""
+        """What `jit` must watch: the rules. The forward function runs at every call, so it needs no watching."""
         return (self._rules,)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class ForeignPrimitive(Portable, OpaquePrimitive):
 
 
 class _Application:
-    """One call of a user's primitive, with its rules in flat form. Its leaves are the result's, then `saved`'s."""
+    """One call of a user's primitive, with its rules in flat form. Its leaves are those of `out`, then of `saved`."""
 
     def __init__(self, primitive: ForeignPrimitive, args: Sequence[Array], keywords: Params) -> None:
         self.primitive, self.keywords, self.name = primitive, keywords, primitive.name
@@ -245,10 +245,10 @@ class _Application:
             flat = [*dense_copies(gs[: len(out_types)], out_types), *residuals]
             try:
                 ds = cotangents(*flat)
-            except Exception as error:  # foreign code refuses a tracer in many ways; a real fault will recur
+            except Exception as error:  # a tracer may cause any error. A real fault recurs on plain values
                 if isinstance(error, EscapedTracerError | RuleError) or not any(map(is_traced, flat)):
                     raise
-                # A rule that is foreign code too still serves under vmap and in loops, as an opaque call.
+                # The rule cannot be traced. Run it as an opaque call, which works under vmap and in loops.
                 key = self.call.key, *rules, *positions
                 call = Opaque(f"the VJP rule of {self.name}", cotangents, key, types_of(flat))
                 call.result = Result(tree.flatten(positions)[1], tuple(in_types[i].strong() for i in positions))

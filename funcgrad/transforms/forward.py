@@ -27,7 +27,7 @@ Aux = TypeVar("Aux")
 
 
 class _Noted(NamedTuple):
-    """A tangent, with what else is known of its value."""
+    """A tangent, with the activity and the magnitude note of its value."""
 
     tangent: Derivative
     activity: Activity | None
@@ -124,7 +124,7 @@ def _checked_jvp(
     params: Params,
     noted: dict[int, _Noted],
 ) -> tuple[Any, Any, Activity | None]:
-    """The JVP rule under `debug_nans`. Within another rule, only the check that ends that rule looks at tangents."""
+    """The JVP rule with `debug_nans`' checks. Inside another rule they are left to the check of that rule's result."""
     source, name = current_source(), primitive.label(params)
     with in_rule(source):
         out, tangent, known = _analysed_jvp(primitive, tangents, args, params, noted)

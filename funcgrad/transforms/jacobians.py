@@ -35,7 +35,7 @@ def _check_chunk_size(chunk_size: Any) -> None:
 
 
 def _chunks(types: Sequence[ArrayType], chunk_size: int | None) -> Iterator[tuple[int, list[range]]]:
-    """Runs of unit vectors: their count and, for each leaf, the entries that they stand at, counted from its own."""
+    """Split the unit vectors into chunks. Yield each one's size, and its range relative to each leaf's first entry."""
     *starts, total = itertools.accumulate((math.prod(of.shape) for of in types), initial=0)
     step = chunk_size or total or 1
     for first in range(0, total or 1, step):
@@ -46,7 +46,10 @@ def _chunks(types: Sequence[ArrayType], chunk_size: int | None) -> Iterator[tupl
 def _columns(
     linear: Callable[[list[Derivative]], Sequence[Array]], seeds_of: Sequence[Array], chunk_size: int | None, name: str
 ) -> list[list[list[Array]]]:
-    """`linear` of every unit vector: for each leaf of `seeds_of` and each result, its pieces along axis 0."""
+    """Apply `linear` to every unit vector of the leaves `seeds_of`.
+
+    The result at `[leaf][output]` is a list of chunks, to be concatenated along axis 0.
+    """
     types, anchor = types_of(seeds_of), next(iter(seeds_of), None)
     pieces: list[list[list[Array]]] = [[] for _ in types]
 
@@ -211,7 +214,7 @@ def hvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]
     """
     require_tuples("hvp", primals, tangents)
 
-    # The gradient of a directional derivative costs less than the reverse order, which finds f's gradient too.
+    # Reverse over forward mode is cheaper than forward over reverse, which also computes f's gradient.
     @wraps(f, "hvp")
     def slope(*args: Tree) -> Tree:
         return jvp(f, args, tangents)[1]

@@ -20,7 +20,10 @@ _FACTOR = -(2**20)  # it scales exactly, changes the sign, and takes a probe pas
 
 
 def _is_linear(node: Node, varying: set[Atom]) -> bool:
-    """False if a slope reads a varying value, or the result jumps. A joint rule does not say, and must be probed."""
+    """False if a node's slope depends on a `varying` value, or its result is discontinuous.
+
+    A node with a joint rule passes, since its rule does not declare what it reads. `_scales` tests it on numbers.
+    """
     vjps = node.primitive.vjps
     if node.primitive is arithmetic.remainder or not any(var.type.inexact for var in node.outputs):
         return False
@@ -35,7 +38,7 @@ def _probe(of: ArrayType) -> np.ndarray:
 
 
 def _scales(apply: Callable[..., Sequence[Array]], types: Sequence[ArrayType]) -> Array:
-    """Whether scaling a probe scales its image, which is all that can be seen of opaque code."""
+    """Whether `apply(c * x) == c * apply(x)` for a sample `x`. It is the test of linearity for opaque code."""
     ok = np.True_
     probes = [*map(_probe, types)]
     for once, scaled in zip(apply(*probes), apply(*(_FACTOR * x for x in probes)), strict=True):
@@ -58,7 +61,7 @@ def transpose(graph: Graph, consts: Sequence[Array], seeds: Sequence[Derivative]
     types, opaque = graph.in_types[len(consts) :], False
     varying: set[Atom] = set(graph.inputs[len(consts) :])
     for node in graph.nodes if refusal else ():
-        # An array that is only modelled on a varying one, as by np.zeros_like, does not vary.
+        # An array that only takes its shape from a varying one, as in np.zeros_like, does not vary.
         if not varying.isdisjoint(node.inputs[:1] if node.primitive is attach else node.inputs):
             if not _is_linear(node, varying):
                 raise RuleError(f"{refusal} It applies {node.primitive.name} to it.", node.source)

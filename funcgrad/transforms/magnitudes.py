@@ -29,20 +29,20 @@ Terms: TypeAlias = list[tuple[Array, Array]]
 MAGNITUDES = {arithmetic.absolute, arithmetic.fabs, norms.root, norms.hypot}
 _SCALINGS = {arithmetic.multiply, arithmetic.divide, arithmetic.negative, casts.astype, casts.weaken}
 _MAX_TERMS = 8
-_busy: ContextVar[Trace | None] = ContextVar("busy", default=None)  # its operations on terms get no notes of their own
+_busy: ContextVar[Trace | None] = ContextVar("busy", default=None)  # the trace that is computing terms: add no notes
 
 
 class Magnitude(NamedTuple):
-    """A value's square is the sum of `a * b` over its `terms`. Scaling the value scales every `a` and `b`.
+    """The note on a magnitude: its square is the sum of `a * b` over `terms`. Scaling it scales every `a` and `b`.
 
-    Two values with one `key` are, when raveled, multiples of the same magnitudes. So their product takes `a` from one
-    and `b` from the other.
+    Two values with the same `key` are, when raveled, multiples of the same magnitudes. Their product is then the sum of
+    `a * b` with each `a` from one and each `b` from the other.
     """
 
     terms: Terms
     key: Hashable
-    source: Array  # it keeps alive what the key knows by identity
-    euclidean: bool  # its own higher derivatives at 0 are NaN, where those of `abs` are 0
+    source: Array  # keeps alive the objects whose ids are in `key`
+    euclidean: bool  # whether it is a norm or a `hypot`, whose higher derivatives at 0 are NaN. Those of `abs` are 0
 
 
 def _may_need_curvature_at_zero(value: Array) -> bool:
@@ -116,7 +116,7 @@ def _smooth(primitive: Primitive, args: Sequence[Array], notes: Sequence[Any], o
 
 
 def _selected(select: Callable[..., Array], choices: Sequence[Array], notes: Sequence[Any], out: Array) -> Magnitude:
-    """The note of a value whose every entry is one of the choices'. A choice with no note is its own two factors."""
+    """The note of a value that `select` picks entrywise from `choices`. A choice `x` with no note has `(x, x)`."""
     columns = [note.terms if note else [(x, x)] for x, note in zip(choices, notes, strict=True)]
     zeros = [(masks.filled(shape_of(x), 0, out.dtype),) * 2 for x in choices]
     terms: Terms = []
@@ -137,7 +137,7 @@ def _keeps_order(primitive: Primitive, params: Params, x: Array, out: Array) -> 
 def _carried(
     primitive: Primitive, args: Sequence[Array], params: Params, notes: Sequence[Any], out: Array
 ) -> Magnitude | None:
-    """The note of a result that is a magnitude still."""
+    """The note of a result that scales, moves or selects magnitudes, or None for any other operation."""
     at = 0 if notes[0] else 1
     if primitive is shapes.concatenate:
         return _selected(functools.partial(primitive, **params), args, notes, out)

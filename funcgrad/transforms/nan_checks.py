@@ -22,7 +22,7 @@ def has_nan(ds: Iterable[Derivative]) -> Array:
 
 
 def checked(d: Derivative, excused: Array, what: str, source: Source | None) -> Derivative:
-    """`d`, which raises once it is computed if it holds a NaN that is not `excused`."""
+    """`d`, with a check that raises `NaNError` if it holds a NaN, unless `excused` is true."""
     if d is None or not type_of(masks.dense(d)).inexact or type_of(masks.dense(d)).weak:
         return d
     value = require(masks.dense(d), excused | ~has_nan([d]), error=NaNError, message=nan_message(what), source=source)

@@ -30,7 +30,7 @@ def _python_number(x: Array) -> Any:
 
 
 class Opaque:
-    """A call of code that is never traced. It learns its `result` by running, unless it is told."""
+    """A call of code that is never traced. Its `result` types come from its first run, or from `predict`."""
 
     def __init__(self, name: str, code: Callable[..., Tree], key: Hashable, types: Sequence[ArrayType]) -> None:
         self.name, self.code, self.types = name, code, types
@@ -122,7 +122,7 @@ class OpaquePrimitive(Primitive):
         rules |= dict.fromkeys(("multiple", "nests", "foreign", "replaceable"), True)
         super().__init__(name, _forward, shape=_shape, **rules)
         self.serial = next(_serials)
-        self.programs: Any = None  # the compiler's cache of those that call it
+        self.programs: Any = None  # the compiler's cache of the programs that call it
 
     def run(self, call: Opaque, *args: Array, depth: int = 0) -> list[Array]:
         return bind(self, args, {"call": call, "depth": depth})

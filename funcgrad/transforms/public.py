@@ -16,7 +16,7 @@ def public(f: F) -> F:
     @functools.wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
         if placement.external_types:
-            placement.handler.forget_call()  # an earlier one, of a function that is not marked
+            placement.handler.forget_call()  # in case a function without @public left some state
         try:
             try:
                 out = f(*args, **kwargs)

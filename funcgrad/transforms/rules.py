@@ -27,7 +27,7 @@ Jvp: TypeAlias = Callable[..., tuple[Sequence[Array], Sequence[Array]]]  # of (t
 class Rules:
     """A function of flat arguments, closing over nothing traced, with its VJP and JVP.
 
-    Once staged it is its graph, and equals any other with the same graph: that is all the compiler reads.
+    Once it is staged, calls run its graph. Equality compares only the graphs, since the compiler reads nothing else.
     """
 
     def __init__(self, name: str, function: Flat, vjp: Vjp, jvp: Jvp) -> None:
@@ -144,7 +144,7 @@ def jvp_from_vjp(name: str, vjp: Vjp) -> Jvp:
 
 
 def vjp_from_jvp(name: str, jvp: Jvp, trusted: bool = False) -> Vjp:
-    """With `trusted`, the map is known to be linear, and the caller does not use the results."""
+    """A VJP rule that transposes `jvp`. `trusted` skips the checks of linearity, and the results must not be used."""
     refusal = (
         f"reverse mode through {name} transposes its JVP rule, which must be traceable and linear in the tangents."
     )

@@ -21,7 +21,10 @@ on_record: ContextVar[Callable[[], None] | None] = ContextVar("on_record", defau
 
 
 def _is_formula_constant(x: Any) -> bool:
-    """Small halves and infinities belong to a formula. Any other number may differ in the next call."""
+    """Whether to compile `x` in as a literal: a bool, an infinity, or a multiple of 0.5 from -16 to 16.
+
+    Such a number is probably part of a formula. Any other may differ in the next call, so it becomes an input.
+    """
     return type(x) is bool or (type(x) in (int, float) and (abs(x) == np.inf or (abs(x) <= 16 and 2 * x % 1 == 0)))
 
 
@@ -41,7 +44,7 @@ class Stage(Trace):
         self.inputs: list[Var] = []
         self.examples: Callable[[], Sequence[Array]] | None = None
         self.closure: dict[Var, Array] = {}
-        self.known: dict[Hashable, tuple[Atom, Array]] = {}  # it holds each value, so that its id stays its own
+        self.known: dict[Hashable, tuple[Atom, Array]] = {}  # holds each value, so that its id is not reused
         self.keeper = Keeper(lasting=not lifting)
         self.checks: list[Tracer] = []  # results of `require` that must run whatever the outputs use
 
@@ -50,7 +53,7 @@ class Stage(Trace):
         return self._tracer(self._weakened(self.inputs[-1]) if of.weak else self.inputs[-1])
 
     def gate(self) -> Tracer:
-        """A boolean input that is true, unless `vmap` closes it for the examples that do not take a branch."""
+        """A boolean input for `debug.print`. It is true, except under `vmap` for examples that skip the branch."""
         return self._tracer(self._lifted("gate", np.True_, None))  # type: ignore[arg-type]
 
     def _tracer(self, var: Var) -> Tracer:

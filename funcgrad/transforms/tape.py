@@ -33,7 +33,7 @@ class Tape(Trace):
     # Few tapes need these, so each is made on first use.
     notes: dict[int, Magnitude] | None = None
     activities: Activities | None = None
-    staged = False  # whether any value is
+    staged = False  # whether any value on the tape is staged
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None, lasting: bool = False) -> None:
         super().__init__(name, function)
@@ -45,7 +45,7 @@ class Tape(Trace):
         self.origins: dict[int, tuple[str, Source | None, list[Array]]] = {}  # of each entry, when debugging
 
     def watch(self, values: Iterable[Array], wanted: Iterable[bool] | None = None) -> list[Array]:
-        """Make these the inputs. One that is not wanted, or has no derivative, stays as it is."""
+        """Trace `values` as the tape's inputs. One that is not `wanted`, or has no derivative, is returned as it is."""
         if wanted is None:
             tracers = [*map(self._track, values)]
         else:
@@ -141,9 +141,9 @@ class Tape(Trace):
     def pull(
         self, slots: Iterable[Slot | None], seeds: Iterable[Derivative], once: bool = False, wide: bool = False
     ) -> list[Derivative]:
-        """The inputs' cotangents, from those of results. With `once`, the tape is freed on the way.
+        """The backward pass: the inputs' cotangents, given the cotangents `seeds` of the results in `slots`.
 
-        With `wide`, that of a float16 input may be a float32.
+        With `once`, the tape is freed on the way. With `wide`, a float16 input's cotangent may be left in float32.
         """
         if self.keeper.watched:
             self.keeper.verify()

@@ -1,4 +1,4 @@
-"""Reading activity off a tape. It is done late, so that a gradient which meets no singular point pays nothing."""
+"""Activity analysis of a tape. It runs on demand, so a gradient that meets no singular point pays nothing for it."""
 
 import itertools
 from typing import Any
@@ -23,9 +23,10 @@ faults = _Faults()
 
 
 class Activities:
-    """The activity of a tape's values by number, found from its entries once something needs it.
+    """The activity of a tape's values by their numbers, computed from its entries on first use.
 
-    A backward pass needs it only after a fault. A staged one cannot wait for that, and has `faults` at -1.
+    A backward pass needs it only once NumPy's count of faults differs from `faults`. Staged values report no faults, so
+    a staged pass sets `faults` to -1 and always uses it.
     """
 
     __slots__ = ("entries", "faults", "found")
@@ -35,7 +36,7 @@ class Activities:
         self.found: dict[int, Activity | None] = {}
 
     def of(self, number: int, *popped: tuple[Any, ...]) -> Activity | None:
-        """`popped` is the entry that a backward pass has just taken off the tape."""
+        """The activity of the value `number`. `popped` is the entry that a backward pass just took off the tape."""
         if number not in self.found:
             new = itertools.takewhile(lambda entry: _number(entry) not in self.found, reversed(self.entries))
             for entry in [*reversed([*new]), *popped]:
@@ -48,7 +49,7 @@ class Activities:
         found = self.of(number, entry)
         if activity.is_special(primitive):
             return activity.zeroed(d, self.found.get(parent))
-        if found and self.faults >= 0:  # SciPy's infinite slopes come with no fault, which shows only now
+        if found and self.faults >= 0:  # SciPy reports no fault for an infinite slope, so assume one
             found = found._replace(singular=True)
         return activity.cleared(d, found, primitive)
 
