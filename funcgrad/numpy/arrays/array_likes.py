@@ -1,4 +1,4 @@
-"""Telling mere data from the objects whose arithmetic differs from an ndarray's, which `np.asarray` would drop."""
+"""Detecting array-likes, such as masked arrays, whose own arithmetic `np.asarray` would silently drop."""
 
 import functools
 import importlib
@@ -61,7 +61,7 @@ def refuse_own_arithmetic(x: Any, what: str) -> NoReturn:
 
 
 def check_convertible(x: Any, what: str) -> None:
-    """Raise, or for a library whose objects often are mere data warn, if `np.asarray(x)` would drop a meaning."""
+    """Raise if `np.asarray(x)` would drop `x`'s own arithmetic. Only warn for xarray and Polars, often plain data."""
     if _package(type(x)) in ("xarray", "polars"):
         warn(
             FuncgradWarning,
@@ -74,7 +74,7 @@ def check_convertible(x: Any, what: str) -> None:
 
 
 def is_called_from(package: str) -> bool:
-    """Whether the function that asks was itself called by code of this package."""
+    """Whether the caller of the calling function belongs to `package`."""
     return sys._getframe(2).f_globals.get("__name__", "").startswith(f"{package}.")
 
 
@@ -88,7 +88,7 @@ def refuse_unit(_: Any) -> NoReturn:
 def refuse_stripping_caller() -> None:
     """Raise if the ufunc was called by the `__array_ufunc__` of an ndarray subclass.
 
-    On the left of an operator such an array goes first, and hands its bare numbers on with the traced value.
+    In `subclass + tracer` NumPy calls the subclass first, which passes us a plain array without its units or mask.
     """
     frame = sys._getframe(2)
     if frame.f_code.co_name == "__array_ufunc__" and frame.f_code.co_argcount:

@@ -57,7 +57,7 @@ def lookup(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run the traceable form of a NumPy function. An argument that it lacks raises and is never ignored."""
+    """Run the traceable form of a NumPy function. An argument that it does not support raises, and is never ignored."""
     implementation = implementations.get(function) or lookup(function)
     if "keepdims" in kwargs and kwargs["keepdims"] is _NOT_GIVEN:  # wrappers pass it on, and it would count as true
         kwargs = {name: value for name, value in kwargs.items() if value is not _NOT_GIVEN}

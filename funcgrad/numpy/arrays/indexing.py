@@ -113,7 +113,7 @@ def getitem(x: Array, key: Any) -> Array:
     source = _source(x, gather)
     out = indexing.getitem(source, *gather.arrays, index=())
     if all(type(item) is not ArrayTracer and is_traced(item) for item in items if _is_array(item)):
-        # Traced integers stand for Python's, which give a view.
+        # A traced integer index acts as a Python int, so the result is a view.
         views.linked(out, source, indexing.getitem, gather.arrays, {"index": ()})
     return transposed(out, gather.result_axes)
 
@@ -134,7 +134,7 @@ def _is_staged_mask(key: Any) -> bool:
 
 
 def update(x: Array, key: Any, value: Any, writer: Any = indexing.setitem) -> None:
-    """`x[key] = value`, or `np.add.at(x, key, value)` with that writer."""
+    """`x[key] = value`, or `np.add.at(x, key, value)` if `writer` is `add_at`."""
     if writer is indexing.setitem and _is_staged_mask(key) and key.shape == x.shape[: key.ndim]:
         value = cast(operand(value), x.dtype)
         if value.ndim <= x.ndim - key.ndim:  # the same for every selected entry, so no size depends on the data

@@ -55,7 +55,7 @@ def _not_numeric(x: Any, converted: np.ndarray) -> str:
 
 
 def array(x: Any) -> Array:
-    """An operand with a shape and a dtype of its own."""
+    """Like `operand`, but a Python scalar becomes a NumPy one, with a shape and a dtype that is not weak."""
     return x if type(x) is ArrayTracer else strong(operand(x))
 
 
@@ -70,7 +70,7 @@ def promoted(arrays: Sequence[Any], dtype: Any = None) -> list[Array]:
 
 
 def copy_mode(copy: Any) -> bool | None:
-    """NumPy's `copy` argument, which may be a member of `np._CopyMode`, as always, never or None for if needed."""
+    """NumPy's `copy` argument, or a `np._CopyMode`, as True (always), False (never) or None (if needed)."""
     return None if copy is None or getattr(copy, "name", None) == "IF_NEEDED" else bool(copy)
 
 
@@ -91,7 +91,7 @@ def stretched(x: Array, shape: Shape) -> Array:
 
 
 def plain(x: Any) -> Any:
-    """As `innermost`, but an external array comes as itself, or as a NumPy scalar if it is 0-d."""
+    """Like `innermost`, but a wrapped external array is unwrapped, and becomes a NumPy scalar if it is 0-d."""
     if placement.is_wrapped(value := innermost(x)):
         return value.value if value.shape else value.dtype.type(value.value.item())
     return value

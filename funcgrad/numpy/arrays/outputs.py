@@ -32,7 +32,7 @@ def store(out: Array, result: Array, name: str, where: Any = True, casting: Any 
 
 
 def store_exactly(out: Array, result: Array, name: str) -> Array:
-    """Only a ufunc's call broadcasts its result."""
+    """`store` without broadcasting, for functions other than a ufunc's plain call."""
     if result.shape != out.shape:
         raise ShapeError(f"{name}: a result of shape {result.shape} does not fit an output of shape {out.shape}.")
     return store(out, result, name)

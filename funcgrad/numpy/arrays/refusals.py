@@ -1,4 +1,4 @@
-"""Why the parts of NumPy that are not followed are not, and what to write instead."""
+"""The reasons and repairs that errors give for the parts of NumPy that are not followed."""
 
 _REASONS = {
     "It reads or writes raw memory or files, which hold no derivative. Do that outside the transform.": (

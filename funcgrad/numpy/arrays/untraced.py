@@ -29,7 +29,7 @@ _set_class = vars(object)["__class__"].__set__
 
 
 class _Origin:
-    """An `Untraced` handle's payload. A view has the handle that it was taken from, and the way to take it again."""
+    """An `Untraced` handle's payload. For a view, `parent` is the viewed handle, and `retake` makes the view again."""
 
     def __init__(self, parent: Any = None, retake: Callable[[], Array] | None = None) -> None:
         self.parent, self.retake = parent, retake
@@ -39,7 +39,7 @@ class _Origin:
 
 
 class _Loan:
-    """The base of a plain view that has been handed out. It lives for as long as any view of that one does."""
+    """The `.base` of a plain view of a handle. While it is alive, some plain alias would miss a traced write."""
 
     def __init__(self, handle: Tracer) -> None:
         self.array = handle.value
@@ -48,9 +48,10 @@ class _Loan:
 
 
 def adopted(box: Box, holders: int = 0) -> Any:
-    """The item of `box`, as a handle if it is an array that only the box and so many other `holders` can reach.
+    """The value in `box`, wrapped as an `Untraced` handle if it is a writable array that nothing else refers to.
 
-    Any further reference would be an alias that misses a traced write.
+    `holders` is the number of references to expect besides the box's. Any more would be an alias that misses a traced
+    write, so the value is then returned as it is.
     """
     traces = running.get()
     if not traces or type(box.value) is not np.ndarray or other_references(box) != holders:
@@ -68,7 +69,7 @@ def _become(handle: Tracer, tracer: Array) -> None:
 
 
 def is_untraced(x: Any) -> bool:
-    """Whether `x` is a handle that is still plain. A view of an array that is traced by now catches up here."""
+    """Whether `x` is a handle that is still plain. A view whose root has become traced is made a tracer here."""
     if type(x) is not Untraced:
         return False
     origin = x.payload
@@ -84,12 +85,12 @@ def is_untraced(x: Any) -> bool:
 
 
 def lend(x: Any) -> Any:
-    """A handle as a plain view of its memory. Other values pass."""
+    """A plain view of a handle's memory. Any other value is returned as it is."""
     return np.asarray(_Loan(x)) if is_untraced(x) else x
 
 
 def contents(x: Any) -> Any:
-    """A handle as a read-only copy, which a trace can keep. Other values pass."""
+    """A read-only copy of a handle's array, which a trace can keep. Any other value is returned as it is."""
     if not is_untraced(x):
         return x
     key = fingerprint(x.value)
@@ -154,7 +155,7 @@ def substituted(replace: Callable[[Any], Any], x: Any) -> Any:
 
 
 def looked_up(table: Array, key: Any) -> Array:
-    """`table[key]` for a traced key. A plain table could not see a write into a row of it, so that is read-only."""
+    """`table[key]` for a traced key. A row of a plain table is read-only, since a write could not reach the table."""
     if is_untraced(table) and _obstacle(_root(table)) is None:
         promote(table, first_traced([key]))
         return table[key]

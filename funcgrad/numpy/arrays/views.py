@@ -26,11 +26,11 @@ from funcgrad.core.types import Array, Params, Shape
 from funcgrad.ops import indexing, reuse, shapes
 
 _WRITE_THROUGH = indexing.getitem, shapes.transpose, shapes.reshape
-_MAX_CHAIN = 8  # of views of views, past which one gather costs less
+_MAX_CHAIN = 8  # the longest chain of views of views. Past that, one gather from the root is cheaper
 
 
 class View:
-    """Says that a handle is `primitive(parent, *arrays, **params)`, whatever has been written to `root`."""
+    """A view's link: its value is `primitive(parent, *arrays, **params)`, computed again after a write to `root`."""
 
     __slots__ = ("arrays", "layout", "params", "parent", "primitive", "root")
 
@@ -40,7 +40,7 @@ class View:
         self.arrays = arrays
         self.params = params
         self.root: Tracer = parent if parent.link is None else parent.link.root
-        self.layout: np.ndarray | None = None  # where the primitive does not give the view's strides
+        self.layout: np.ndarray | None = None  # its strides, if `_shorten_chain` has replaced its link
 
     def sync(self, view: Tracer) -> None:
         if view.version == self.root.version:
@@ -102,7 +102,7 @@ def _shorten_chain(x: Tracer) -> None:
 
 
 def _read(part: Array, parent: Array) -> Array:
-    """A small part of an array that has been written to is copied, so that the next write need not copy the array."""
+    """`part`, copied if it is a small part of a large `parent`, so that the next write to `parent` can be in place."""
     size = math.prod(parent.shape)
     return (
         reuse.detached(part) if is_traced(part) and size > reuse.SMALL and 2 * math.prod(part.shape) <= size else part
@@ -136,16 +136,16 @@ def view_of(parent: Array, primitive: Primitive, **params: Any) -> Array:
 
 
 def as_array(x: Array) -> Array:
-    """A new 0-d result as the writable array that NumPy gives, where staging takes it for a scalar."""
+    """A scalar tracer as a writable 0-d array. Staging makes every 0-d result a scalar, even where NumPy does not."""
     if type(x) is ArrayTracer or not is_traced(x):
         return x
     return ArrayTracer(x.owner, x.value, x.payload, x.shape, x.dtype)
 
 
 def memory_layout(x: Array, lasting: bool = False) -> np.ndarray:
-    """A plain array with the strides that `x` has in NumPy. Staged and batched arrays start in C order.
+    """A plain array with the strides that `x` would have in NumPy. Staged and batched arrays start in C order.
 
-    One that is `lasting` does not hold `x`'s memory.
+    With `lasting`, the result does not keep `x`'s memory alive.
     """
     if not is_traced(x):
         return np.asarray(x)
@@ -155,7 +155,7 @@ def memory_layout(x: Array, lasting: bool = False) -> np.ndarray:
         x = x.link.parent
     layout = innermost(x) if x.link is None else x.link.layout
     layout = np.empty(x.shape, bool) if is_traced(layout) else np.asarray(layout)
-    # A copy may share a strided value with its original, but NumPy's has no gaps.
+    # A traced copy may still hold its original's strided array, whereas NumPy's copy would be contiguous.
     if x.link is None and (lasting or not layout.flags.forc):
         layout = np.empty_like(layout, bool, "C" if 0 in layout.strides else "K")
     for link in reversed(links):
@@ -173,7 +173,7 @@ def axis_order(x: Array) -> Shape:
 
 
 def laid_out(x: Array, order: Shape | None = None) -> Array:
-    """A copy with its axes in this order in memory (C's by default), which decides what is a view of it."""
+    """A copy with its axes in this order in memory (C's by default). The order decides which reshapes are views."""
     if type(x) is np.ndarray and order is None:
         return x if x.base is None and x.flags.c_contiguous else x.copy()
     if len(x.shape) < 2:
@@ -208,7 +208,7 @@ def refuse_plain_target() -> NoReturn:
 
 
 def refuse_shuffling() -> None:
-    """Called as one row is assigned to another. NumPy's `shuffle` takes a tracer for a list, and would swap views."""
+    """Raise if NumPy's `shuffle` is assigning one row to another. It would swap views, and so duplicate rows."""
     frame = sys._getframe(1)
     while frame.f_back and origin(frame.f_globals).package == "funcgrad":
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""The conversions that would lose a derivative. Each raises, and says what follows it instead."""
+"""The conversions that would lose a derivative. Each raises, and says what to write instead."""
 
 from typing import Any, NoReturn
 

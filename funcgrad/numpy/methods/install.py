@@ -28,7 +28,7 @@ def install() -> None:
         **attributes.HINTS,
         **conversions.REFUSALS,
     }
-    # Each of the others is refused by name, because a `__getattr__` would slow every attribute that a tracer has.
+    # Every other ndarray attribute gets a member that raises. One `__getattr__` would slow all attribute lookups.
     others = (name for name in dir(np.ndarray) if name[0] != "_" and name not in common and not hasattr(Tracer, name))
     members = {
         Tracer: common | {name: attributes.unfollowed(name) for name in others},

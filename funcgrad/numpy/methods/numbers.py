@@ -15,7 +15,8 @@ from funcgrad.ops.casts import cast, weaken
 
 _PYTHON_NUMBERS = WeakTracer, int, float, complex, bool
 _LOGICAL = "and", "or", "xor", "rand", "ror", "rxor"
-# In a loop, a carry that starts as a Python number may be NumPy's from the second step on.
+# The traces in which `~` of a weak bool acts as on a Python bool. Loops are left out, since a carry that starts as a
+# Python bool may be NumPy's from the second step on.
 _CALLS = "jit", "cond", "checkpoint"
 _NEXT_SLOT = 63  # Py_tp_iternext, in CPython's stable interface
 
@@ -28,7 +29,7 @@ def as_number(x: Any) -> Any:
 
 
 def python_operator(name: str, method: Callable[..., Array]) -> Callable[..., Array]:
-    """Python's arithmetic on Python's numbers gives one of its numbers, which is weak in turn."""
+    """Wrap an operator so that on Python numbers alone its result is weak, as a Python number is."""
 
     def unary(self: Array) -> Array:
         if name == "invert" and self.dtype.kind == "b":
@@ -48,7 +49,7 @@ def python_operator(name: str, method: Callable[..., Array]) -> Callable[..., Ar
 
 
 def python_comparison(method: Callable[[Array, Any], Any]) -> Callable[[Array, Any], Any]:
-    """Python's numbers compare to one of its bools, which add up where NumPy's do not."""
+    """Wrap a comparison so that Python numbers give a Python bool: `True + True` is 2, unlike in NumPy."""
 
     def compare(self: Array, other: Any) -> Any:
         if type(other) not in _PYTHON_NUMBERS:
@@ -60,7 +61,7 @@ def python_comparison(method: Callable[[Array, Any], Any]) -> Callable[[Array, A
 
 
 def repeating(multiply: Callable[[Array, Any], Array]) -> Callable[[Array, Any], Any]:
-    """An integer times a list is a longer list, which Python makes once the integer declines."""
+    """Wrap `*` to return `NotImplemented` for an integer times a sequence, so that Python repeats the sequence."""
 
     def apply(self: Array, other: Any) -> Any:
         if self._dtype.kind in "biu" and isinstance(other, Sequence) and (self.weak or self._dtype.kind != "b"):
@@ -73,8 +74,9 @@ def repeating(multiply: Callable[[Array, Any], Array]) -> Callable[[Array, Any],
 def make_uniterable(*classes: type) -> None:
     """Like NumPy's scalars, let instances be indexed, as in `x[None]`, but have no `__iter__` and no iteration.
 
-    Python iterates over any class of its own that has `__getitem__`, unless `__iter__` is None, which `hasattr` sees.
-    So the slot for `iter` gets the function in the slot after it, that of `next`, which raises "not iterable".
+    Python iterates over any class that defines `__getitem__`, unless `__iter__` is None, and then `hasattr` finds it.
+    So this patches the C type: it copies `tp_iternext`, which raises "not iterable", into `tp_iter`, the slot before
+    it.
     """
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
     for cls in classes:

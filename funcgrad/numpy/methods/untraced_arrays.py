@@ -89,8 +89,8 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
 
 def _array_function(self: Array, function: Any, types: Any, args: tuple[Any, ...], kwargs: Params) -> Any:
     def plain(*args: Any, **kwargs: Any) -> Any:
-        """It does not dispatch again, which a handle in some unknown container would make endless."""
-        if type(function) is not type(np.sum):  # it came by `like=`, which NumPy has removed
+        """Call NumPy's own code. Dispatching again would never end if an unknown container hid a handle."""
+        if type(function) is not type(np.sum):  # dispatched through `like=`, which NumPy strips from kwargs
             return function(*args, **kwargs)
         return _AN_ARRAY.__array_function__(function, (np.ndarray,), args, kwargs)
 
