@@ -187,3 +187,27 @@ def test_a_callable_object_is_named_by_its_class():
 
 def test_a_graph_shows_what_a_print_says():
     assert "debug.print['x = {}'](" in str(fg.make_graph(lambda x: fg.debug.print("x = {}", x))(X))
+
+
+def test_a_backward_pass_has_the_forward_lines():
+    def f(xs):
+        def step(level, x):
+            return np.sort(level * x)[::-1], None
+
+        return fg.scan(step, np.ones(2), xs)[0][0]
+
+    fg.jit(fg.grad(f))(X)
+    report = fg.explain(fg.grad(f))(X)
+    assert len(report.loops) == 2 and all("fg.scan" in line_of(loop) for loop in report.loops)
+    assert report.guards and all("np.sort" in line_of(guard) for guard in report.guards)
+
+
+def test_an_inner_function_that_was_compiled_before():
+    inner = fg.jit(lambda x: sum([np.sin(k * x) for k in range(2, 5)]))
+    inner(X)
+    assert "unrolled" in str(fg.explain(lambda x: inner(x))(X))
+
+
+def test_a_guard_gives_its_errors_message():
+    (guard,) = fg.explain(lambda x: fg.while_loop(lambda c: c > 1, np.sqrt, x, max_steps=9))(5.0).guards
+    assert guard.text == "may raise: while_loop was still running after max_steps=9"

@@ -109,5 +109,5 @@ def test_other_modules_biases_are_no_sign():
 @pytest.mark.parametrize("name", ["b", "b_ih_l0", "b_h", "biases"])
 def test_a_bias_under_a_shorter_name_is_not_taken_for_zeros(name):
     arrays = {"weight_ih_l0": np.ones((8, 3)), "weight_hh_l0": np.ones((8, 2)), name: np.ones(8)}
-    with pytest.raises(fg.errors.ShapeError, match=name):
-        fg.nn.LSTM.from_torch(arrays)
+    with pytest.raises(ShapeError, match=name):
+        nn.LSTM.from_torch(arrays)

@@ -14,6 +14,7 @@ from funcgrad.control.reversal import reversal
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.graph import Graph, hashable, muted
+from funcgrad.core.nans import explaining
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import running
 from funcgrad.core.signatures import inner_types, signature
@@ -136,12 +137,6 @@ class Jitted(Wrapper):
             writes.warn_of_sharing("jit")
         return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
 
-    def untraced(self) -> "Jitted":
-        """A copy that has none of its traces."""
-        other = object.__new__(Jitted)
-        other.__setstate__(self.__getstate__())
-        return other
-
     def trace_for(self, args: tuple[Any, ...], kwargs: Params) -> Traced:
         return self._retrying(self._find, args, kwargs)[0]
 
@@ -175,7 +170,7 @@ class Jitted(Wrapper):
             trace = self._traces.get(key)
         except TypeError as error:
             raise ArgumentError(f"jit: static arguments and fields must be hashable ({error}). Use a tuple.") from None
-        if trace is None or not trace.holds():
+        if trace is None or explaining.get() or not trace.holds():
             trace = self._trace(key, leaves, in_def, statics)
         return trace, leaves
 
@@ -202,7 +197,7 @@ class Jitted(Wrapper):
         options: Params = {"capture": True, "prepare": prepare, "repeats": _repeats, "watched": True}
         options["precise"] = key in self._traces
         trace = Traced(bodies.stage_body("jit", call, in_def, types_of(leaves), lambda: leaves, **options), leaves)
-        if trace.watches:
+        if trace.watches and not explaining.get():
             self._traces = dict([*self._traces.items(), (key, trace)][-_MAX_TRACES:])
             self._retracing.note(f, (in_def, hashable(statics)), types_of(leaves))
         return trace

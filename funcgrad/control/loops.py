@@ -134,7 +134,8 @@ def _lower(e: Emitter, *operands: Lazy, test: Graph, body: Graph, consts: int, l
     with e.loop(body, fixed, init) as loop:
         loop.stop_unless(*e.inline(test, [*loop.fixed, *loop.carry]))
         if limit:
-            e.require(e.map(lambda m, steps: steps < limit.steps, np.dtype(bool), loop.index), limit.refuse)
+            within = e.map(lambda m, steps: steps < limit.steps, np.dtype(bool), loop.index)
+            e.require(within, limit.refuse, limit.message)
         loop.advance(loop.step())
     return [loop.steps, *loop.last]
 

@@ -11,7 +11,7 @@ import numpy as np
 from funcgrad.core.constants import fingerprint
 from funcgrad.core.errors import Source, blame
 from funcgrad.core.integers import check_growth
-from funcgrad.core.nans import replayed_source, watching_nans
+from funcgrad.core.nans import explaining, replayed_source, watching_nans
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tracer import bind
@@ -203,7 +203,7 @@ def derivation(derive: F) -> F:
 
     @functools.wraps(derive)
     def lookup(graph: Graph, *args: Hashable) -> Any:
-        # Only under `debug_nans` does a derivative's node get the line of the operation that it belongs to.
-        return (derive if graph.foreign or watching_nans.get() else cached)(graph, *args)
+        # Only under `debug_nans` and `explain` does a derivative's node get the line of its operation.
+        return (derive if graph.foreign or watching_nans.get() or explaining.get() else cached)(graph, *args)
 
     return cast(F, lookup)

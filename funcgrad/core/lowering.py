@@ -176,8 +176,8 @@ class Emitter(Protocol):
 
     # Control
 
-    def require(self, ok: Lazy, fail: Callable[[], Any]) -> None:
-        """Unless all of `ok` holds, the program calls `fail`, which raises."""
+    def require(self, ok: Lazy, fail: Callable[[], Any], message: str) -> None:
+        """Unless all of `ok` holds, the program calls `fail`, which raises an error with this message."""
 
     def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> AbstractContextManager[list[Lazy]]:
         """A block that runs if `p == taken`. Use the operands that it gives, so that no work is hoisted out of it."""

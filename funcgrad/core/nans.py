@@ -14,6 +14,8 @@ from funcgrad.core.scopes import Setting
 watching_nans: ContextVar[bool] = ContextVar("watching_nans", default=False)
 # The line that staged the operation now being replayed, which the call stack no longer shows.
 replayed_source: ContextVar[Source | None] = ContextVar("replayed_source", default=None)
+# Set by `explain`: nothing that was staged earlier is reused, and a derivative gets its operation's line.
+explaining: ContextVar[bool] = ContextVar("explaining", default=False)
 
 
 @contextmanager

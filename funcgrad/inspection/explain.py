@@ -13,6 +13,8 @@ from funcgrad.compiler.lowering.emitter import NotNative
 from funcgrad.control.jit import Jitted, Traced, jit_p
 from funcgrad.core.errors import Source
 from funcgrad.core.graph import Graph, Node
+from funcgrad.core.nans import explaining
+from funcgrad.core.scopes import Setting
 from funcgrad.inspection.unrolling import Unrolling
 from funcgrad.transforms.public import public
 from funcgrad.transforms.wrappers import wraps
@@ -68,7 +70,7 @@ def _calls(block: Sequence[plan.Statement], when: str = "once a call") -> Iterat
     for statement in block:
         match statement:
             case plan.When(rare=True, body=[plan.Callback(title=title, source=source)]):
-                yield True, Remark(f"raises if {title}", source)
+                yield True, Remark(f"may raise: {title}", source)
             case plan.Callback(title=title, source=source):
                 yield False, Remark(f"{title}, {when}", source)
             case plan.Loop(body=body):
@@ -160,8 +162,8 @@ def explain(f: Callable[..., Any]) -> Callable[..., Explanation]:
         function = getattr(f, "__func__", f)
         if type(function) is Jitted and function is not f:  # a compiled method
             args = f.__self__, *args  # type: ignore[attr-defined]
-        compiled = function.untraced() if type(function) is Jitted else Jitted(f, (), ())
-        with (unrolling := Unrolling()):
+        compiled = function if type(function) is Jitted else Jitted(f, (), ())
+        with Setting(explaining, True), (unrolling := Unrolling()):
             trace = compiled.trace_for(args, kwargs)
         return Explanation(getattr(f, "__name__", type(f).__name__), trace, unrolling.counts())
 

@@ -23,7 +23,7 @@ def _batch(batched: Sequence[bool], x: Array, ok: Array, **params: Any) -> Array
 
 
 def _lower(e: Emitter, x: Lazy, ok: Lazy, **params: Any) -> Lazy:
-    e.require(ok, lambda: _require(None, False, **params))
+    e.require(ok, lambda: _require(None, False, **params), params["message"])
     return x
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from funcgrad.core.constants import Keeper
 from funcgrad.core.errors import Source
-from funcgrad.core.nans import current_source, in_rule, watching_nans
+from funcgrad.core.nans import current_source, explaining, in_rule, watching_nans
 from funcgrad.core.primitive import OUT, Primitive, Rule
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, snapshot, tracer_on
 from funcgrad.core.types import Array, Params
@@ -42,7 +42,8 @@ class Tape(Trace):
         self.numbers = itertools.count()
         self.keeper = Keeper(lasting)
         self.debugging = watching_nans.get()
-        self.origins: dict[int, tuple[str, Source | None, list[Array]]] = {}  # of each entry, when debugging
+        self.keeps_lines = self.debugging or explaining.get()
+        self.origins: dict[int, tuple[str, Source | None, list[Array]]] = {}  # of each entry, if it keeps lines
 
     def watch(self, values: Iterable[Array], wanted: Iterable[bool] | None = None) -> list[Array]:
         """Trace `values` as the tape's inputs. One that is not `wanted`, or has no derivative, is returned as it is."""
@@ -77,7 +78,7 @@ class Tape(Trace):
                     traced.append(position)
                 if type(arg) in TRACER_TYPES:
                     nested = True
-        if self.debugging:
+        if self.keeps_lines:
             self.origins[len(self.entries)] = primitive.label(params), current_source(), [*map(snapshot, values)]
         vjps = primitive.vjps
         if vjps is None:
@@ -155,6 +156,9 @@ class Tape(Trace):
         known = Activities(entries, -1 if self.staged else faults.count)
         while entries and self.debugging:
             self._pull_checked(sums, known, entries.pop(), *self.origins[len(entries)])
+        while entries and self.keeps_lines:
+            with in_rule(self.origins[len(entries) - 1][1]):
+                self._pull_entry(sums, known, *entries.pop())
         while entries:
             self._pull_entry(sums, known, *entries.pop())
         return [settled(d, wide=wide) if type(d := slot and sums.get(slot[0])) in SUMS else d for slot in self.inputs]

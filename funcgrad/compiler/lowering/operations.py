@@ -146,8 +146,8 @@ class Operations(Fusion):
         sources = [*range(rank), *[None] * (len(shape) - rank)]
         return View(part.buffer, shape, part.strides, part.offset, self.rearrange(offsets, sources, shape))
 
-    def require(self, ok: Lazy, fail: Callable[[], Any]) -> None:
-        self._guard(self.map(_negation, BOOL, ok), Callback(fail, (), "a value fails its check", self.source))
+    def require(self, ok: Lazy, fail: Callable[[], Any], message: str) -> None:
+        self._guard(self.map(_negation, BOOL, ok), Callback(fail, (), message.partition(". ")[0], self.source))
 
     def raise_if(self, bad: Lazy, kind: type[Exception], message: str) -> None:
         self._guard(bad, Callback(functools.partial(_fail, kind, message, self.source), (), message, self.source))
