@@ -73,14 +73,14 @@ def test_derivatives(f, stack):
 @pytest.mark.parametrize("stack", STACKS)
 @pytest.mark.parametrize("f", [entries, rows_through_views, sums_and_overlaps])
 def test_the_array_is_not_copied_at_each_step(f, stack, monkeypatch):
-    copies, writable = [], reuse.writable
+    copies, writable = [], reuse.reused_or_copied
 
     def counting(x):
         out = writable(x)
         copies.append(out is not x and x.size >= SIZE)
         return out
 
-    monkeypatch.setattr(reuse, "writable", counting)
+    monkeypatch.setattr(reuse, "reused_or_copied", counting)
     STACKS[stack](f)(X)
     assert len(copies) >= STEPS
     assert sum(copies) < STEPS / 2
@@ -108,6 +108,6 @@ def test_an_array_that_takes_the_address_of_a_dropped_one_is_not_overwritten():
     def write():
         box.value = None
         other = np.zeros(SIZE)
-        return reuse.writable(other) is other
+        return reuse.reused_or_copied(other) is other
 
     assert not reuse.giving_up(box, (SIZE,), write)
