@@ -14,7 +14,7 @@ from funcgrad.core.types import Array, Params, Tree, shape_of
 from funcgrad.ops.casts import cast_derivative
 from funcgrad.ops.checks import require
 from funcgrad.ops.floats import stays_at
-from funcgrad.ops.masks import Derivative, restrict
+from funcgrad.ops.masks import Derivative, dense, restrict
 from funcgrad.transforms import activity, boundary, magnitudes, nan_checks
 from funcgrad.transforms.activity import ABSORBING, Activity, Edge, may_absorb
 from funcgrad.transforms.boundary import Selection
@@ -82,7 +82,7 @@ class Forward(Trace):
         if tangent is None or not (known or noted or primitive in MAGNITUDES) or out.dtype.kind not in "fc":
             return out
         notes = [noted[i].magnitude if i in noted else None for i in range(len(args))]
-        out, magnitude = magnitudes.follow(primitive, args, params, notes, out)
+        out, magnitude = magnitudes.follow(primitive, args, params, notes, out, _tangents)
         if known or magnitude:
             out.payload = _Noted(_noted(out.payload).tangent, known, magnitude)
         return out
@@ -90,6 +90,10 @@ class Forward(Trace):
 
 def _noted(payload: Any) -> _Noted:
     return payload if type(payload) is _Noted else _Noted(payload, None, None)
+
+
+def _tangents(x: Array, y: Array) -> magnitudes.Terms:
+    return [(dense(_noted(x.payload).tangent, x), dense(_noted(y.payload).tangent, y))]
 
 
 def _analysed_jvp(

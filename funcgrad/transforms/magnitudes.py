@@ -25,6 +25,8 @@ from funcgrad.ops.matmul import matmul
 from funcgrad.transforms.activity import MOVES, known_entries
 
 Terms: TypeAlias = list[tuple[Array, Array]]
+# Given two values of a trace, pairs whose equality shows that their derivatives are equal, or None if none can.
+Evidence: TypeAlias = Callable[[Array, Array], Terms | None]
 
 MAGNITUDES = {arithmetic.absolute, arithmetic.fabs, norms.root, norms.hypot}
 _SCALINGS = {arithmetic.multiply, arithmetic.divide, arithmetic.negative, casts.astype, casts.weaken}
@@ -35,13 +37,13 @@ _busy: ContextVar[Trace | None] = ContextVar("busy", default=None)  # the trace 
 class Magnitude(NamedTuple):
     """The note on a magnitude: its square is the sum of `a * b` over `terms`. Scaling it scales every `a` and `b`.
 
-    Two values with the same `key` are, when raveled, multiples of the same magnitudes. Their product is then the sum of
-    `a * b` with each `a` from one and each `b` from the other.
+    Two values with the same `key` and `source` are, when raveled, multiples of the same magnitudes. Their product is
+    then the sum of `a * b` with each `a` from one and each `b` from the other.
     """
 
     terms: Terms
     key: Hashable
-    source: Array  # keeps alive the objects whose ids are in `key`
+    source: Array  # the operand of `abs`, or None
     euclidean: bool  # whether it is a norm or a `hypot`, whose higher derivatives at 0 are NaN. Those of `abs` are 0
 
 
@@ -71,7 +73,9 @@ def _new(primitive: Primitive, args: Sequence[Array], notes: Sequence[Magnitude 
         terms += [(spread := _spread(a, out), spread if b is a else _spread(b, out)) for a, b in own]
     if primitive is norms.hypot:
         return Magnitude(terms, object(), None, True)
-    return Magnitude(terms, (id(source.value), id(source.payload)), source, bool(notes[0] and notes[0].euclidean))
+    # Equal magnitudes may have terms of opposite signs, so a magnitude of one matches only itself.
+    key = (id(source.value), id(source.payload)) if notes[0] else source.shape
+    return Magnitude(terms, key, source, bool(notes[0] and notes[0].euclidean))
 
 
 def _product(first: Magnitude, second: Magnitude, times: Primitive = arithmetic.multiply) -> Array:
@@ -102,16 +106,33 @@ def _power(note: Magnitude, base: Array, exponent: Array, out: Array) -> Array |
     return out + _product(note, note) * at_kink  # the derivative of `out` is 0 there, to every order
 
 
-def _smooth(primitive: Primitive, args: Sequence[Array], notes: Sequence[Any], out: Array) -> Array | None:
+def _if_twins(first: Magnitude, second: Magnitude, times: Primitive, out: Array, evidence: Evidence) -> Array | None:
+    """The smooth product of notes with one key, if their sources agree, as in `abs(x - 1) * abs(x - 1)`."""
+    a, b = first.source, second.source
+    if a is b or (a.value is b.value and a.payload is b.payload):
+        return _product(first, second, times)
+    if a.dtype != b.dtype or (pairs := evidence(a, b)) is None:
+        return None
+    agree = out.value == 0 if a.dtype.kind == "c" else np.True_  # elsewhere the phases may differ at a higher order
+    for x, y in [(a.value, b.value), *pairs]:
+        if shape_of(x) != shape_of(y):
+            return None
+        agree = agree if x is y else agree & np.all(x == y)
+    return arithmetic.where(agree, _product(first, second, times), out) if is_traced(agree) or agree.any() else None
+
+
+def _smooth(
+    primitive: Primitive, args: Sequence[Array], notes: Sequence[Any], out: Array, evidence: Evidence
+) -> Array | None:
     """If the result is a power of a magnitude, a value with the same derivative that never meets the kink."""
     if primitive is arithmetic.square:
         return _product(notes[0], notes[0])
     if primitive is arithmetic.multiply and all(notes):
         same = _broadcast_key(notes[0], args[0], out) == _broadcast_key(notes[1], args[1], out)
-        return _product(*notes) if same else None
+        return _if_twins(notes[0], notes[1], primitive, out, evidence) if same else None
     if primitive is matmul and all(notes) and notes[0].key == notes[1].key:
         is_dot = out.shape[-2:] == (1, 1) and args[0].shape[:-2] == args[1].shape[:-2]
-        return _product(notes[0], notes[1], matmul) if is_dot else None
+        return _if_twins(notes[0], notes[1], primitive, out, evidence) if is_dot else None
     return _power(notes[0], args[0], args[1], out) if primitive is arithmetic.power and notes[0] else None
 
 
@@ -165,7 +186,7 @@ def _carried(
 
 
 def follow(
-    primitive: Primitive, args: Sequence[Array], params: Params, notes: Sequence[Magnitude | None], out: Any
+    primitive: Primitive, args: Sequence[Array], params: Params, notes: Sequence[Any], out: Any, evidence: Evidence
 ) -> tuple[Any, Magnitude | None]:
     """The result that a trace should return for an operation on operands with these notes, and that result's note."""
     if not is_traced(out) or out.dtype.kind != "f" or _busy.get() is out.owner:
@@ -175,6 +196,6 @@ def follow(
     with Setting(_busy, out.owner), np.errstate(all="ignore"):
         if primitive in MAGNITUDES:
             return out, _new(primitive, args, notes, out)
-        if (smooth := _smooth(primitive, args, notes, out)) is None:
+        if (smooth := _smooth(primitive, args, notes, out, evidence)) is None:
             return out, _carried(primitive, args, params, notes, out)
         return type(out)(out.owner, out.value, _spread(smooth, out).payload, out.shape, out.dtype), None

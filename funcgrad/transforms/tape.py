@@ -1,5 +1,6 @@
 """The reverse-mode engine: a flat tape, recorded as the function runs and then walked backward."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ from funcgrad.transforms import activity, cotangents, magnitudes, nan_checks
 from funcgrad.transforms.activity import known_entries
 from funcgrad.transforms.cotangents import SUMS, Slot, Wide, settled
 from funcgrad.transforms.magnitudes import MAGNITUDES, Magnitude
-from funcgrad.transforms.tape_activity import Activities, faults
+from funcgrad.transforms.tape_activity import Activities, faults, saved_by_both
 
 
 class Tape(Trace):
@@ -112,7 +113,9 @@ class Tape(Trace):
     def _following_magnitudes(self, primitive: Primitive, args: Sequence[Array], params: Params, out: Any) -> Any:
         noted = self.notes = self.notes or {}
         notes = [noted.get(x.payload[0]) if type(x) in TRACER_TYPES and x.owner is self else None for x in args]
-        out, note = magnitudes.follow(primitive, args, params, notes, out)
+        out, note = magnitudes.follow(
+            primitive, args, params, notes, out, functools.partial(saved_by_both, self.entries)
+        )
         if note:
             noted[out.payload[0]] = note
         return out

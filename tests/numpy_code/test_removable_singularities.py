@@ -71,6 +71,9 @@ def scaled_twice(r, scale):
     (lambda x: norm(x, "fro") ** 2 + norm(x * 1j) ** 4 + np.linalg.vector_norm(x, axis=0)[1] ** 2, [[0, 0], [0, 0]]),
     (lambda x: np.hypot(np.hypot(x[0], 2 * x[1]), x[2]) ** 2 + np.std(x + x[0]) ** 2, [0, 0, 0]),
     (lambda x: scaled_twice(abs(x), x + 2) + scaled_twice(norm(x), x[0] + 1), [0, 0]),
+    (lambda x: np.sum(abs(x - 1) * abs(x - 1) + 3 * abs(np.sin(x - 1)) * x * abs(np.sin(x - 1))), [1, 3]),
+    (lambda x: abs(np.tri(2) @ x - 1) @ abs(np.tri(2) @ x - 1) + abs(x[0] - 1) * abs(x[0] - 1), [1, 3]),
+    (lambda x: np.sum(abs(x * (1 + 2j) - 1 - 2j) * abs(x * (1 + 2j) - 1 - 2j)), [1, 3]),
     (huber, [0, 1, -2]),
     (lambda x: np.sum(np.clip(abs(x), 0, 1.5) ** 2 + np.where([True, False, True], abs(x), 3) ** 2), [0, 0, -2]),
     (lambda x: (r := abs(x)) @ r + np.vecdot(r * [1, 3], r) + np.einsum("i,i", r, r) + np.vdot(r, r), [0, -2]),
@@ -92,6 +95,10 @@ def test_the_fourth_derivative_of_a_fourth_power(magnitude):
 
 def test_different_magnitudes_make_no_square():
     check_forms(hessians(lambda x: abs(x[0]) * abs(x[1])), np.zeros(2), np.zeros((2, 2)))
+    check_forms(hessians(lambda x: np.sum(abs(x * [1, 0]) * abs(x * [0, 1]))), np.zeros(2), np.zeros((2, 2)))
+    check_to_second_order(lambda x: np.sum(abs(x - 1) * abs(x - 3)), [2, 5])
+    check_to_second_order(lambda x: np.sum(abs(abs(x)) * abs(abs(-x))), [2, 5])
+    check_to_second_order(lambda x: abs(x[0] + 1j) * abs(x[1] + 1j), [2, 2])
 
 
 @pytest.mark.parametrize(
