@@ -39,6 +39,7 @@ class Activity(NamedTuple):
     varies: Array  # False at the constant entries; it broadcasts to the value's shape
     singular: bool  # whether a constant entry may be infinite, or have met an infinite slope
     steep: bool = False  # whether the operation that made this value can have an infinite slope at a finite one
+    paired: bool = False  # whether the constant entries come only from `x[i] - x[i]`
 
 
 class Edge(NamedTuple):
@@ -92,7 +93,9 @@ def _zero_or_infinite(x: Array, activity: Any, divisor: bool = False) -> Activit
     if not (zero or infinite):
         return None
     varies = np.logical_not(stays_at(x, 0) | stays_at(abs(x), math.inf) if infinite else stays_at(x, 0))
-    return Activity(varies if activity is _DATA else varies | activity.varies, bool(infinite or divisor))
+    if activity is _DATA:
+        return Activity(varies, bool(infinite or divisor))
+    return Activity(varies | activity.varies, bool(infinite or divisor), paired=activity.paired)
 
 
 def _absorbed(primitive: Primitive, edge: Edge, other: Any) -> Activity | None:
@@ -118,7 +121,8 @@ def _is_steep(primitive: Primitive, first: Edge) -> bool:
 
 
 def _joined(combine: Callable[[Array, Array], Array], parts: Sequence[Activity]) -> Activity:
-    return Activity(functools.reduce(combine, (x.varies for x in parts)), any(x.singular for x in parts))
+    varies = functools.reduce(combine, (x.varies for x in parts))
+    return Activity(varies, any(x.singular for x in parts), paired=all(x.paired for x in parts))
 
 
 def _of_elementwise(primitive: Primitive, edges: Sequence[Edge]) -> Activity | None:
@@ -131,7 +135,9 @@ def _of_elementwise(primitive: Primitive, edges: Sequence[Edge]) -> Activity | N
             return None
         paths.append(_joined(operator.and_, [*filter(None, reasons)]))
     joined, steep = _joined(operator.or_, paths), _is_steep(primitive, edges[0])
-    return Activity(joined.varies, joined.singular or steep, steep)
+    if joined.paired and not joined.singular and primitive is arithmetic.add and len(edges) == 1:
+        return None  # a softened distance, `sqrt(r2 + eps)`, is not singular and should not pay for a mask
+    return joined._replace(singular=joined.singular or steep, steep=steep)
 
 
 def activity_of(primitive: Primitive, params: Params, edges: Sequence[Edge]) -> Activity | None:
@@ -142,7 +148,7 @@ def activity_of(primitive: Primitive, params: Params, edges: Sequence[Edge]) -> 
     elif activity and (primitive in MOVES or primitive in _SUMS):
         indices = saved if primitive is indexing.getitem else ()
         varies = primitive(shapes.broadcast(activity.varies, shape=shape), *indices, **params)
-        activity = Activity(varies, activity.singular)
+        activity = activity._replace(varies=varies, steep=False)
     elif primitive is not casts.weaken:
         return None
     if activity and (entries := known_entries(activity.varies)) is not None:

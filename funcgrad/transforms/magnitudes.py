@@ -47,13 +47,16 @@ class Magnitude(NamedTuple):
     euclidean: bool  # whether it is a norm or a `hypot`, whose higher derivatives at 0 are NaN. Those of `abs` are 0
 
 
+def is_differentiated(value: Array) -> bool:
+    while type(value) in TRACER_TYPES and not value.owner.keeps_values:
+        value = value.value
+    return is_traced(value)
+
+
 def _may_need_curvature_at_zero(value: Array) -> bool:
-    entries, outer = known_entries(value), value
-    if entries is None:
+    if (entries := known_entries(value)) is None:
         return True  # a staged program may be differentiated later
-    while type(outer) in TRACER_TYPES and not outer.owner.keeps_values:
-        outer = outer.value
-    return is_traced(outer) and not (isinstance(entries, np.ndarray | np.generic | float) and np.all(entries))
+    return is_differentiated(value) and not (isinstance(entries, np.ndarray | np.generic | float) and np.all(entries))
 
 
 def _spread(x: Array, like: Array) -> Array:

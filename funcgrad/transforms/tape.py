@@ -156,7 +156,7 @@ class Tape(Trace):
             if slot is not None and seed is not None:
                 sums[slot[0]] = cotangents.add(sums[slot[0]], seed) if slot[0] in sums else seed
         entries = self.entries if once else self.entries.copy()
-        known = Activities(entries, -1 if self.staged else faults.count)
+        known = Activities(entries, -1 if self.staged or self.notes else faults.count)
         while entries and self.debugging:
             self._pull_checked(sums, known, entries.pop(), *self.origins[len(entries)])
         while entries and self.keeps_lines:

@@ -157,6 +157,32 @@ def test_a_zero_in_the_data_under_a_power(f, args):
     check_to_second_order(f, *args)
 
 
+@pytest.mark.parametrize(
+    "distances",
+    [
+        lambda x: np.sqrt(np.sum((x[:, None] - x) ** 2, -1)),
+        lambda x: np.square(x.reshape(3, 1, 2) - x[None]).sum(-1) ** 0.5,
+        lambda x: np.sqrt((x[:, :1] - x[:, :1].T) ** 2 + (x[:, 1, None] - x[:, 1]) ** 2),
+        lambda x: np.sqrt(np.sum(((z := np.tri(3, 2) * x)[:, None] - z) ** 2, -1)),
+        lambda x: np.sqrt(np.sum((x[1] - x) ** 2, -1)),
+        lambda x: norm((z := x / x[0, 1])[:, None] - z, axis=-1),
+    ],
+)
+def test_the_distance_from_a_point_to_itself_is_constant(distances):
+    def f(x):
+        return np.sum(np.exp(-distances(x)))
+
+    x = np.array([[0.5, 1], [2, -0.5], [-1, 0.25]])
+    check_forms([fg.grad(f), mapped(fg.grad(f)), fg.grad(looped(f))], x, differences(f, x))
+    np.testing.assert_allclose(fg.jit(fg.grad(f))(x), differences(f, x), rtol=1e-6)
+    check_forms([fg.hessian(f), fg.jit(fg.hessian(f))], x, differences(lambda x: differences(f, x), x))
+
+
+def test_the_distance_between_two_points_that_meet_is_not_constant():
+    slopes = fg.grad(lambda x: np.sum(np.sqrt((x[:, None] - x) ** 2)))(np.array([1.0, 1, 3]))
+    np.testing.assert_array_equal(slopes, [np.nan, np.nan, 4])
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("mode", [fg.grad, fg.jacfwd])
 def test_data_that_is_an_argument_of_native_code(mode, dtype):
