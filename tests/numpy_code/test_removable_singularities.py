@@ -71,6 +71,9 @@ def scaled_twice(r, scale):
     (lambda x: norm(x, "fro") ** 2 + norm(x * 1j) ** 4 + np.linalg.vector_norm(x, axis=0)[1] ** 2, [[0, 0], [0, 0]]),
     (lambda x: np.hypot(np.hypot(x[0], 2 * x[1]), x[2]) ** 2 + np.std(x + x[0]) ** 2, [0, 0, 0]),
     (lambda x: scaled_twice(abs(x), x + 2) + scaled_twice(norm(x), x[0] + 1), [0, 0]),
+    (lambda x: np.sum(abs(x - 1) * abs(x - 1) + 3 * abs(np.sin(x - 1)) * x * abs(np.sin(x - 1))), [1, 3]),
+    (lambda x: abs(np.tri(2) @ x - 1) @ abs(np.tri(2) @ x - 1) + abs(x[0] - 1) * abs(x[0] - 1), [1, 3]),
+    (lambda x: np.sum(abs(x * (1 + 2j) - 1 - 2j) * abs(x * (1 + 2j) - 1 - 2j)), [1, 3]),
     (huber, [0, 1, -2]),
     (lambda x: np.sum(np.clip(abs(x), 0, 1.5) ** 2 + np.where([True, False, True], abs(x), 3) ** 2), [0, 0, -2]),
     (lambda x: (r := abs(x)) @ r + np.vecdot(r * [1, 3], r) + np.einsum("i,i", r, r) + np.vdot(r, r), [0, -2]),
@@ -92,6 +95,10 @@ def test_the_fourth_derivative_of_a_fourth_power(magnitude):
 
 def test_different_magnitudes_make_no_square():
     check_forms(hessians(lambda x: abs(x[0]) * abs(x[1])), np.zeros(2), np.zeros((2, 2)))
+    check_forms(hessians(lambda x: np.sum(abs(x * [1, 0]) * abs(x * [0, 1]))), np.zeros(2), np.zeros((2, 2)))
+    check_to_second_order(lambda x: np.sum(abs(x - 1) * abs(x - 3)), [2, 5])
+    check_to_second_order(lambda x: np.sum(abs(abs(x)) * abs(abs(-x))), [2, 5])
+    check_to_second_order(lambda x: abs(x[0] + 1j) * abs(x[1] + 1j), [2, 2])
 
 
 @pytest.mark.parametrize(
@@ -148,6 +155,32 @@ POINTS = np.array([[0.0, 1], [2, 0.5]])
 )
 def test_a_zero_in_the_data_under_a_power(f, args):
     check_to_second_order(f, *args)
+
+
+@pytest.mark.parametrize(
+    "distances",
+    [
+        lambda x: np.sqrt(np.sum((x[:, None] - x) ** 2, -1)),
+        lambda x: np.square(x.reshape(3, 1, 2) - x[None]).sum(-1) ** 0.5,
+        lambda x: np.sqrt((x[:, :1] - x[:, :1].T) ** 2 + (x[:, 1, None] - x[:, 1]) ** 2),
+        lambda x: np.sqrt(np.sum(((z := np.tri(3, 2) * x)[:, None] - z) ** 2, -1)),
+        lambda x: np.sqrt(np.sum((x[1] - x) ** 2, -1)),
+        lambda x: norm((z := x / x[0, 1])[:, None] - z, axis=-1),
+    ],
+)
+def test_the_distance_from_a_point_to_itself_is_constant(distances):
+    def f(x):
+        return np.sum(np.exp(-distances(x)))
+
+    x = np.array([[0.5, 1], [2, -0.5], [-1, 0.25]])
+    check_forms([fg.grad(f), mapped(fg.grad(f)), fg.grad(looped(f))], x, differences(f, x))
+    np.testing.assert_allclose(fg.jit(fg.grad(f))(x), differences(f, x), rtol=1e-6)
+    check_forms([fg.hessian(f), fg.jit(fg.hessian(f))], x, differences(lambda x: differences(f, x), x))
+
+
+def test_the_distance_between_two_points_that_meet_is_not_constant():
+    slopes = fg.grad(lambda x: np.sum(np.sqrt((x[:, None] - x) ** 2)))(np.array([1.0, 1, 3]))
+    np.testing.assert_array_equal(slopes, [np.nan, np.nan, 4])
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
