@@ -157,9 +157,9 @@ class Selection:
 
     def call(self, f: Callable[..., Any], leaves: Iterable[Array]) -> Any:
         chosen = tree.unflatten(self.labelled, leaves := list(leaves))
-        if self.single and len(self.args) == 1 == len(leaves) and not self.kwargs:
-            if (result := f(chosen)) is None:
-                writes.refuse_if_written(self.transform, leaves)
+        if self.single and len(self.args) == 1 and not self.kwargs:
+            if (result := f(chosen)) is None or (len(leaves) > 1 and any(map(writes.is_written, leaves))):
+                writes.check(self.transform, f, (self.args, self.kwargs), leaves, result)
             return result
         replaced = {self.positions[0]: chosen} if self.single else dict(zip(self.positions, chosen, strict=True))
         args = [replaced[i] if i in replaced else private(arg) for i, arg in enumerate(self.args)]

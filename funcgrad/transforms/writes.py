@@ -15,6 +15,7 @@ from funcgrad.numpy.arrays.views import positions
 Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
 
 _SHARING = "the function writes into an argument that shares memory with another, but {} copies each of them"
+_FEW_LEAVES = 8
 _COPY = "Pass a .copy() as one of them, or pass the array once."
 
 
@@ -121,17 +122,24 @@ def _rounding(x: np.ndarray) -> float:
 
 def call_on_copies(transform: str, f: Callable[..., Any], originals: Arguments, copies: Arguments) -> Any:
     """Call `f` with `copies`, and raise if it would have given something else with the `originals`."""
-    leaves = tree.leaves(originals)
-    sharing = _may_share_memory(leaves)
+    sharing = _may_share_memory(tree.leaves(originals))
     # Before `f` can change a container. Derivatives of nothing are of no use, so they are spared the cost.
     given = tree.leaves(copies) if sharing or transform == "vmap" else None
     result = f(*copies[0], **copies[1])
     if given is not None and result is None:
         _refuse_if_refilled(transform, given, copies)
-    if not sharing and result is not None:
-        return result
-    pairs = enumerate(zip(given or tree.leaves(copies), leaves, strict=False))
-    written = [i for i, (copy, original) in pairs if is_written(copy, original)]
+    if sharing or result is None:
+        check(transform, f, originals, given or tree.leaves(copies), result)
+    return result
+
+
+def check(transform: str, f: Callable[..., Any], originals: Arguments, copies: Sequence[Any], result: Any) -> None:
+    """After a call on these `copies` of the leaves, raise if a write into one is lost, or misses an alias."""
+    leaves = tree.leaves(originals)
+    # Finding a write into a plain array means comparing it, which costs more than looking for an alias among a few.
+    few = len(leaves) <= _FEW_LEAVES and result is not None
+    pairs = enumerate(zip(copies, leaves, strict=False))
+    written = [i for i, (x, y) in pairs if (not few or is_traced(x) or share_memory(leaves, [i])) and is_written(x, y)]
     if written and result is None:
         _refuse_lost_write(transform)
     if share_memory(leaves, written):
@@ -139,4 +147,3 @@ def call_on_copies(transform: str, f: Callable[..., Any], originals: Arguments, 
             warn_of_sharing(transform)
         elif not _agree(result, call_with_sharing(f, originals)):
             raise TracingError(f"{_SHARING.format(transform)}, which changes the result. {_COPY}")
-    return result

@@ -38,6 +38,7 @@ _STATELESS_PACKAGES = SILENT_PACKAGES | {
 }
 _STATELESS = (
     *(types.CodeType, types.FrameType, types.TracebackType, types.GenericAlias, pathlib.PurePath, range),
+    type(np.sum),
     *(np.dtype, np.number, types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
 )
 _UNOBSERVED_PACKAGES = {*SILENT_PACKAGES, "funcgrad", "numpy", "pandas", "attr", "attrs", "optree", "llvmlite", "dask"}

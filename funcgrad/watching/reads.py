@@ -267,8 +267,9 @@ class Reads:
 
     def _container(self, x: Any, use: Use) -> None:
         self._hold(x, functools.partial(gc.get_referents, x), use)
-        if issubclass(type(x), dict):  # the collector is not told of keys that are strings, nor of their order
-            self._hold(x, functools.partial(objects.keys, x), use, "keys")
+        # The collector is not told of keys that are strings, nor of their order.
+        if issubclass(type(x), dict) and dict.__len__(x):
+            self._hold(x, functools.partial(list if type(x) is dict else objects.keys, x), use, "keys")
 
     def _array(self, x: np.ndarray, use: Use) -> None:
         plain = np.asarray(x)
