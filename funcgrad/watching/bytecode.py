@@ -219,6 +219,9 @@ def lines(code: CodeType) -> Mapping[int, Line]:
     ops: list[Any] = [op for op in dis.get_instructions(code) if op.opname not in _PADDING]
     # Python 3.11 does not resolve the keywords of a call.
     ops = [op._replace(argval=code.co_consts[op.arg]) if op.opname == "KW_NAMES" else op for op in ops]
+    # Python 3.15 loads None with an instruction of another name.
+    none = "LOAD_COMMON_CONSTANT", "None"
+    ops = [op._replace(opname="LOAD_CONST", argval=None) if (op.opname, op.argrepr) == none else op for op in ops]
     indices, number = collections.defaultdict(list), code.co_firstlineno
     for i, op in enumerate(ops):
         number = op.positions.lineno or number
