@@ -205,7 +205,7 @@ def of_doubles(name, reference, arguments, **params):
     def call(*args):
         return fg.registry[f"special_{name}"](*(x.astype(float) for x in args), **params)
 
-    return sample(f"special_{name}", lambda *args: reference(*map(np.float64, args)), arguments, call=call)
+    return sample(f"special_{name}", lambda *args: reference(*(x.astype(float) for x in args)), arguments, call=call)
 
 
 def in_first(integral):
@@ -336,7 +336,7 @@ SAMPLES = [
     of_doubles("gamma_in_shape", in_first(partial(mpmath.gammainc, regularized=True)), floats(2, 0.5), order=1),
     of_doubles("beta_in_shapes", in_first(partial(mpmath.betainc, regularized=True)), floats(3, 0.25, 0.75),
                orders=(1, 0)),
-    sample("special_hankel_expansion", lambda x: sp.i0e(np.float64(x) + 600), floats(1),
+    sample("special_hankel_expansion", lambda x: sp.i0e(x.astype(float) + 600), floats(1),
            call=lambda x: hankel_expansion(0.0, x.astype(float) + 600, order=0, first_kind=True)),
     sample("special_riemann_zeta", lambda x, s: x * sp.zeta(s), shaped((2,), arrays((2,), 2, 5, np.int64)),
            call=lambda x, s: x * funcgrad.scipy.special.zeta(s)),

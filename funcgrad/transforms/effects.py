@@ -4,7 +4,6 @@ Most functions clearly change nothing that they read. Any other is run twice, an
 """
 
 import math
-import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext
@@ -116,8 +115,8 @@ def run_once(
         suffices = guess.is_exact() or (course in _harmless and not (guess.truncated or guess.makes_generators))
     run = Run(transform, call, guess if suffices else Reads(roots, guessing=False, limit=limit))
     drew = run.drew or run.global_draw
-    # Another thread may have drawn, and Dask draws to estimate sizes. Then the second run decides.
-    if drew and threading.active_count() == 1 and (run.drew or "dask" not in sys.modules):
+    # If another thread may have drawn, the second run decides.
+    if drew and threading.active_count() == 1:
         _refuse_draws(transform)
     may_differ = run.may_differ()
     if course is not None and not (drew or may_differ or run.reads.generators or run.reads.makes_generators):

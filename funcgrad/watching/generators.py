@@ -3,6 +3,7 @@
 import ctypes
 import pickle
 import random
+import sys
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ def numpy_state() -> Any:
 
 def global_states() -> tuple[Any, ...]:
     """The states of NumPy's and Python's global generators, which library code may draw from unobserved."""
-    return numpy_state(), random.getstate()
+    # Dask draws from Python's at any time, so beside it only code that names that generator is blamed.
+    return numpy_state(), None if "dask" in sys.modules else random.getstate()
 
 
 class Generators(list[tuple[Any, Any]]):
