@@ -12,19 +12,22 @@ from funcgrad.compiler.cpu.driver import Driver, call_back
 from funcgrad.compiler.cpu.vectorising import vectorise
 from funcgrad.compiler.ir.arrays import AnyLength, Buffer, View
 from funcgrad.compiler.ir.host import Target
-from funcgrad.compiler.ir.llvm import is_native
+from funcgrad.compiler.ir.llvm import I64, is_native
 from funcgrad.compiler.ir.plan import Native, Statement, Strips, walk
 from funcgrad.compiler.lowering.emitter import Emitter, NotNative
 from funcgrad.compiler.lowering.loops import StripsCallPython
-from funcgrad.compiler.runtime import linker, threads
+from funcgrad.compiler.runtime import linker, stack_memory, threads
 from funcgrad.compiler.scheduling.memory import ALIGNMENT, Arena
 from funcgrad.compiler.scheduling.outlining import outline
 from funcgrad.compiler.scheduling.sharing import share
+from funcgrad.control.adjoint import adjoint_p
 from funcgrad.control.backend import Program
+from funcgrad.control.loops import while_p
 from funcgrad.control.scan import scan_p
 from funcgrad.core.graph import Graph, hashable
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import ArrayType, type_of
+from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.opaque import OpaquePrimitive
 from funcgrad.transforms.rules import Rules
 
@@ -39,6 +42,7 @@ class Plan(NamedTuple):
     literals: list[np.ndarray]
     results: list[ArrayType]
     arena: Arena
+    table: int  # the words in the table of its stacks, which follows the literals, or 0 if it has none
 
 
 # Hooks that are called after every pass, with its name and the statements. The tests put the verifier here.
@@ -56,6 +60,9 @@ def make_plan(lower: Callable[..., Any], types: Sequence[ArrayType], target: Tar
     except StripsCallPython:
         e = Emitter(target, strip_mining=False)
         results = lower(e, *map(e.argument, types))
+    if table := e.table.size * (e.table.size > stack_memory.HEADER):
+        e.table.argument = len(e.arguments)
+        e.arguments.append(e.table)
     made = [ArrayType(result.shape, result.dtype) for result in results]
     for result, out in zip(results, map(e.argument, made), strict=True):
         if type(result) is View and entry.is_stacked(result):
@@ -75,30 +82,41 @@ def make_plan(lower: Callable[..., Any], types: Sequence[ArrayType], target: Tar
     report("vectorising")
     statements = outline(statements)
     report("outlining")
-    return Plan(statements, e.arguments, e.literals, made, Arena(statements))
+    return Plan(statements, e.arguments, e.literals, made, Arena(statements), table)
 
 
 def compile_program(lower: Callable[..., Any], types: Sequence[ArrayType], target: Target) -> Program:
-    statements, arguments, literals, made, arena = make_plan(lower, types, target)
+    statements, arguments, literals, made, arena, table = make_plan(lower, types, target)
     driver = Driver(statements, len(arguments), arena)
     threads.start(max((s.tasks for s in walk(statements) if isinstance(s, Native | Strips)), default=1))
     program = entry.builtin(
         linker.link(driver.functions, "run"),
         functools.partial(call_back, driver.callbacks),
-        [*types, *map(type_of, literals)],
+        [*types, *map(type_of, literals), *[ArrayType((table,), I64)] * bool(table)],
         [*made, ArrayType((arena.size + ALIGNMENT,), _BYTE)],
     )
+    program = stack_memory.with_stacks(program, table) if table else program
     return (lambda *args: program(*args, *literals)) if literals else program
 
 
 def _compile(primitive: Primitive, target: Target, *items: tuple[str, Any]) -> Program | None:
     params, length = dict(items), AnyLength()
-    types = params["body"].in_types
+    if primitive is adjoint_p:
+        loop = params["loop"]
+        types = [loop.out_types[0], *loop.in_types, *chosen(loop.out_types, params["seeded"])]
+    else:
+        types = params["body"].in_types
     if primitive is scan_p:  # its length is an argument, so that a new one costs no compile
         fixed, params["length"] = params["consts"] + params["carries"], length
         types = [*types[:fixed], *(of.stacked(length) for of in types[fixed:])]
+
+    def lower(e: Emitter, *operands: Any) -> Any:
+        if primitive in (while_p, adjoint_p):  # as a node of a graph, which the passes for loops work on
+            return e.expand(functools.partial(primitive, **params), *operands, as_list=True)
+        return primitive.lower(e, *operands, **params)  # type: ignore[misc]
+
     try:
-        return compile_program(functools.partial(primitive.lower, **params), types, target)  # type: ignore[arg-type, misc]
+        return compile_program(lower, types, target)
     except NotNative:
         return None
 

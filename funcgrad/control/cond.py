@@ -12,7 +12,6 @@ from funcgrad.control.labels import with_shared_labels
 from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
-from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, shape_of
@@ -102,15 +101,6 @@ def _batch(batched: Sequence[bool], p: Array, *args: Array, if_true: Graph, if_f
     return merged, [True] * len(merged)
 
 
-def _lower(e: Emitter, p: Lazy, *operands: Lazy, if_true: Graph, if_false: Graph) -> list[Lazy]:
-    outs = [*map(e.empty, if_true.out_types)]
-    for branch, taken in ((if_true, True), (if_false, False)):
-        with e.when(p, taken, operands) as given:
-            for out, result in zip(outs, e.inline(branch, given), strict=True):
-                e.store_result(out, result)
-    return outs
-
-
 cond_p: Primitive = Primitive(
     "cond",
     lambda p, *args, if_true, if_false: fresh((if_true if p else if_false)(*args), args),
@@ -118,7 +108,7 @@ cond_p: Primitive = Primitive(
     linearize=_linearize,
     jvp=_jvp,
     batch=_batch,
-    lower=_lower,
+    lower=lambda e, p, *operands, if_true, if_false: e.cond(p, if_true, if_false, operands),
     multiple=True,
     nests=True,
 )

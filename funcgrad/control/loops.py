@@ -3,34 +3,34 @@
 The `while` primitive takes `consts` and then the carries, and returns its number of steps before them.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from funcgrad.control import backend, bodies
+from funcgrad.control.adjoint import adjoint_p
 from funcgrad.control.bodies import cut
 from funcgrad.control.carries import stage_loop
 from funcgrad.control.cond import as_predicate, cond_p
-from funcgrad.control.scan import scan_p
+from funcgrad.control.imperative import accesses_sparsely, is_imperative
+from funcgrad.control.scan import one_by_one, scan_p
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ConvergenceError, Source, user_source
-from funcgrad.core.graph import Graph, derivation, muted
+from funcgrad.core.graph import Graph, Node, Var, derivation
 from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.scopes import Setting
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Tree, type_of
 from funcgrad.numpy.arrays.operands import operand
 from funcgrad.ops import masks
-from funcgrad.ops.casts import attach, cast
+from funcgrad.ops.casts import cast
 from funcgrad.ops.families import batch_size, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays, fresh
+from funcgrad.transforms.flat import spread
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
-from funcgrad.transforms.tape import vjp_flat
 
 Carry = TypeVar("Carry")
 
@@ -67,32 +67,26 @@ def _step_if(body: Graph, test: Graph, consts: int) -> Graph:
     return derive(lambda *args: cond_p(*test(*args), *args, if_true=body, if_false=stay), body.in_types)
 
 
+@derivation
+def _alone(body: Graph, test: Graph, consts: int, limit: Limit | None) -> Graph:
+    """The graph that holds only this loop, without its effects."""
+    params = {"test": test.silent, "body": body.silent, "consts": consts, "limit": limit}
+    inputs, outputs = tuple(map(Var, body.in_types)), tuple(map(Var, [_COUNT, *body.out_types]))
+    return Graph(inputs, [Node(while_p, inputs, params, outputs, None)], outputs)
+
+
 def _linearize(
     wanted: Sequence[bool], keep: Any, *args: Array, test: Graph, body: Graph, consts: int, limit: Limit | None
 ) -> Any:
-    """Run the loop to count its steps, then differentiate a scan of that length.
-
-    If the count is traced, the scan has `limit.steps` steps, of which those after the loop's end do nothing.
-    """
+    saved = bodies.kept(args, wanted, keep)
     steps, *outs = while_p(*args, test=test, body=body, consts=consts, limit=limit)
-    if not is_traced(steps):
-        length = int(steps)
-    elif limit:
-        body, length = _step_if(body, test, consts), limit.steps
-    else:
-        raise ArgumentError(
-            "reverse mode cannot know how long this loop runs, because it is under jit or vmap or in another loop. "
-            "Pass max_steps= to while_loop, or give fori_loop bounds that are not traced."
-        )
-    params = {"consts": consts, "carries": len(outs), "sums": 0, "length": length, "reverse": False}
-    with Setting(muted, True):  # the loop above has printed already
-        again = functools.partial(scan_p, body=body.silent, **params)
-        pullback = vjp_flat(again, bodies.kept(args, wanted, keep), wanted, once=False)[2]
-    # Make the cotangents depend on the step count. Otherwise the forward loop could be removed as dead code, and with
-    # it the error for exceeding the limit.
-    return [steps, *outs], lambda gs: [
-        d if d is None or not is_traced(steps) else attach(masks.dense(d), steps) for d in pullback(gs[1:])
-    ]
+
+    def pullback(gs: Sequence[Derivative]) -> list[Derivative]:
+        seeds = [masks.dense(g) for g in gs if g is not None]
+        params = {"loop": _alone(body, test, consts, limit), "wanted": tuple(wanted), "seeded": bodies.present(gs)}
+        return spread(adjoint_p(steps, *saved, *seeds, **params), wanted)
+
+    return [steps, *outs], pullback
 
 
 def _jvp(
@@ -118,15 +112,15 @@ def _batch(batched: Sequence[bool], *args: Array, test: Graph, body: Graph, cons
     size, carries = batch_size(batched, args), len(args) - consts
     ins, outs = bodies.around_loop(body, batched, consts, carries, smoothly=False)
     (uneven,) = bodies.affected(test, ins, False)
+    if is_imperative(body) or (uneven and accesses_sparsely(body)):
+        return one_by_one(while_p, batched, args, {"test": test, "body": body, "consts": consts, "limit": limit})
     if uneven:  # the examples that have finished wait for the others
         body, outs = _step_if(body, test, consts), (True,) * carries
         ins = ins[:consts] + outs
-    spread = [with_batch(x, has, size) if needs else x for x, has, needs in zip(args, batched, ins, strict=True)]
+    given = [with_batch(x, has, size) if needs else x for x, has, needs in zip(args, batched, ins, strict=True)]
     test, body = _any_of(bodies.batched_graph(test, ins, (uneven,), size)), bodies.batched_graph(body, ins, outs, size)
-    steps, *results = while_p(*spread, test=test, body=body, consts=consts, limit=limit)
-    # If examples stop at different steps, the count is their maximum. Marking it as batched keeps reverse mode from
-    # taking it for each example's own count.
-    return [with_batch(steps, False, size) if uneven else steps, *results], (uneven, *outs)
+    steps, *results = while_p(*given, test=test, body=body, consts=consts, limit=limit)
+    return [steps, *results], (False, *outs)
 
 
 def _lower(e: Emitter, *operands: Lazy, test: Graph, body: Graph, consts: int, limit: Limit | None) -> list[Lazy]:
@@ -195,8 +189,7 @@ def while_loop(
 ) -> Carry:
     """`while test(carry): carry = body(carry)` from `init`, traced once and compiled. It returns the last carry.
 
-    Running past `max_steps` raises `ConvergenceError`. Reverse mode needs that bound when the loop is under `jit` or
-    `vmap`, or inside another loop.
+    Running past `max_steps` raises `ConvergenceError`.
     """
     message = f"while_loop was still running after max_steps={max_steps}. Raise max_steps, or check the loop's test."
     return run_while(

@@ -16,20 +16,24 @@ from funcgrad.control import backend, bodies
 from funcgrad.control.bodies import cut
 from funcgrad.control.carries import stage_loop
 from funcgrad.control.checkpoint import checkpoint_p
+from funcgrad.control.imperative import is_imperative
 from funcgrad.control.reversal import reversal
 from funcgrad.core import placement, tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
 from funcgrad.core.lowering import Emitter, Lazy
-from funcgrad.core.primitive import Primitive
+from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tracer import example_of, is_traced
-from funcgrad.core.types import Array, ArrayType, Tree, shape_of
-from funcgrad.ops import masks
+from funcgrad.core.types import Array, ArrayType, Params, Tree, shape_of
+from funcgrad.ops import indexing, masks
+from funcgrad.ops.casts import strong
 from funcgrad.ops.families import batch_size, types_of, with_batch
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.boundary import flatten_arrays, fresh
+from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.public import public
 from funcgrad.transforms.staging import derive
+from funcgrad.transforms.tape import vjp_flat
 
 Carry = TypeVar("Carry")
 
@@ -59,6 +63,40 @@ def _runner(reverse: bool, **params: Any) -> backend.Runner:
 _DIRECTIONS = functools.partial(_runner, False), functools.partial(_runner, True)
 
 
+def as_while(*args: Array, body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool) -> list:
+    """The same scan as a `while` loop, which indexes the xs and carries the sums and the ys."""
+    fixed, carry, xs = cut(args, consts, carries)
+    results = _shape(body=body, carries=carries, sums=sums, length=length)
+    operands = [*fixed, *xs, np.int64(0), *carry, *map(masks.zeros, results[carries:])]
+
+    def step(*args: Array) -> list[Array]:
+        fixed, rows, (count,), carry, totals, ys = cut(args, consts, len(xs), 1, carries, sums)
+        t = length - 1 - count if reverse else count
+        carry, terms, parts = cut(
+            body(*fixed, *carry, *(indexing.getitem(x, t, index=()) for x in rows)), carries, sums
+        )
+        ys = [indexing.setitem(y, part, t, index=()) for y, part in zip(ys, parts, strict=True)]
+        return [count + 1, *carry, *map(operator.add, totals, terms), *ys]
+
+    types, first = types_of(operands), consts + len(xs)
+    test = derive(lambda *args: [args[first] < length], types)
+    return registry["while"](*operands, test=test, body=derive(step, types), consts=first, limit=None)[2:]
+
+
+def one_by_one(primitive: Primitive, batched: Sequence[bool], args: Sequence[Array], params: Params) -> Any:
+    """A batch rule that runs the examples separately, as a scan without a carry."""
+    fixed = [strong(x) for x, flag in zip(args, batched, strict=True) if not flag]
+    xs = chosen(args, batched)
+
+    def example(*given: Array) -> list[Array]:
+        shared, own = map(iter, cut(given, len(fixed)))
+        return primitive(*(next(own if flag else shared) for flag in batched), **params)
+
+    body = derive(example, [*types_of(fixed), *(of.unstacked() for of in types_of(xs))])
+    counts = {"consts": len(fixed), "carries": 0, "sums": 0, "length": batch_size(batched, args)}
+    return scan_p(*fixed, *xs, body=body, reverse=False, **counts), [True] * len(body.outputs)
+
+
 def _linearize(
     wanted: Sequence[bool],
     keep: Any,
@@ -70,6 +108,11 @@ def _linearize(
     length: int,
     reverse: bool,
 ) -> Any:
+    if carries and is_imperative(body):
+        counts = {"consts": consts, "carries": carries, "sums": sums, "length": length}
+        loop = functools.partial(as_while, body=body, reverse=reverse, **counts)
+        results, _, pullback = vjp_flat(loop, bodies.kept(args, wanted, keep), wanted, once=False)
+        return results, pullback
     plan = reversal(body, tuple(wanted), consts, carries, sums, _DIRECTIONS[::-1] if reverse else _DIRECTIONS)
     return plan.linearize(wanted, keep, args, length)
 
@@ -92,6 +135,9 @@ def _jvp(
 def _batch(
     batched: Sequence[bool], *args: Array, body: Graph, consts: int, carries: int, sums: int, **params: Any
 ) -> Any:
+    if is_imperative(body):
+        counts = {"consts": consts, "carries": carries, "sums": sums}
+        return one_by_one(scan_p, batched, args, {"body": body, **counts, **params})
     size = batch_size(batched, args)
     ins, outs = bodies.around_loop(body, batched, consts, carries, smoothly=False)
 

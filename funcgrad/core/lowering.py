@@ -176,8 +176,14 @@ class Emitter(Protocol):
 
     # Control
 
-    def require(self, ok: Lazy, fail: Callable[[], Any], message: str) -> None:
-        """Unless all of `ok` holds, the program calls `fail`, which raises an error with this message."""
+    def require(self, ok: Lazy, fail: Callable[..., Any], message: str, values: Sequence[Lazy] = ()) -> None:
+        """Unless all of `ok` holds, the program calls `fail(*values)`, which raises an error with this message."""
+
+    def check_index(self, i: Lazy, size: int) -> None:
+        """The program raises `IndexError` unless all of `i` can index an axis of this size."""
+
+    def cond(self, p: Lazy, if_true: Any, if_false: Any, operands: Sequence[Lazy]) -> list[Lazy]:
+        """The results of one of two `Graph`s."""
 
     def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> AbstractContextManager[list[Lazy]]:
         """A block that runs if `p == taken`. Use the operands that it gives, so that no work is hoisted out of it."""

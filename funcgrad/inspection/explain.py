@@ -125,6 +125,7 @@ class Explanation:
         counts = len(trace.consts), len(trace.graph.inputs) - len(trace.consts), len(made.literals), len(made.results)
         kinds = zip(("const", "in", "literal", "out"), counts, strict=True)
         names = ["steps", *(f"{kind}{i}" for kind, count in kinds for i in range(count))]
+        names[len(names) - len(made.results) : len(names) - len(made.results)] = ["stacks"] * bool(made.table)
         self.plan = _Text(listing(made.statements, dict(zip(made.arguments, names, strict=True))))
         calls = dict.fromkeys(_calls(made.statements))
         self.guards = [remark for is_guard, remark in calls if is_guard]

@@ -6,7 +6,7 @@ from native import assert_same
 
 import funcgrad as fg
 from funcgrad.compiler.lowering.fission import split_scan
-from funcgrad.compiler.lowering.in_place import overwritable
+from funcgrad.compiler.lowering.in_place import carry_updates
 from funcgrad.control import backend
 from funcgrad.ops.families import types_of
 from funcgrad.transforms.staging import derive
@@ -75,7 +75,7 @@ def test_rows_of_a_carry(step, shape):
 def test_neither_pass_copies_the_carry(step):
     f = fg.value_and_grad(lambda x: np.sum(fg.fori_loop(1, 9, step, x) ** 2))
     loops = [node.params for node in scans(f, np.ones((40, 3)))]
-    assert [list(overwritable(p["body"], p["consts"], p["carries"])) for p in loops] == [[0], [0]]
+    assert [list(carry_updates(p["body"], p["consts"], p["carries"])) for p in loops] == [[0], [0]]
 
 
 def test_overwritten_carry_beside_others():

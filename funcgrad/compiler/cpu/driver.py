@@ -63,6 +63,11 @@ def _work(statements: Sequence[Statement]) -> int:
     )
 
 
+def _is_else_of(first: Statement | None, second: Statement | None) -> bool:
+    both = isinstance(first, When) and isinstance(second, When)
+    return both and first.condition == second.condition and first.taken and not second.taken  # type: ignore[union-attr]
+
+
 class Driver:
     def __init__(self, statements: Sequence[Statement], arguments: int, arena: Arena) -> None:
         self.functions: dict[str, Function] = {}
@@ -124,18 +129,24 @@ class Driver:
                 self.f.leave(self.f.constant(False, BOOL))
 
     def _block(self, statements: Sequence[Statement], stop_unless: Callable[[Value], None] | None) -> None:
-        for statement in statements:
+        for before, statement, after in zip([None, *statements], statements, [*statements[1:], None], strict=False):
             match statement:
                 case Native():
-                    self._native(statement, inline=is_inlined(statement, self._in_loop, self._in_outlined))
+                    inline = is_inlined(statement, self._in_loop, self._in_outlined)
+                    # A call would let a buffer's address escape, and keep it out of the registers.
+                    self._native(statement, inline or (statement.tiny and self._arena.uses_stack(statement)))
                     if statement.work > _POLL:
                         self._call_back(0)
                 case Callback():
                     self.callbacks.append(statement)
                     self._call_back(len(self.callbacks) - 1)
-                case When():
-                    with self.f.when(self._scalar(statement.condition), statement.rare):
+                case When() if not _is_else_of(before, statement):
+                    condition = self._scalar(statement.condition)
+                    with self.f.when(condition if statement.taken else ~condition, statement.rare) as otherwise:
                         self._block(statement.body, stop_unless)
+                        if _is_else_of(statement, after):
+                            otherwise()
+                            self._block(body_of(after), stop_unless)  # type: ignore[arg-type]
                 case Loop():
                     self._loop(statement)
                 case Strips():
@@ -192,6 +203,8 @@ class Driver:
     def _start(self, buffer: Buffer) -> Value:
         if buffer.alias_of:
             return self._pointer(buffer.alias_of).at(self._scalar(buffer.shift) if buffer.shift else 0, buffer.dtype)
+        if buffer.address:
+            return self.f.pure(f"inttoptr {self._scalar(buffer.address)} to ptr", POINTER)
         if buffer.argument is not None and self._in_loop:
             return self._read_first(buffer.argument)
         if buffer.argument is not None:  # loaded at each use, since there may be too many arguments to keep live

@@ -36,10 +36,17 @@ class Buffer:
     alias_of: "View | None" = None  # where an alias starts in the other buffer
     shift: "Lazy | None" = None  # a further offset from `alias_of`, in entries, computed at run time
     written: int = 0  # the position of the last statement that writes it
+    address: "View | None" = None  # for memory that is not the program's own: where its address is held
+    overwritable: bool = False  # it holds a carry or the result of a write, and nothing relies on it staying so
 
     @property
     def root(self) -> "Buffer":
         return self if self.alias_of is None else self.alias_of.buffer.root
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it is a buffer that the program must find room for."""
+        return self.alias_of is None and self.argument is None and self.address is None
 
     def write(self, position: int) -> None:
         self.written = max(self.written, position)
@@ -142,6 +149,20 @@ def size_of(x: Any) -> int:
 def c_strides(shape: Shape) -> Shape:
     """Row-major strides, in entries. An axis of length 1 gets stride 0, so that equal views compare equal."""
     return tuple(0 if size == 1 else math.prod(shape[i + 1 :]) for i, size in enumerate(shape))
+
+
+def is_dense(x: View) -> bool:
+    """Whether `x` is a contiguous array, perhaps transposed."""
+    axes = sorted(zip(x.strides, x.shape, strict=True), reverse=True)
+    return not x.gather and tuple(stride for stride, _ in axes) == c_strides(tuple(size for _, size in axes))
+
+
+def unaliased(x: View) -> View:
+    """The same view, of the buffer that its aliases without a shift lead to."""
+    buffer, offset = x.buffer, x.offset
+    while buffer.alias_of and buffer.shift is None and buffer.alias_of.dtype == buffer.dtype:
+        buffer, offset = buffer.alias_of.buffer, offset + buffer.alias_of.offset
+    return View(buffer, x.shape, x.strides, offset, x.gather)
 
 
 def along(shape: Shape, axis: int, span: range) -> tuple[range, ...]:

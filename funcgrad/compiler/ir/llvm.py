@@ -276,28 +276,33 @@ class Function:
     def leave(self, value: Value | None = None) -> None:
         self.line(f"ret {value or 'void'}\n{self.label()}:")
 
-    @contextmanager
-    def _scope(self) -> Iterator[None]:
-        count = len(self.known)
-        yield
+    def _forget(self, count: int) -> None:
+        """Keep only the first pure instructions, since the others do not dominate what follows."""
         while len(self.known) > count:
             self.known.popitem()
 
     @contextmanager
-    def when(self, condition: Value, rare: bool = False) -> Iterator[None]:
-        end = self.label()
-        self.branch_unless(condition, end, rare)
-        with self._scope():
-            yield
-        self.line(f"br label %{end}\n{end}:")
+    def when(self, condition: Value, rare: bool = False) -> Iterator[Callable[[], None]]:
+        """A block that runs if `condition` holds. It yields a function that begins the `else` part."""
+        ends, count = [self.label()], len(self.known)
+
+        def otherwise() -> None:
+            ends.append(self.label())
+            self.line(f"br label %{ends[1]}\n{ends[0]}:")
+            self._forget(count)
+
+        self.branch_unless(condition, ends[0], rare)
+        yield otherwise
+        self._forget(count)
+        self.line(f"br label %{ends[-1]}\n{ends[-1]}:")
 
     @contextmanager
     def forever(self) -> Iterator[Callable[[Value], None]]:
         """An endless loop. It yields `stop_unless(condition)`, which emits a conditional exit."""
-        head, end = self.label(), self.label()
+        head, end, count = self.label(), self.label(), len(self.known)
         self.line(f"br label %{head}\n{head}:")
-        with self._scope():
-            yield lambda condition: self.branch_unless(condition, end)
+        yield lambda condition: self.branch_unless(condition, end)
+        self._forget(count)
         self.line(f"br label %{head}\n{end}:")
 
     @contextmanager

@@ -71,7 +71,7 @@ class Native:
 
     write: Callable[..., None]
     operands: Sequence[View]
-    scalars: Sequence[View]
+    scalars: Sequence[Lazy]
     tasks: int
     work: int  # in instructions, roughly
     title: str
@@ -79,7 +79,7 @@ class Native:
     kernel: Kernel | None = None  # the kernel that this implements. If there is none, the first operand is the output
 
     def views(self) -> list[View]:
-        return [*self.operands, *self.scalars]
+        return [*self.operands, *(x for x in self.scalars if type(x) is View)]
 
 
 @attrs.frozen(eq=False)
@@ -100,6 +100,7 @@ class When:
     condition: View
     body: list["Statement"]
     rare: bool = False
+    taken: bool = True  # the value of `condition` for which the body runs
 
     def views(self) -> list[View]:
         return [self.condition]

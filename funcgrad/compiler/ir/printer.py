@@ -68,8 +68,8 @@ class _Printer:
                 return f"{title} into {next(typed)} from {', '.join(typed)}"
             case Callback(title=title, operands=operands):
                 return f"call Python: {title}" + (f", on {', '.join(map(self._view, operands))}" if operands else "")
-            case When(condition, rare=rare):
-                return f"{'guard: ' * rare}if {self._view(condition)}:"
+            case When(condition, rare=rare, taken=taken):
+                return f"{'guard: ' * rare}if {'not ' * (not taken)}{self._view(condition)}:"
             case Loop(index, most_steps=steps):
                 return f"loop{f' of up to {steps} steps' if steps else ''}, counting in {self._view(index)}:"
             case StopUnless(condition):

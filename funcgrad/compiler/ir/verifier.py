@@ -25,7 +25,12 @@ def _is_inside(view: View) -> bool:
     while buffer.alias_of:
         start, buffer = start + buffer.alias_of.offset, buffer.alias_of.buffer
     # A loop of no steps has rows of an empty buffer.
-    if not size_of(view) or not buffer.size or any(isinstance(size, AnyLength) for size in view.shape):
+    if (
+        not size_of(view)
+        or not buffer.size
+        or buffer.address
+        or any(isinstance(size, AnyLength) for size in view.shape)
+    ):
         return True
     return start + sum(min(r, 0) for r in reaches) >= 0 and start + sum(max(r, 0) for r in reaches) < buffer.size
 
@@ -39,7 +44,7 @@ def _kernel_faults(kernel: Kernel, written: set[Buffer]) -> Iterator[str]:
     for x in kernel.values():
         if type(x) is Concatenation:
             yield "a concatenation was not taken apart"
-        elif type(x) is View and x.buffer.root.argument is None and x.buffer.root not in written:
+        elif type(x) is View and x.buffer.root not in written and x.buffer.root.is_temporary:
             yield "a kernel reads a buffer that nothing has written"
 
 

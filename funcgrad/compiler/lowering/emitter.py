@@ -2,7 +2,7 @@
 
 import collections
 import contextvars
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,10 +12,15 @@ from funcgrad.compiler.ir.arrays import Concatenation, Constant, Lazy, View, siz
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
 from funcgrad.compiler.ir.plan import Callback
+from funcgrad.compiler.loops.preparation import has_adjoint, prepared
 from funcgrad.compiler.lowering import products, scans
 from funcgrad.compiler.lowering.fission import split_scan
-from funcgrad.compiler.lowering.loops import Loops
-from funcgrad.compiler.lowering.operations import Overwritable
+from funcgrad.compiler.lowering.in_place import Ownership, updates
+from funcgrad.compiler.lowering.operations import Overwritable, unmarked
+from funcgrad.compiler.lowering.stacks import Stacks
+from funcgrad.control.cond import cond_p
+from funcgrad.control.imperative import WRITES
+from funcgrad.control.loops import while_p
 from funcgrad.control.scan import scan_p
 from funcgrad.core import lowering, tree
 from funcgrad.core.errors import blame
@@ -36,14 +41,15 @@ _MAY_OVERFLOW: dict[Any, Callable[..., Any]] = {
     floats.left_shift: lambda x, y: x * 2.0**y,
     logic.floor_divide: lambda x, y: x / arithmetic.where(y == 0, np.inf, y),
 }
-_WRITES = indexing.setitem, indexing.add_at
 
 
 class NotNative(Exception):
     """The graph has a dtype that native code cannot hold. Its arguments are that dtype, and the line if known."""
 
 
-def require_native(graph: Graph) -> None:
+def require_native(graph: Graph, bodies: bool = False) -> None:
+    for body in (body for node in graph.nodes for body in node.subgraphs()) if bodies else ():
+        require_native(body, bodies)
     places = [*((n.inputs + n.outputs, n.source) for n in graph.nodes), (graph.inputs + graph.outputs, None)]
     for atoms, source in places:
         if other := [atom.type.dtype for atom in atoms if not is_native(atom.type.dtype)]:
@@ -68,12 +74,13 @@ def _wrapped(m: Any, exact: Any, estimate: Any) -> Any:
     return abs(exact.cast(F64) - estimate) > 2.0**62
 
 
-class Emitter(Loops):
+class Emitter(Stacks):
     """`core/lowering.py` describes what rules may use of it. Each base class adds one kind of operation."""
 
     def __init__(self, target: Target, strip_mining: bool) -> None:
         super().__init__(target, strip_mining)
         self.literals: list[np.ndarray] = []  # the arguments that follow the inputs
+        self._ready: dict[int, Graph] = {}  # by id: the bodies that were prepared along with the graph that holds them
 
     @property
     def _as_protocol(self) -> lowering.Emitter:
@@ -89,14 +96,16 @@ class Emitter(Loops):
         graph: Graph,
         operands: Sequence[Lazy],
         adding: Mapping[int, View] | None = None,
-        in_place: Container[Atom] = (),
+        owned: Sequence[View] = (),
     ) -> list[Any]:
         """Lower a graph and return its results.
 
         `adding` maps the positions of some results to accumulators. Those results are added there, and returned as
-        None. The values in `in_place` alias memory that is updated in place, so whatever is indexed from them is copied
-        at once.
+        None. The buffers of the `owned` views may be overwritten.
         """
+        if has_adjoint(graph) or (id(graph) not in self._ready and any(n.primitive is while_p for n in graph.nodes)):
+            require_native(graph, bodies=True)
+            self._note_ready(graph := prepared(graph))
         atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
         require_native(graph)
         uses = collections.Counter(atoms)
@@ -109,19 +118,20 @@ class Emitter(Loops):
             return self._literal(atom) if isinstance(atom, Literal) else values[atom]
 
         terms, absorbed = self._terms([(graph.outputs[i], total) for i, total in (adding or {}).items()], sole_use)
-        for node in graph.nodes:
+        late = [x for term, _ in terms for x in (term.inputs if isinstance(term, Node) else [term])]
+        ownership = Ownership(graph, values, owned, late)
+        for place, node in enumerate(graph.nodes):
             if not absorbed.isdisjoint(node.outputs):
                 continue
-            given, overwrites = [*map(read, node.inputs)], False
-            if node.primitive in _WRITES:
-                if overwrites := node.inputs[0] in in_place:
-                    self.barrier()
-                elif maker := sole_use.get(node.inputs[0]):
-                    overwrites = maker.primitive in _WRITES and len(maker.inputs) > 2  # a scatter makes its own copy
-            results = self._lower(node, given, overwrites)
-            if node.primitive is indexing.getitem and node.inputs[0] in in_place:
-                results = [self.copy(results[0])]
+            updated = updates(node)
+            claimed = {i: ownership.claim(place, node, i, self.copy) for i, _ in updated.values()}
+            given = [Overwritable(x) if (x := claimed.get(i)) else read(atom) for i, atom in enumerate(node.inputs)]
+            results = self._lower(node, given)
             values.update(zip(node.outputs, results, strict=True))
+            if node.primitive not in WRITES or len(given) > 2:  # a write at a fixed index may have stayed lazy
+                for i in range(len(results)) if node.primitive in (while_p, cond_p) else updated:
+                    ownership.adopt(results[i])
+            ownership.note(node.outputs)
         for term, total in terms:
             if isinstance(term, Node):
                 self.source = term.source
@@ -136,7 +146,13 @@ class Emitter(Loops):
                 self.store(total, read(term), "add")
         return [None if adding and i in adding else read(atom) for i, atom in enumerate(graph.outputs)]
 
-    def expand(self, f: Callable[..., Any], *operands: Lazy) -> Any:
+    def _note_ready(self, graph: Graph) -> None:
+        self._ready[id(graph)] = graph
+        for node in graph.nodes:
+            for body in node.subgraphs() if node.primitive in (while_p, cond_p) else ():
+                self._note_ready(body)
+
+    def expand(self, f: Callable[..., Any], *operands: Lazy, as_list: bool = False) -> Any:
         """Trace the NumPy function `f` on these operands, and lower its graph in place of an operation."""
         context = contextvars.copy_context()
         context.run(replayed_source.set, self.source)
@@ -144,7 +160,7 @@ class Emitter(Loops):
             derive, lambda *args: tree.leaves(f(*args)), [ArrayType(x.shape, x.dtype) for x in operands]
         )
         results = self.inline(graph, operands)
-        return results[0] if len(results) == 1 else results
+        return results[0] if len(results) == 1 and not as_list else results
 
     def _literal(self, atom: Literal) -> Lazy:
         if size_of(atom.type) <= 1:
@@ -184,16 +200,14 @@ class Emitter(Loops):
             absorbed.add(atom)
         return terms, absorbed
 
-    def _lower(self, node: Node, operands: list[Lazy], overwrites: bool) -> Sequence[Lazy]:
+    def _lower(self, node: Node, operands: list[Any]) -> Sequence[Lazy]:
         primitive, self.source = node.primitive, node.source
 
         def lower() -> Sequence[Lazy]:
             if primitive is scan_p and (parts := split_scan([x.type for x in node.inputs], **node.params)):
-                return self.inline(parts, operands)
+                return self.inline(parts, [*map(unmarked, operands)])
             weak = [primitive.pointwise and atom.type.weak for atom in node.inputs]
             given: list[Any] = [_Weak(x, x.dtype) if flag else x for x, flag in zip(operands, weak, strict=True)]
-            if overwrites:
-                given[0] = Overwritable(operands[0])
             try:
                 out: Any = primitive.lower and primitive.lower(self._as_protocol, *given, **node.params)
             except NoLowering:
@@ -210,7 +224,13 @@ class Emitter(Loops):
         if primitive.vjps is None or primitive.effect:
             return lower()
         key = primitive, hashable(node.params), *operands, *(atom.type.weak for atom in node.inputs)
-        return self.once(key, max(x.depth for x in operands), lower)
+        depth = max(x.depth for x in operands)
+        if (not primitive.pointwise and not primitive.lower) or (
+            primitive in _MAY_OVERFLOW and node.inputs[0].type.weak
+        ):
+            # It may raise, so it stays inside any loop that may take no steps.
+            depth = max([depth, *(d for d, loop in self.loops.items() if loop.length is None and d <= self.depth)])
+        return self.once(key, depth, lower)
 
     def _check_overflow(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
         """Emit an overflow check for an int64 that represents a Python integer, since those never wrap around."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.control.bodies import batched_graph, cut
+from funcgrad.control.imperative import is_imperative
 from funcgrad.control.scan import scan_p
 from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, needed_nodes
 from funcgrad.core.types import Array
@@ -29,7 +30,7 @@ def split_scan(
     types: Sequence[Any], body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool
 ) -> Graph | None:
     """The same scan as a loop that only advances the carry, and then batched code for its sums and ys."""
-    if body.effects:
+    if body.effects or is_imperative(body):
         return None
     fixed, carry, xs = cut(body.inputs, consts, carries)
     next_carry, results = cut(body.outputs, carries)

@@ -7,7 +7,18 @@ from typing import Any
 
 import attrs
 
-from funcgrad.compiler.ir.arrays import TINY, Buffer, Concatenation, Constant, Lazy, View, along, c_strides, size_of
+from funcgrad.compiler.ir.arrays import (
+    TINY,
+    Buffer,
+    Concatenation,
+    Constant,
+    Lazy,
+    View,
+    along,
+    c_strides,
+    size_of,
+    unaliased,
+)
 from funcgrad.compiler.ir.plan import Kernel, Statement, Store, identity_of
 from funcgrad.compiler.lowering.algebra import Algebra
 from funcgrad.core.types import ArrayType, Shape
@@ -84,6 +95,10 @@ class Fusion(Algebra):
         buffer = Buffer(x.dtype, size_of(x), self.depth, alias_of=start, shift=shift, written=written)
         return attrs.evolve(x, buffer=buffer, offset=0)
 
+    def renamed(self, x: View) -> View:
+        """`x` after it has been overwritten. Nothing that was computed from it before is reused for this view."""
+        return self.alias(unaliased(x))
+
     def materialise(self, x: Lazy) -> View:
         if type(x) is View and not x.gather:
             return x
@@ -135,9 +150,10 @@ class Fusion(Algebra):
             return
         memory = self.blocks[-1].memory
         held = memory.get(value, value)
+        held = unaliased(held) if type(held) is View and held.buffer.root.overwritable else held
         if type(held) is View and held.contiguous and dest.contiguous and size_of(held) == held.buffer.size > TINY:
             buffer = held.buffer
-            if buffer.depth == self.depth and buffer.alias_of is None and buffer.argument is None:
+            if buffer.depth == self.depth and buffer.is_temporary:
                 buffer.alias_of = View(dest.buffer, (), (), dest.offset)
                 dest.buffer.write(buffer.written)
                 return

@@ -1,15 +1,16 @@
 """Lowering loops: their counters, their carries, and blocks that run on several threads at once."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from funcgrad.compiler.ir.arrays import TINY, AnyLength, Constant, Lazy, View, size_of
+from funcgrad.compiler.ir.arrays import TINY, AnyLength, Constant, Lazy, View, size_of, unaliased
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import BOOL, F64, I64
 from funcgrad.compiler.ir.plan import Callback, Loop, StopUnless, Strips, walk
-from funcgrad.compiler.lowering.in_place import overwritable
-from funcgrad.compiler.lowering.operations import Operations
+from funcgrad.compiler.lowering.in_place import branch_updates, carry_updates
+from funcgrad.compiler.lowering.operations import Operations, unmarked
+from funcgrad.control.imperative import accesses_sparsely
 from funcgrad.core.graph import Atom, Graph, Node, Var
 from funcgrad.core.integers import TOO_LONG
 from funcgrad.core.types import ArrayType
@@ -27,6 +28,8 @@ class Loops(Operations):
         super().__init__()
         self._target, self.strip_mining = target, strip_mining
         self._strips_depth: int | None = None
+        self.strip: View | None = None  # the number of the strip that is being lowered
+        self.strip_count = 1
         self.steps = self.argument(ArrayType((), I64))  # the run-time value of `AnyLength`
         self.loops: dict[int, OpenLoop] = {}  # those being lowered, by the depth of their body
 
@@ -35,10 +38,36 @@ class Loops(Operations):
         graph: Graph,
         operands: Sequence[Lazy],
         adding: Mapping[int, View] | None = None,
-        in_place: Container[Atom] = (),
+        owned: Sequence[View] = (),
     ) -> list[Any]:
         """Implemented by `Emitter`, since a loop's body may hold any operation."""
         raise NotImplementedError
+
+    def cond(self, p: Lazy, if_true: Graph, if_false: Graph, operands: Sequence[Any]) -> list[View]:
+        updated, operands = branch_updates(if_true, if_false), list(operands)
+        condition, outs = self.materialise(p), [*map(self.empty, if_true.out_types)]
+        for i, (position, _) in updated.items():
+            outs[i] = operands[position] = self.writable(operands[position])
+        for branch, taken in ((if_true, True), (if_false, False)):
+            with self.when(condition, taken, operands) as given:
+                results = self.inline(branch, given, owned=[outs[i] for i in updated])
+                for i, (out, result) in enumerate(zip(outs, results, strict=True)):
+                    if i not in updated:
+                        self.store_result(out, result)
+                self.store_all([(outs[i], results[i]) for i in updated])
+        for out in outs:
+            out.buffer.root.overwritable = True
+        return [self.renamed(out) if i in updated else out for i, out in enumerate(outs)]
+
+    def store_all(self, pairs: Sequence[tuple[View, Lazy]], before: Callable[[], None] | None = None) -> None:
+        """A simultaneous assignment. `before` emits what must still read the old values."""
+        moved = [(dest, x) for dest, x in pairs if type(x) is not View or unaliased(x) != unaliased(dest)]
+        waiting = [(dest, x if type(x) is Constant else self.copy(x)) for dest, x in moved]
+        if before:
+            before()
+        self.barrier()
+        for dest, x in waiting:
+            self.store(dest, x)
 
     @property
     def target(self) -> Target:
@@ -70,8 +99,9 @@ class Loops(Operations):
         """A parallel block that runs once for each task. It yields the task's number."""
         with self.nested(lambda body: Strips(index, tasks, work, body)):
             index, self._strips_depth = self.empty(ArrayType((), I64)), self.depth
+            self.strip, self.strip_count = index, tasks
             yield index
-            self._strips_depth = None
+            self._strips_depth, self.strip, self.strip_count = None, None, 1
             if any(isinstance(statement, Callback) for statement in walk(self.blocks[-1].statements)):
                 raise StripsCallPython
 
@@ -79,16 +109,20 @@ class Loops(Operations):
 class OpenLoop:
     """A loop that is being lowered. A tiny carry lives in registers; others are updated in place or double-buffered."""
 
-    def __init__(self, e: "Loops", body: Graph, fixed: list[Lazy], init: Sequence[Lazy], length: int | None) -> None:
+    def __init__(self, e: "Loops", body: Graph, fixed: list[Lazy], init: Sequence[Any], length: int | None) -> None:
         self.e, self.body, self.fixed, self.length = e, body, fixed, length
         self.steps = e.empty(ArrayType((), I64))
-        self.overwritten = overwritable(body, len(fixed), len(init))
-        turns = (1 if size_of(x) <= TINY or i in self.overwritten else 2 for i, x in enumerate(init))
-        self.states = [e.empty(ArrayType((count, *x.shape), x.dtype)) for x, count in zip(init, turns, strict=True)]
-        for state, x in zip(self.states, init, strict=True):
-            e.store(e.index(state, (0,)), x)
+        self.updated = carry_updates(body, len(fixed), len(init))
+        self.doubled = {i for i, x in enumerate(init) if i not in self.updated and size_of(unmarked(x)) > TINY}
+        self.states = [self._two_turns(x) if i in self.doubled else e.writable(x) for i, x in enumerate(init)]
         self.deferred: list[Any] = []  # matrix products that are added for several steps at once
         self.at_end: Callable[[], None] | None = None  # emits the deferred products, at the end of the body
+
+    def _two_turns(self, first: Lazy) -> View:
+        state = self.e.empty(ArrayType((2, *first.shape), first.dtype))
+        state.buffer.overwritable = True
+        self.e.store(self.e.index(state, (0,)), first)
+        return state
 
     def enter(self, count: Lazy | None) -> None:
         """Begin the body. If `count` is given, it is the number of steps, and `length` is only an upper bound."""
@@ -99,8 +133,8 @@ class OpenLoop:
         self.carry = self._states_at(self.index)
 
     def _states_at(self, step: Lazy) -> list[Any]:
-        turn, first = self.e.map(_parity, I64, step), Constant.of(0, I64)
-        return [self.e.row(state, first if state.shape[0] == 1 else turn) for state in self.states]
+        e, turn = self.e, self.e.map(_parity, I64, step)
+        return [e.row(state, turn) if i in self.doubled else e.renamed(state) for i, state in enumerate(self.states)]
 
     def countdown(self) -> Lazy:
         return self.e.map(_steps_left, I64, self.index, self.count)
@@ -110,22 +144,16 @@ class OpenLoop:
 
     def step(self, rows: Sequence[Lazy] = (), adding: Mapping[int, View] | None = None) -> list[Any]:
         """Lower the body, and return its results."""
-        in_place = {atom for versions in self.overwritten.values() for atom in versions}
-        return self.e.inline(self.body, [*self.fixed, *self.carry, *rows], adding, in_place)
+        owned = [self.states[i] for i in self.updated]
+        owned += [self.states[i] for i in self.doubled if accesses_sparsely(self.body) or self.length is None]
+        return self.e.inline(self.body, [*self.fixed, *self.carry, *rows], adding, owned)
 
     def advance(self, carry: Sequence[Lazy]) -> None:
-        """End the body by storing the next carry. Tiny carries are written last, after every read of the old values."""
-        e, waiting = self.e, []
-        for i, (dest, x) in enumerate(zip(self._states_at(e.map(_next, I64, self.index)), carry, strict=True)):
-            if size_of(x) <= TINY:
-                waiting.append((dest, e.copy(x)))
-            elif i not in self.overwritten:
-                e.store_result(dest, x)
-        if self.at_end:
-            self.at_end()
-        e.barrier()
-        for dest, x in waiting:
-            e.store(dest, x)
+        """End the body by storing the next carry."""
+        pairs = [*zip(self._states_at(self.e.map(_next, I64, self.index)), carry, strict=True)]
+        for i in self.doubled:
+            self.e.store_result(*pairs[i])
+        self.e.store_all([pair for i, pair in enumerate(pairs) if i not in self.doubled], self.at_end)
 
     def leave(self) -> None:
         self.last = self._states_at(self.steps)
@@ -149,6 +177,10 @@ def _wrapped_around(m: Any, first: Any, last: Any) -> Any:
 
 def less(m: Any, x: Any, y: Any) -> Any:
     return x < y
+
+
+def plus(m: Any, x: Any, y: Any) -> Any:
+    return x + y
 
 
 def _parity(m: Any, i: Any) -> Any:

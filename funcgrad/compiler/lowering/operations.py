@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from funcgrad.compiler.ir.arrays import TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
+from funcgrad.compiler.ir.arrays import CHEAP, TINY, Buffer, Constant, Lazy, View, along, c_strides, join, size_of
 from funcgrad.compiler.ir.llvm import BOOL, F32, I64
 from funcgrad.compiler.ir.plan import COMBINE, Callback, When
+from funcgrad.compiler.loops.accesses import INDEXED, Path
 from funcgrad.compiler.lowering.algebra import MAX_REGIONS
 from funcgrad.compiler.lowering.fusion import Fusion
 from funcgrad.core.errors import Source, blame
@@ -25,7 +26,7 @@ def times(m: Any, x: Any, y: Any) -> Any:
 
 
 def _outside(m: Any, i: Any, size: Any) -> Any:
-    return (i < -size) | (i >= size)
+    return (i + size).cast(np.uint64) >= (size + size).cast(np.uint64)
 
 
 def _add_position(m: Any, offset: Any, i: Any, size: Any, stride: Any) -> Any:
@@ -41,9 +42,13 @@ def _negation(m: Any, x: Any) -> Any:
 
 
 class Overwritable(NamedTuple):
-    """Marks the array given to `update` as dead afterwards, so that it may be updated in place."""
+    """Marks an operand of a write, a loop or a branch as memory that nothing else reads from then on."""
 
-    array: Lazy
+    array: View
+
+
+def unmarked(x: Lazy | Overwritable) -> Lazy:
+    return x.array if isinstance(x, Overwritable) else x
 
 
 class Operations(Fusion):
@@ -72,16 +77,56 @@ class Operations(Fusion):
         joined = join(pieces, axis)
         return joined if size_of(joined) else Constant.of(0, joined.dtype, joined.shape)
 
+    def writable(self, x: Lazy | Overwritable) -> View:
+        """Memory that holds `x`, to be overwritten by the statements that follow."""
+        if isinstance(x, Overwritable):
+            self.barrier()
+            return self.renamed(x.array)
+        out = self.copy(x)
+        out.buffer.overwritable = True
+        return out
+
+    def _followed(self, x: Lazy, path: Path, indices: Sequence[Lazy]) -> Any:
+        for kind, argument in path:
+            if kind in INDEXED:
+                argument, indices = indices[:argument], indices[argument:]
+            x = getattr(self, kind)(x, argument)
+        return x
+
+    def read(self, x: Lazy, path: Path, indices: Sequence[Lazy]) -> Lazy:
+        part = self._followed(x, path, indices)
+        return part if part.shape or type(part) is Constant else self.copy(part)
+
+    def write(
+        self, x: Lazy | Overwritable, part: Lazy, path: Path, indices: Sequence[Lazy], combine: str | None
+    ) -> View:
+        if path[0][0] == "reshape" and isinstance(x, Overwritable) and not x.array.contiguous:
+            x = x.array
+        out = self.writable(x)
+        self.store(self._followed(out, path, indices), part, combine)
+        return self.renamed(out)
+
+    def rows(self, x: Lazy, positions: Sequence[Lazy]) -> Lazy:
+        """`x[*positions]`, for scalars that are known to be in range."""
+        if type(x) is Constant:
+            return Constant(x.bits, x.dtype, x.shape[len(positions) :])
+        x, shift = self.materialise(x), None
+        for position, stride in zip(positions, x.strides, strict=False):
+            term = position if stride == 1 else self.map(times, I64, position, Constant.of(stride, I64))
+            shift = term if shift is None else self.map(COMBINE["add"], I64, shift, term)
+        part = View(x.buffer, x.shape[len(positions) :], x.strides[len(positions) :], x.offset)
+        return self.alias(part, self.materialise(shift) if shift and shift.cost > CHEAP else shift)
+
     def update(
         self, x: Lazy | Overwritable, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: str | None
     ) -> Lazy:
         """`x`, with `part` written or added at an index. An update of one rectangular block may stay lazy."""
-        overwritable, x = (True, x.array) if isinstance(x, Overwritable) else (False, x)
-        spans, sources = basic_index(x.shape, index)
+        spans, sources = basic_index(unmarked(x).shape, index)
         block_of_x = not arrays and size_of(part) and all(len(s) == 1 or s.step == 1 for s in spans)
-        if not block_of_x or x.regions > MAX_REGIONS or overwritable:
-            out = x if overwritable and type(x) is View and x.depth == self.depth else self.copy(x)
-            self.store(self.gather(out, arrays) if arrays else self.index(out, index), part, combine)
+        if isinstance(x, Overwritable) or not block_of_x:
+            return self.write(x, part, (("gather", len(arrays)) if arrays else ("index", index),), arrays, combine)
+        if x.regions > MAX_REGIONS:
+            self.store(self.index(out := self.copy(x), index), part, combine)
             return out
         axes = [sources.index(axis) if axis in sources else None for axis in range(len(spans))]
         block = self.rearrange(part, axes, tuple(map(len, spans)))
@@ -131,10 +176,8 @@ class Operations(Fusion):
         source = self.materialise(x)
         offset: Lazy = Constant.of(0, I64)
         for i, size, stride in zip(arrays, x.shape, source.strides, strict=False):
-            bound = Constant.of(size, I64)
-            message = f"an index is out of bounds for an axis with size {size}"
-            self.raise_if(self.map(_outside, BOOL, i, bound), IndexError, message)
-            offset = self.map(_add_position, I64, offset, i, bound, Constant.of(stride, I64))
+            self.check_index(i, size)
+            offset = self.map(_add_position, I64, offset, i, Constant.of(size, I64), Constant.of(stride, I64))
         rank, count = len(offset.shape), len(arrays)
         shape = offset.shape + x.shape[count:]
         if not size_of(x) or not size_of(offset):
@@ -146,8 +189,17 @@ class Operations(Fusion):
         sources = [*range(rank), *[None] * (len(shape) - rank)]
         return View(part.buffer, shape, part.strides, part.offset, self.rearrange(offsets, sources, shape))
 
-    def require(self, ok: Lazy, fail: Callable[[], Any], message: str) -> None:
-        self._guard(self.map(_negation, BOOL, ok), Callback(fail, (), message.partition(". ")[0], self.source))
+    def check_index(self, i: Lazy, size: int) -> None:
+        message = f"an index is out of bounds for an axis with size {size}"
+        outside = self.map(_outside, BOOL, i, Constant.of(size, I64))
+        self.once((message, outside), self.depth, lambda: self.raise_if(outside, IndexError, message))
+
+    def require(self, ok: Lazy, fail: Callable[..., Any], message: str, values: Sequence[Lazy] = ()) -> None:
+        def run(*arrays: np.ndarray) -> None:
+            fail(*(np.array(x)[()] for x in arrays))
+
+        failure = Callback(run, [*map(self.copy, values)], message.partition(". ")[0], self.source)
+        self._guard(self.map(_negation, BOOL, ok), failure)
 
     def raise_if(self, bad: Lazy, kind: type[Exception], message: str) -> None:
         self._guard(bad, Callback(functools.partial(_fail, kind, message, self.source), (), message, self.source))
@@ -172,9 +224,8 @@ class Operations(Fusion):
     @contextmanager
     def when(self, p: Lazy, taken: bool, operands: Sequence[Lazy] = ()) -> Iterator[list[Lazy]]:
         """A block that runs if `p == taken`. It yields fenced operands, so that no work on them is hoisted out."""
-        condition = self.materialise(p if taken else self.map(_negation, BOOL, p))
-        given = self.in_memory(operands)
-        with self.nested(lambda body: When(condition, body)):
+        condition, given = self.materialise(p), self.in_memory(operands)
+        with self.nested(lambda body: When(condition, body, taken=taken)):
             yield self.fenced(given)
 
 

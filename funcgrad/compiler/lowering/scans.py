@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 from funcgrad.compiler.ir.arrays import Constant, Lazy, View, along, size_of
 from funcgrad.compiler.ir.llvm import BOOL, I64
-from funcgrad.compiler.lowering.loops import Loops, less
-from funcgrad.compiler.lowering.operations import times
+from funcgrad.compiler.loops.addressing import addressed
+from funcgrad.compiler.loops.preparation import prepared
+from funcgrad.compiler.lowering.loops import Loops, less, plus
+from funcgrad.compiler.lowering.operations import times, unmarked
 from funcgrad.compiler.lowering.strip_mining import StripMining, plan_strips
 from funcgrad.control.bodies import cut
+from funcgrad.control.imperative import is_imperative
+from funcgrad.control.pruning import pruned
 from funcgrad.core.graph import Atom, Graph
 
 _SMALL_TOTAL = 1 << 12  # a strip adds into a private copy of a total of up to this many entries, to avoid false sharing
@@ -25,7 +29,9 @@ def scan(e: Loops, body: Graph, groups: Sequence[Sequence[Lazy]], length: int, r
     """Given the consts, the first carries, the xs and the ys to fill, return the last carries and the totals."""
     fixed, init, xs, ys = groups
     given, sums = _Operands(e.in_memory(fixed), init, e.in_memory(xs), ys), len(body.outputs) - len(init) - len(ys)
-    if e.strip_mining and (strip_mining := plan_strips(body, len(fixed), len(init), sums, length, e.target)):
+    if is_imperative(body):
+        body = pruned(addressed(prepared(body)))
+    elif e.strip_mining and (strip_mining := plan_strips(body, len(fixed), len(init), sums, length, e.target)):
         return _in_strips(e, body, given, length, reverse, strip_mining)
     totals = [e.start_reduction(of, "add") for of in cut(body.out_types, len(init), sums)[1]]
     return [*_steps(e, body, given, totals, length, reverse), *totals]
@@ -38,7 +44,7 @@ def _steps(
     carries, (first, count) = len(given.init), span or (None, None)
     with e.loop(body, given.fixed, given.init, length, count) as loop:
         t = loop.countdown() if reverse else loop.index
-        t = t if first is None else e.map(_plus, I64, t, first)
+        t = t if first is None else e.map(plus, I64, t, first)
         results = loop.step([e.row(x, t) for x in given.xs], dict(enumerate(totals, carries)))
         carry, _, rows = cut(results, carries, len(totals))
         for y, row in zip(given.ys, rows, strict=True):
@@ -58,7 +64,7 @@ def _in_strips(
     (axes, partial), widths, carries = strip_mining.axis, strip_mining.widths, len(given.init)
     const_vars, _, x_vars = cut(body.inputs, len(given.fixed), carries)
     kept, rows = cut(body.outputs, len(body.outputs) - len(given.ys))
-    starts = [*given.init, *(Constant.of(0, x.type.dtype, x.type.shape) for x in kept[carries:])]
+    starts = [*map(unmarked, given.init), *(Constant.of(0, x.type.dtype, x.type.shape) for x in kept[carries:])]
     results = [
         e.copy(x if atom in axes else e.broadcast(x, (len(widths), *x.shape)))
         for atom, x in zip(kept, starts, strict=True)
@@ -103,10 +109,6 @@ def _in_strips(
         x if atom in axes else e.reduce(x, [0], atom.type.shape, "add") if atom in partial else e.index(x, (0,))
         for atom, x in zip(kept, results, strict=True)
     ]
-
-
-def _plus(m: Any, x: Any, y: Any) -> Any:
-    return x + y
 
 
 def _minus(m: Any, x: Any, y: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from funcgrad.compiler.ir.arrays import AnyLength, size_of
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import F32
-from funcgrad.compiler.lowering.in_place import overwritable
+from funcgrad.compiler.lowering.in_place import carry_updates
 from funcgrad.compiler.lowering.independence import Independence, independent_axes
 from funcgrad.core.graph import Atom, Graph, Node, dependents
 from funcgrad.ops.matmul import matmul
@@ -59,7 +59,7 @@ def plan_strips(body: Graph, consts: int, carries: int, sums: int, length: int, 
     if (
         not all(size_of(atom.type) for atom in atoms)
         or any(any(node.subgraphs()) for node in body.nodes)  # an inner loop could keep Ctrl-C waiting
-        or any(overwritable(body, consts, carries).values())
+        or any(origin.written for origin in carry_updates(body, consts, carries).values())
     ):
         return None
     for found in independent_axes(body, consts, carries, sums):

@@ -13,7 +13,7 @@ from funcgrad.compiler.ir.plan import Outlined, Statement, Strips, body_of, walk
 
 ALIGNMENT = 64
 STAGGER = 5 * ALIGNMENT  # arrays that start a power of two apart would evict each other from the cache
-_STACK_BUFFERS = 512  # the most tiny buffers that one function keeps on its stack, for LLVM to promote to registers
+_STACK_BUFFERS = 4096  # the most tiny buffers that one function keeps on its stack, for LLVM to promote to registers
 
 
 def _roots(view: View) -> Iterator[Buffer]:
@@ -24,7 +24,9 @@ def _roots(view: View) -> Iterator[Buffer]:
             if type(x) is View:
                 yield from _roots(x)
         buffer = buffer.alias_of.buffer
-    if buffer.argument is None:
+    if buffer.address:
+        yield from _roots(buffer.address)
+    elif buffer.argument is None:
         yield buffer
 
 
@@ -63,6 +65,9 @@ class Arena:
         self._placed = set(self.on_stack)
         self._gaps = [(0, sys.maxsize)]
         self._place(statements, 0)
+
+    def uses_stack(self, statement: Statement) -> bool:
+        return not self.on_stack.isdisjoint(_used(statement))
 
     def _place(self, statements: Sequence[Statement], depth: int) -> None:
         """Give this block's buffers offsets, by liveness. One that a loop or branch uses is live throughout it."""
