@@ -49,6 +49,7 @@ bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
 	$(BENCH)/compare.py jit --torch-compile $(WITH_JAX)
 	$(BENCH)/compare.py jit --workloads tests/benchmarks/more_workloads.py $(WITH_JAX)
 	$(BENCH)/compare.py eager --workloads tests/benchmarks/eager_workloads.py
+	$(BENCH)/loops.py
 	$(BENCH)/bounds.py
 	$(BENCH)/kalman_in_c.py
 	$(BENCH)/scale.py
@@ -67,7 +68,7 @@ $(PLATFORMS)/%/python: tests/platforms/%.sh pyproject.toml
 
 .venv-bench/installed.stamp: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python $(INSTALL) --editable ".[distributed,examples]" torch==2.13.0 autograd casadi
+	.venv-bench/bin/python $(INSTALL) --editable ".[distributed,examples]" torch==2.13.0 autograd casadi numba
 	@touch $@
 
 # CuPy and PyTorch must match the machine's CUDA, so they come from the packages that PYTHON already has.
