@@ -15,7 +15,7 @@ settings.load_profile("funcgrad")
 # They start processes, train models or sweep whole domains, so the quick tier leaves them out.
 SLOW = {
     *("soundness", "test_distributed.py", "test_docs.py", "test_examples.py", "test_package.py", "test_pickling.py"),
-    *("test_process.py", "test_random_programs.py", "test_sweep.py", "test_testing.py"),
+    *("test_process.py", "test_random_programs.py", "test_random_source.py", "test_sweep.py", "test_testing.py"),
 }
 
 
