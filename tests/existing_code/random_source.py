@@ -12,8 +12,6 @@ import linecache
 import random
 import zlib
 
-import numpy as np
-
 N = 4  # the length of the arguments, and of each side of a matrix
 MAX_LOOPS = 3  # around any statement, counting those of its callers
 
