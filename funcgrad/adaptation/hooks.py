@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from funcgrad.adaptation import rewriting, scalars
+from funcgrad.adaptation import numba_functions, rewriting, scalars
 from funcgrad.core.origins import is_library, origin_of_name
 from funcgrad.core.tracer import is_traced
 from funcgrad.numpy import replacements
@@ -123,6 +123,8 @@ def resolve(callee: Any) -> Any:
     if kind in (np.vectorize, replacements.vectorize) and callable(callee.pyfunc):
         options = {name: getattr(callee, name) for name in ("otypes", "excluded", "cache", "signature")}
         return replacements.vectorize(resolve(callee.pyfunc), **options)
+    if (followed := numba_functions.replacement_for(callee, resolve)) is not None:
+        return followed
     if issubclass(kind, type):
         if kind.__call__ is type.__call__ and _is_users(callee.__init__):
             return functools.partial(_construct, callee)

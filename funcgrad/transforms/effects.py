@@ -69,6 +69,8 @@ class Run(Generic[T]):
 
     def watches(self) -> list[Watch]:
         """A `Watch` for each state of the places in which the result is valid. With none, it holds for one call."""
+        if self.reads.unwatchable:
+            return []
         if (second := self.second) is None:
             return [self.reads.places.watch(self.changes)] * self.repeatable
         # Places that change at every run, such as a counter, are not watched: both runs gave the same result.

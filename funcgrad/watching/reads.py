@@ -23,7 +23,7 @@ from funcgrad.core.constants import COPY_LIMIT, is_read_only
 from funcgrad.core.origins import origin, origin_of_name
 from funcgrad.core.tracer import TRACER_TYPES
 from funcgrad.core.types import shape_and_dtype
-from funcgrad.watching import bytecode, objects
+from funcgrad.watching import bytecode, numba_objects, objects
 from funcgrad.watching.bytecode import CELL, READ, UPDATE, WHOLE, WHOLE_NAMESPACE, Item, Line, Path, Use
 from funcgrad.watching.generators import Generators, is_generator
 from funcgrad.watching.members import Fixed, MemberIndex, Members
@@ -61,6 +61,7 @@ class Reads:
         self.writes = False  # some line may change an object in place
         self.hidden_state = False  # an iterator, the clock or a library's compiled function is used
         self.iterators = False  # one that was there before the run is used
+        self.unwatchable = False  # some state is out of sight, so no result holds for a later call
         self.large_arrays = False
         self.truncated = False  # the limit was met
         self.makes_generators = False  # with a seed or without, which only running it tells
@@ -262,6 +263,11 @@ class Reads:
             self._cache(x, use)
         elif is_generator(x):
             self.generators.add(x)
+        elif "numba" in sys.modules and numba_objects.has_hidden_state(x):
+            self.unwatchable = True
+            self._visit([numba_objects.source_of(x)], use)
+        elif source := numba_objects.source_of(x):  # all else in it is the compiler's bookkeeping
+            self._visit([source], use)
         elif not (layout := objects.layout(kind)).stateless:
             self._instance(x, layout, use)
 
