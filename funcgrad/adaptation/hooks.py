@@ -3,6 +3,7 @@
 import functools
 import importlib
 import itertools
+import math
 import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -17,12 +18,15 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.numpy import replacements
 from funcgrad.numpy.arrays import untraced
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.arrays.entries import INTEGERS
+from funcgrad.numpy.arrays.operands import READY
 from funcgrad.numpy.methods.untraced_arrays import call_method
 from funcgrad.ops.reuse import Box
 
 HOOKS = sys.modules[__name__]
 _BY_IDENTITY = {id(original): replacement for original, replacement in scalars.REPLACEMENTS.items()}
 _TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)}
+_UNCHANGED = {id(f) for f in (abs, bool, enumerate, int, len, max, min, range, sum, zip, math.floor, math.ceil)}
 _TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.inspection"
 _TRACER_METHODS = {"item": scalars.item, "tolist": scalars.tolist}
 # Equal code objects can come from different files, so each file has its own entry.
@@ -112,6 +116,8 @@ def resolve(callee: Any) -> Any:
     kind = type(callee)
     if id(callee) in _BY_IDENTITY:
         return _BY_IDENTITY[id(callee)]
+    if id(callee) in _UNCHANGED:
+        return callee
     if _is_users(callee):
         return _adapted_function(callee)
     if kind in (MethodType, BuiltinFunctionType) and (method := _resolve_method(callee)) is not None:
@@ -154,7 +160,7 @@ class _Table:
         self.array = array
 
     def __getitem__(self, key: Any) -> Any:
-        if untraced.first_traced([key]) is None:
+        if type(key) in INTEGERS or untraced.first_traced([key]) is None:
             return self.array[key]
         return untraced.looked_up(self.array, key)
 
@@ -177,6 +183,8 @@ def _sparse_times_traced(a: Any, b: Any) -> bool:
 
 
 def matmul(a: Any, b: Any) -> Any:
+    if type(a) in READY and type(b) in READY:
+        return a @ b
     if _sparse_times_traced(a, b):
         return importlib.import_module("funcgrad.scipy.sparse").matmul(a, b)
     if is_pandas(type(a)) and untraced.first_traced([a, b]) is not None:  # pandas' `@` defers to nothing
@@ -186,6 +194,8 @@ def matmul(a: Any, b: Any) -> Any:
 
 def multiply(a: Any, b: Any) -> Any:
     """For SciPy's sparse matrices, unlike its sparse arrays, `*` is the matrix product."""
+    if type(a) in READY and type(b) in READY:
+        return a * b
     if _sparse_times_traced(a, b) and not any(isinstance(x, sys.modules["scipy.sparse"].sparray) for x in (a, b)):
         return matmul(a, b)
     return a * b
@@ -193,6 +203,8 @@ def multiply(a: Any, b: Any) -> Any:
 
 def write_target(box: list[Any]) -> Any:
     """The value of a local variable, in a form that traced data can be written into if nothing else refers to it."""
+    if type(box[0]) in READY and type(box[0]) is not np.ndarray:
+        return box.pop()
     if is_pandas(type(box[0])):
         return pandas_support().write_target(Box(box.pop()))
     return untraced.adopted(Box(box.pop()), holders=1)

@@ -13,6 +13,7 @@ from funcgrad.core.tracer import Tracer, innermost
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.operands import array
 from funcgrad.numpy.arrays.untraced import first_traced
+from funcgrad.numpy.methods.scalars import UFUNCS, math_call
 from funcgrad.ops.casts import cast, stop_gradient, weaken
 
 _IN_BOTH = "exp log10 sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf isfinite"
@@ -31,7 +32,12 @@ def _on_values(x: Any) -> Any:
 
 
 def _following(original: Callable[..., Any], traceable: Callable[..., Array]) -> Callable[..., Any]:
+    name = original.__name__
+    primitive = UFUNCS.get(getattr(np, name, None)) if getattr(math, name, None) is original else None
+
     def replacement(*args: Any, **kwargs: Any) -> Any:
+        if primitive and not kwargs and (out := math_call(original, primitive, args)) is not None:
+            return out
         if first_traced([*args, *kwargs.values()]) is None:
             return original(*args, **kwargs)
         values = _on_values(args)

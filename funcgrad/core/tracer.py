@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 # A trace that starts later is nested deeper, so one counter orders the traces of every thread.
 _levels = itertools.count()
 _capturing: ContextVar["Trace | None"] = ContextVar("capturing", default=None)
+capturing_trace = _capturing.get
 _seal: ContextVar[tuple[int, str]] = ContextVar("seal", default=(-1, ""))
 
 
@@ -43,6 +44,7 @@ class Trace(Scope):
     keeps_values: ClassVar[bool] = True  # whether a tracer's `value` is the value it stands for
     stages: ClassVar[bool] = False  # whether it records operations instead of running them
     runs_users_code = False  # once, in place of many steps, calls or examples. It then has a `gate` for prints
+    quick = False  # whether operations on plain scalars and entries may skip `process`, for `transforms/scalars.py`
     refusals: tuple[TracingError, ...] = ()  # that were raised while it was the innermost
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None) -> None:
@@ -65,7 +67,7 @@ class Trace(Scope):
         if self in (traces := running.get()):
             running.set(traces[: traces.index(self)])
         # Outranking every live trace makes an escaped tracer raise, at no cost to `bind`.
-        self.level = math.inf
+        self.level, self.quick = math.inf, False
         self.process = functools.partial(_refuse_escaped, self.name, self.function)  # type: ignore[method-assign]
 
     def succeeded(self) -> None:

@@ -17,10 +17,12 @@ from funcgrad.numpy.arrays import dispatch, views
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
 from funcgrad.numpy.arrays.operands import array, copy_mode, operand
 from funcgrad.numpy.arrays.untraced import adopted, apply, first_traced
+from funcgrad.numpy.methods import scalars
 from funcgrad.numpy.methods.untraced_arrays import WRITE_FIRST_ARGUMENT
 from funcgrad.ops.reuse import Box
 
 FUNCTION_TYPES = FunctionType, BuiltinFunctionType, type(np.sum)
+_SCALARS = scalars.NUMBERS | scalars.TRACERS
 _UFUNC_METHODS = "__call__", "reduce", "accumulate", "reduceat", "outer", "at"
 # To these a list is several arrays, which need not have one shape.
 _OF_SEQUENCES = {
@@ -119,6 +121,8 @@ class Ufunc:
         return getattr(self._ufunc, method)(*inputs, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and len(args) == self._ufunc.nin and _SCALARS.issuperset(map(type, args)):
+            return self._ufunc(*args)
         if len(args) > self._ufunc.nin and "out" not in kwargs:
             args, kwargs["out"] = args[: self._ufunc.nin], args[self._ufunc.nin :]
         return vars(self)["__call__"](*args, **kwargs)

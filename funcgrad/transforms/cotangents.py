@@ -19,6 +19,7 @@ from funcgrad.ops.shapes import unbroadcast
 Slot: TypeAlias = tuple[int, Shape, np.dtype]  # a traced value's number on its tape, and its type
 
 SMALL = 4096  # entries, below which a new array is cheaper than the bookkeeping
+SCALARS = frozenset({np.float64, np.float32})
 
 
 class Total:
@@ -86,6 +87,8 @@ def _in_single(d: Derivative | Total | Wide) -> Derivative | Total:
 
 def add(earlier: Derivative | Total | Wide, d: Nonzero) -> Derivative | Total | Wide:
     """`earlier + d`, in place if `earlier` is a `Total`. `d` may also be a `Wide`."""
+    if type(d) in SCALARS and type(earlier) in SCALARS:
+        return earlier + d  # type: ignore[operator]
     if type(d) is Wide or d.dtype == HALF:
         return Wide(add(_in_single(earlier), _in_single(d)))
     if type(earlier) is type(d) is np.ndarray:
@@ -103,6 +106,16 @@ def add(earlier: Derivative | Total | Wide, d: Nonzero) -> Derivative | Total | 
 def _as_total(box: Box, shape: Shape, needs_mask: bool) -> Total:
     mask = reused_or_copied(np.asarray(masks.full_mask(box.value, shape))) if needs_mask else None
     return Total(reused_or_copied(np.asarray(masks.dense(box.value))), mask)
+
+
+def taken_as_total(sums: dict, number: int, shape: Shape) -> Total | None:
+    """Pop a sum in a form that may be overwritten. One that is absent or traced stays, and gives None."""
+    if type(sums.get(number)) is Total:
+        return sums.pop(number)
+    if number not in sums or not _is_plain(sums[number]):
+        return None
+    box = Box(sums.pop(number))
+    return giving_up(box, shape, _as_total, box, shape, True)
 
 
 def scatter(box: Box, d: Scattered, slot: Slot, needs_mask: bool) -> Derivative | Total | Wide:

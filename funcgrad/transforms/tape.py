@@ -11,7 +11,7 @@ from funcgrad.core.constants import Keeper
 from funcgrad.core.errors import Source
 from funcgrad.core.nans import current_source, explaining, in_rule, watching_nans
 from funcgrad.core.primitive import OUT, Primitive, Rule
-from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Trace, bind, snapshot, tracer_on
+from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, bind, snapshot, tracer_on
 from funcgrad.core.types import Array, Params
 from funcgrad.ops.floats import stays_at
 from funcgrad.ops.indexing import Scattered, Unwrite
@@ -19,12 +19,13 @@ from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.ops.reuse import Box, giving_up
 from funcgrad.transforms import activity, cotangents, magnitudes, nan_checks
 from funcgrad.transforms.activity import known_entries
-from funcgrad.transforms.cotangents import SUMS, Slot, Wide, settled
+from funcgrad.transforms.cotangents import SCALARS, SUMS, Slot, Wide, settled
 from funcgrad.transforms.magnitudes import MAGNITUDES, Magnitude
+from funcgrad.transforms.scalars import QuickRecording, Read, Write
 from funcgrad.transforms.tape_activity import Activities, faults, saved_by_both
 
 
-class Tape(Trace):
+class Tape(QuickRecording):
     """A tracer's payload is its `Slot`. An entry of the tape is one of:
 
     - `(number, edges, params, primitive)`, with an edge `(rule, saved, slot)` per traced argument;
@@ -44,6 +45,7 @@ class Tape(Trace):
         self.keeper = Keeper(lasting)
         self.debugging = watching_nans.get()
         self.keeps_lines = self.debugging or explaining.get()
+        self.quick = not self.keeps_lines
         self.origins: dict[int, tuple[str, Source | None, list[Array]]] = {}  # of each entry, if it keeps lines
 
     def watch(self, values: Iterable[Array], wanted: Iterable[bool] | None = None) -> list[Array]:
@@ -170,9 +172,11 @@ class Tape(Trace):
         self, sums: dict, known: Activities, number: Any, edges: Any, params: Any, primitive: Primitive
     ) -> None:
         if primitive.vjps is None:
-            return self._pull_joint(sums, number, edges, params)
+            if type(edges) is Read or type(edges) is Write:
+                edges = edges.pull(sums, number, params)
+            return None if edges is None else self._pull_joint(sums, number, edges, params)
         g, apply = sums.pop(number, None), None
-        if type(g) is not np.ndarray or g.size > cotangents.SMALL:
+        if type(g) not in SCALARS and (type(g) is not np.ndarray or g.size > cotangents.SMALL):
             if g is None:
                 return None
             g = settled(g, wide=primitive.pointwise)

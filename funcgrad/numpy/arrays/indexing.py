@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, Shape, shape_of, type_of
-from funcgrad.numpy.arrays import views
+from funcgrad.numpy.arrays import entries, views
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.numpy.arrays.operands import array, concrete, operand, reshaped, stretched
 from funcgrad.ops import arithmetic, indexing, shapes
@@ -104,10 +104,13 @@ def _parse(key: Any) -> tuple[Index, bool]:
 
 
 def getitem(x: Array, key: Any) -> Array:
+    quick = entries.is_quick(x)
+    if quick and (at := entries.position(key, len(x._shape))):
+        return x.owner.record_read(x, at)
     items, advanced = _parse(key)
     if not advanced:
         params = {"index": items}
-        out = bind(indexing.getitem, (x,), params)
+        out = x.owner.record_read(x, items) if quick else bind(indexing.getitem, (x,), params)
         return views.linked(views.as_array(out) if Ellipsis in items else out, x, indexing.getitem, (), params)
     gather = _gather(x.shape, items)
     source = _source(x, gather)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Tracer, Untraced, WeakTracer
-from funcgrad.numpy.methods import attributes, conversions, numbers, operators, untraced_arrays
+from funcgrad.numpy.methods import attributes, conversions, numbers, operators, scalars, untraced_arrays
 
 _OF_ANY_CLASS = "__module__", "__dict__", "__weakref__", "__doc__", "__firstlineno__", "__static_attributes__"
 
@@ -30,11 +30,13 @@ def install() -> None:
     }
     # Every other ndarray attribute gets a member that raises. One `__getattr__` would slow all attribute lookups.
     others = (name for name in dir(np.ndarray) if name[0] != "_" and name not in common and not hasattr(Tracer, name))
+    on_scalars = scalars.quickened(operators.BINARY_AND_UNARY | operators.ON_SCALARS, weak=False)
+    on_scalars |= {"array_ufunc": scalars.array_ufunc, "hash": conversions.to_key}
     members = {
         Tracer: common | {name: attributes.unfollowed(name) for name in others},
         ArrayTracer: _members(operators.OfArrays) | _members(attributes.OfArrays) | _special(operators.IN_PLACE),
-        ScalarTracer: _members(operators.OfScalars) | _special(operators.ON_SCALARS) | {"__hash__": conversions.to_key},
-        WeakTracer: _special(operators.ON_PYTHON_NUMBERS),
+        ScalarTracer: _members(operators.OfScalars) | _special(on_scalars),
+        WeakTracer: _special(scalars.quickened(operators.ON_PYTHON_NUMBERS, weak=True)),
         Untraced: untraced_arrays.MEMBERS,
     }
     for cls, own in members.items():

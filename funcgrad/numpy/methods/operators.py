@@ -11,7 +11,7 @@ from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
-from funcgrad.numpy.arrays import dispatch, indexing
+from funcgrad.numpy.arrays import dispatch, entries, indexing
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support, refuse_unit
 from funcgrad.numpy.arrays.operands import READY, concrete, operand, plain
 from funcgrad.numpy.arrays.outputs import store
@@ -41,6 +41,7 @@ def _label(x: Any) -> str:
 class Common:
     __array_priority__ = __pandas_priority__ = 10_000
     __array_ufunc__ = ufuncs.array_ufunc
+    __getitem__ = indexing.getitem
     __hash__ = None  # type: ignore[assignment]
 
     ndim = property(lambda self: len(self.shape))
@@ -84,9 +85,6 @@ class Common:
     def __repr__(self: Any) -> str:
         value = self if self.owner.finished else plain(self)
         return spelling.spell(self, _label(self), repr) if is_traced(value) else f"{_label(self)}({value})"
-
-    def __getitem__(self, key: Any) -> Array:
-        return indexing.getitem(self, key)
 
     def __pos__(self: Any) -> Array:
         return numbers.as_number(self) if self.weak else ufuncs.positive(self)
@@ -143,6 +141,8 @@ class OfArrays:
         return bool(np.any(self == value))
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
+        if (at := entries.position(key, len(self._shape))) and entries.write(self, at, value):
+            return
         if type(value) is ArrayTracer and value.link and value.link.parent is self:
             refuse_shuffling()
         indexing.update(self, key, value)

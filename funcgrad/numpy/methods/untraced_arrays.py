@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.tracer import Untraced
+from funcgrad.core.scopes import running
+from funcgrad.core.tracer import Untraced, capturing_trace
 from funcgrad.core.types import Array, Params
-from funcgrad.numpy.arrays import dispatch, untraced
+from funcgrad.numpy.arrays import dispatch, entries, untraced
 from funcgrad.numpy.arrays.indexing import Flat
 from funcgrad.numpy.arrays.untraced import apply, contents, first_traced, is_untraced, lend
 from funcgrad.numpy.arrays.views import refuse_shuffling
+from funcgrad.numpy.methods.scalars import NUMBERS
 from funcgrad.ops.casts import attach
 
 WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
@@ -63,10 +65,17 @@ def _attribute(name: str) -> property:
     return property(_operator(operator.attrgetter(name)), assign)
 
 
+def _is_one_entry(x: Array, key: Any) -> bool:
+    """Whether `key` names one entry of a plain handle, whose own trace is the innermost and takes quick paths."""
+    if not (x.owner.quick and entries.position(key, len(x._shape))) or capturing_trace():
+        return False
+    return running.get()[-1:] == (x.owner,) and is_untraced(x)
+
+
 def _getitem(self: Array, key: Any) -> Array:
     if not is_untraced(self):
         return self[key]
-    if type(key) is int and len(self.shape) == 1:
+    if (type(key) is int and len(self.shape) == 1) or _is_one_entry(self, key):
         return self.value[key]
     if first_traced([key]) is not None:
         return untraced.looked_up(self, key)
@@ -74,6 +83,9 @@ def _getitem(self: Array, key: Any) -> Array:
 
 
 def _setitem(self: Array, key: Any, value: Any) -> None:
+    if type(value) in NUMBERS and _is_one_entry(self, key):
+        self.value[key] = value
+        return
     if type(key) is int and type(value) is Untraced and is_untraced(self) and value.payload.parent is self:
         refuse_shuffling()
     apply(operator.setitem, (self, key, value), {}, True)

@@ -459,6 +459,6 @@ def watch(a: Array, u: Array, s: Array, v: Array | None = None, lower: bool = Tr
     decomposition = _Decomposition(lambda: linalg.hermitian(a, lower) if v is None else a, u, s, v)
     while is_traced(s):  # what has no derivative, such as a diagonal of signs, is built by an outer trace
         if type(s.owner.process) is not _Watcher:
-            s.owner.process = _Watcher(s.owner.process)
+            s.owner.process, s.owner.quick = _Watcher(s.owner.process), False
         s.owner.process.decompositions.append(decomposition)
         s = s.value
