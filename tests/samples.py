@@ -290,6 +290,7 @@ SAMPLES = [
     sample("sliding_dot", lambda x, y: x[:, :-1] * y[0] + x[:, 1:] * y[1], shaped((2, 4), (2,)), **C),
     sample("sliding_dot", np.correlate, shaped((4,), (3,))),
     sample("argsort", partial(np.argsort, stable=True), shaped((2, 3)), kind="stable"),
+    sample("mask.positions", np.flatnonzero, shaped(st.just(np.array([True, False, True]))), count=2),
     sample("argpartition", partial(np.argpartition, kth=1), shaped((2, 3)), kth=(1,)),
     sample("partition_sources", partial(np.argsort, stable=True), shaped((2, 3)), kth=(1,)),
     sample("searchsorted", np.searchsorted, shaped(st.just(np.arange(3)), (4,)), side="left"),

@@ -1,15 +1,16 @@
 """`jit`: stage a function once for each kind of arguments, and run its graph as native code."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from funcgrad.control import backend, bodies
+from funcgrad.control import backend, bodies, guards
 from funcgrad.control.calls import call_primitive, interpret
-from funcgrad.control.retracing import Retracing
+from funcgrad.control.retracing import MAX_PATHS, Retracing, too_many_paths
 from funcgrad.control.reversal import reversal
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, TracingError
@@ -21,12 +22,16 @@ from funcgrad.core.signatures import inner_types, signature
 from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
 from funcgrad.core.types import Array, Params, shape_and_dtype, type_of
 from funcgrad.numpy.arrays.array_likes import is_pandas
+from funcgrad.numpy.arrays.untraced import adopted
 from funcgrad.numpy.arrays.views import as_array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
+from funcgrad.ops.guards import OffPath
+from funcgrad.ops.reuse import Box
 from funcgrad.transforms import boundary, writes
 from funcgrad.transforms.effects import Run
 from funcgrad.transforms.public import public
+from funcgrad.transforms.replay import quietly
 from funcgrad.transforms.staging import Stage
 from funcgrad.transforms.wrappers import Wrapper, wraps
 from funcgrad.watching.observer import listening, observers
@@ -35,6 +40,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _MAX_TRACES = 64  # the most traces that one function caches
+_NO_PATH = object()
 _ONLY_ARRAYS = {np.ndarray}
 _USUAL = {np.ndarray, np.float64, np.float32, np.int64, float, int}
 
@@ -68,14 +74,19 @@ def _repeats(body: bodies.Body) -> bool:
 class Traced:
     """One immutable trace of the function, with the watches on outside state that say when it is still valid."""
 
-    def __init__(self, run: Run[bodies.Body], leaves: Sequence[Array]) -> None:
+    def __init__(self, run: Run[bodies.Body], leaves: Sequence[Array], recorder: guards.Recorder) -> None:
         body = run.result
+        self.obstacle = recorder.obstacle or guards.outside_writes(run, recorder)
+        self.guarded = guarded = None if self.obstacle else guards.split(body.graph, recorder)
         self.graph, self.out_def, self.written = body.graph, body.out_def, body.written
-        copy = True if run.second else None  # a later trace may overwrite a workspace that this one has filled
-        self.consts = [x if is_traced(x) else np.asarray(x, order="C", copy=copy) for x in body.consts]
-        self.prints = body.graph.effects
-        self.watches = run.watches() if _repeats(body) and not muted.get() else []
-        self.runner = _runner(body.graph)
+        copying = True if run.second else None  # a later trace may overwrite a workspace that this one has filled
+        self.consts = [x if is_traced(x) else np.asarray(x, order="C", copy=copying) for x in body.consts]
+        self.unguarded = guarded.unguarded if guarded else body.graph
+        self.prints = self.unguarded.effects
+        self.watches = run.watches() if _repeats(body) and recorder.reusable and not muted.get() else []
+        self.runner = _runner(self.unguarded)
+        if guarded:
+            self._whole, self._checks = _runner(body.graph), _runner(guarded.checks)
         self.run = self._on_tracers if any(map(is_traced, [*self.consts, *leaves])) else self.runner
         if any(of.weak for of in types_of(leaves)) and self.run is self.runner:
             self.run = lambda args: self.runner([*map(strong, args)])
@@ -93,8 +104,42 @@ class Traced:
     def _on_tracers(self, args: Sequence[Array]) -> list[Array]:
         args = [*map(strong, args)]
         if any(is_traced(x) and type(x.owner) is Stage for x in map(innermost, args)):
-            return boundary.fresh(self.graph(*args), args)  # it becomes part of the program that is being staged
+            return boundary.fresh(self.unguarded(*args), args)  # it becomes part of the program that is being staged
         return self.runner(args)
+
+    def follow(self, leaves: Sequence[Array]) -> list[Array]:
+        """Run a trace that has guards, or raise `OffPath`."""
+        assert self.guarded
+        args = [*self.consts, *map(strong, leaves)]
+        if not self.guarded.in_place or running.get() or not TRACER_TYPES.isdisjoint(map(type, args)):
+            self._check(self.guarded, args)
+            return self.run(args)
+        try:
+            return self._whole(args)
+        except Exception as error:
+            if type(error) is not OffPath:
+                self._check(self.guarded, args)
+            raise
+
+    def _check(self, guarded: guards.Guarded, args: Sequence[Array]) -> None:
+        values = [innermost(args[i]) for i in guarded.needs]
+        if any(map(is_traced, values)) or any(guards.is_differentiated(args[i]) for i in guarded.dropped):
+            raise OffPath(None, None)  # tracing again leaves the matter to the enclosing transform
+        try:
+            quietly(self._checks, values)
+        except OffPath:
+            raise
+        except Exception:  # tracing again finds whether the function itself would raise it
+            raise OffPath(None, None) from None
+
+
+class _Call(NamedTuple):
+    """A call's arguments, taken apart."""
+
+    key: Hashable
+    leaves: list[Array]
+    in_def: tree.TreeDef
+    statics: dict[Any, Any]
 
 
 class Jitted(Wrapper):
@@ -106,11 +151,12 @@ class Jitted(Wrapper):
         super().__init__(f, "jit")
         self._static = _static_arguments(f, static_argnums, static_argnames)
         self._traces: dict[Hashable, Traced] = {}
+        self._paths: dict[Hashable, tuple[Traced, ...]] = {}  # the traces with guards or an obstacle, latest first
         self._retracing = Retracing()
 
     def __getstate__(self) -> dict[str, Any]:
         """No trace is ever pickled or copied."""
-        return {**super().__getstate__(), "_traces": {}, "_retracing": Retracing()}
+        return {**super().__getstate__(), "_traces": {}, "_paths": {}, "_retracing": Retracing()}
 
     @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -123,22 +169,93 @@ class Jitted(Wrapper):
             key = (structure, *map(_kind, leaves)) if _USUAL.issuperset(map(type, leaves)) else None
         try:
             trace = self._traces.get(key)
-        except TypeError:  # a static field has no hash, which `_find` explains
+        except TypeError:  # a static field has no hash, which `_parse` explains
             trace = None
         if trace and not (trace.written and len(leaves) > 1) and trace.holds():
             return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
-        return self._retrying(self._call, args, kwargs, key)
+        failures: list[Any] | None = None
+        paths = self._known_paths(key)
+        if paths and (found := self._follow(key, paths, leaves, failures := [])) is not _NO_PATH:
+            return found
+        return self._retrying(functools.partial(self._call, failures=failures), args, kwargs, key)
 
-    def _call(self, args: tuple[Any, ...], kwargs: Params, key: Any) -> Any:
-        trace, leaves = self._find(args, kwargs, key)
+    def _known_paths(self, key: Any) -> tuple[Traced, ...]:
+        try:
+            return self._paths.get(key, ())
+        except TypeError:
+            return ()
+
+    def _follow(self, key: Hashable, paths: tuple[Traced, ...], leaves: Sequence[Array], failures: list[Any]) -> Any:
+        """The result of the first path whose guards hold, or `_NO_PATH`. The guards that fail go into `failures`."""
+        for path in paths:
+            if path.obstacle or not path.holds() or (path.written and writes.share_memory(leaves, path.written)):
+                continue
+            try:
+                results = path.follow(leaves)
+            except OffPath as failure:
+                failures.append(failure.args)
+                continue
+            if path is not paths[0]:
+                self._store_paths(key, (path, *(other for other in self._known_paths(key) if other is not path)))
+            return tree.unflatten(path.out_def, results)
+        return _NO_PATH
+
+    def _store_paths(self, key: Hashable, paths: tuple[Traced, ...]) -> None:
+        self._paths = dict([*self._paths.items(), (key, paths)][-_MAX_TRACES:])
+
+    def _call(self, args: tuple[Any, ...], kwargs: Params, key: Any, failures: list[Any] | None = None) -> Any:
+        tried, call = key is not None and failures is not None, self._parse(args, kwargs, key)
+        key, leaves, failures = call.key, call.leaves, failures or []
+        trace = self._traces.get(key)
+        if trace is None or explaining.get() or not trace.holds():
+            paths = () if explaining.get() else self._known_paths(key)
+            if not tried and (found := self._follow(key, paths, leaves, failures)) is not _NO_PATH:
+                return found
+            valid = [path for path in paths if path.holds()]
+            if len(valid) >= MAX_PATHS and (obstacle := too_many_paths(failures)):
+                (trace := copy.copy(valid[0])).obstacle = obstacle
+                self._store_paths(key, (trace,))
+            else:
+                trace = next((path for path in valid if path.obstacle), None) or self._trace(call, valid)
+        if trace.obstacle:
+            if trace.obstacle.lasting:
+                self._retracing.note_uncompiled(self._function, trace.obstacle)
+            result = self._uncompiled(call)
+            self._retracing.note_uncompiled(self._function, trace.obstacle)  # the function has caught its error
+            return result
         if trace.written and writes.share_memory(leaves, trace.written):
             if not any(map(is_traced, [*trace.consts, *leaves])):
                 return tree.map(boundary.own_copy, writes.call_with_sharing(self._function, (args, kwargs)))
             writes.warn_of_sharing("jit")
-        return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
+        try:
+            if trace.guarded and not running.get() and not any(map(is_traced, [*trace.consts, *leaves])):
+                return tree.unflatten(trace.out_def, trace.follow(leaves))  # as later calls will, from the same code
+            return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
+        except OffPath:  # native code has rounded a tie otherwise than NumPy
+            return self._uncompiled(call)
+
+    def _uncompiled(self, call: _Call) -> Any:
+        """Run the function itself, on copies, and return what its compiled form would."""
+
+        def run(*copies: Array) -> Any:
+            result = writes.call_for_result("jit", self._with_statics(call.statics), call.in_def, copies)
+            if result is None:
+                writes.refuse_if_written("jit", copies, call.leaves)
+            outs, out_def = boundary.flatten_arrays(result, "jit: the function's result", enums=True)
+            return tree.unflatten(out_def, [boundary.own_copy(x if x.shape else x[()]) for x in map(strong, outs)])
+
+        if writes.may_share_memory(call.leaves) and not running.get():
+            return writes.call_with_sharing(run, (call.leaves, {}))
+        # Under another transform, traced values may be written into a plain argument, as they may when it is staged.
+        copies = [adopted(Box(boundary.own_copy(x))) if running.get() else boundary.own_copy(x) for x in call.leaves]
+        result = run(*copies)
+        if writes.share_memory(call.leaves, [i for i, x in enumerate(copies) if writes.is_written(x)]):
+            writes.warn_of_sharing("jit")
+        return result
 
     def trace_for(self, args: tuple[Any, ...], kwargs: Params) -> Traced:
-        return self._retrying(self._find, args, kwargs)[0]
+        """A new trace for this call."""
+        return self._retrying(lambda *given: self._trace(self._parse(*given), []), args, kwargs)
 
     def _retrying(self, attempt: Callable[..., T], args: tuple[Any, ...], kwargs: Params, key: Any = None) -> T:
         try:
@@ -154,8 +271,7 @@ class Jitted(Wrapper):
             self._constants = before
             raise
 
-    def _find(self, args: tuple[Any, ...], kwargs: Params, key: Any) -> tuple[Traced, list[Array]]:
-        """A valid trace for this call, cached or new, and the flattened arguments."""
+    def _parse(self, args: tuple[Any, ...], kwargs: Params, key: Any) -> _Call:
         statics = self._take_statics(args, kwargs) if self._static else {}
         dynamic = *args, kwargs or None
         if statics:
@@ -167,12 +283,10 @@ class Jitted(Wrapper):
             if statics or in_def.statics or in_def.labels:
                 key += in_def, hashable(statics), inner_types(tuple(statics.values()))
         try:
-            trace = self._traces.get(key)
+            hash(key)
         except TypeError as error:
             raise ArgumentError(f"jit: static arguments and fields must be hashable ({error}). Use a tuple.") from None
-        if trace is None or explaining.get() or not trace.holds():
-            trace = self._trace(key, leaves, in_def, statics)
-        return trace, leaves
+        return _Call(key, leaves, in_def, statics)
 
     def _take_statics(self, args: Sequence[Any], kwargs: Params) -> dict[int | str, Any]:
         given = [*enumerate(args), *kwargs.items()]
@@ -181,25 +295,48 @@ class Jitted(Wrapper):
             raise ArgumentError("jit: a static argument is traced. Take it out of static_argnums and static_argnames.")
         return statics
 
-    def _trace(self, key: Hashable, leaves: Sequence[Array], in_def: tree.TreeDef, statics: dict[Any, Any]) -> Traced:
+    def _with_statics(self, statics: dict[Any, Any]) -> Callable[..., Any]:
         f = self._function
 
+        def call(*dynamic: Any) -> Any:
+            *args, kwargs = dynamic
+            named = {name: statics.get(name, x) for name, x in (kwargs or {}).items()}
+            return f(*(statics.get(i, x) for i, x in enumerate(args)), **named)
+
+        return call
+
+    def _trace(self, call: _Call, others: Sequence[Traced]) -> Traced:
+        """Trace the function. `others` are the valid paths for such arguments, on none of which this call lies."""
+        key, leaves, in_def, statics = call
+        f, complete = self._function, self._with_statics(statics)
+        recorders: list[guards.Recorder] = []
+
         def prepare(tracers: Sequence[Array]) -> list[Array]:
+            recorders.append(guards.Recorder(running.get()[-1], leaves))
             pairs = zip(leaves, tracers, strict=True)  # staging would turn a 0-d array into a scalar
             return [as_array(tracer) if isinstance(x, np.ndarray) else tracer for x, tracer in pairs]
 
         @wraps(f, "jit")
-        def call(*traced: Any) -> Any:
-            *args, kwargs = traced
-            named = {name: statics.get(name, x) for name, x in (kwargs or {}).items()}
-            return f(*(statics.get(i, x) for i, x in enumerate(args)), **named)
+        def recorded(*traced: Any) -> Any:
+            # What this closes over is watched, so it finds the recorder on the stage.
+            return running.get()[-1].resolver.run(functools.partial(complete, *traced))
 
         options: Params = {"capture": True, "prepare": prepare, "repeats": _repeats, "watched": True}
-        options["precise"] = key in self._traces
-        trace = Traced(bodies.stage_body("jit", call, in_def, types_of(leaves), lambda: leaves, **options), leaves)
-        if trace.watches and not explaining.get():
-            self._traces = dict([*self._traces.items(), (key, trace)][-_MAX_TRACES:])
-            self._retracing.note(f, (in_def, hashable(statics)), types_of(leaves))
+        options["precise"] = key in self._traces or len(self._known_paths(key)) > len(others)
+        try:
+            run = bodies.stage_body("jit", recorded, in_def, types_of(leaves), lambda: leaves, **options)
+            trace = Traced(run, leaves, recorders[0])
+        finally:
+            while recorders:
+                recorders.pop().close()
+        if trace.watches and not explaining.get() and (not trace.obstacle or trace.obstacle.lasting):
+            if trace.guarded or trace.obstacle:
+                self._traces = {other: kept for other, kept in self._traces.items() if other != key}
+                self._store_paths(key, (trace,) if trace.obstacle else (trace, *others[: MAX_PATHS - 1]))
+            else:
+                self._traces = dict([*self._traces.items(), (key, trace)][-_MAX_TRACES:])
+            if not others:
+                self._retracing.note(f, (in_def, hashable(statics)), types_of(leaves))
         return trace
 
 
@@ -248,6 +385,7 @@ def jit(
 
     Python ints and floats are traced, unless they are static. `f` is traced again when a static
     argument differs, or a global, closure cell, attribute or array that it read has changed.
+    Where Python needs a traced value, as in `if x > 0`, it gets this call's, which later calls check.
     Without `f` it returns a decorator, as in `@jit(static_argnums=1)`.
     """
     if f is None:

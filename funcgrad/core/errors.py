@@ -100,7 +100,7 @@ class FuncgradWarning(RuntimeWarning):
 
 
 class CompileWarning(FuncgradWarning):
-    """Native code could not be made, so the program runs in NumPy, which is slower."""
+    """Native code could not be made, or not for every path of a function, so it runs in NumPy, which is slower."""
 
 
 class StateWarning(FuncgradWarning):
@@ -135,6 +135,6 @@ def dropped_by_scipy(refusals: Iterable[TracingError]) -> TracingError | None:
         raiser = refusal.__traceback__ and refusal.__traceback__.tb_frame
         if isinstance(refusal, ConversionError) and raiser and raiser.f_back:
             packages = [origin(frame.f_globals).package for frame in (raiser, raiser.f_back)]
-            if packages == ["funcgrad", "scipy"] and raiser.f_code.co_name == "_to_number":
+            if packages == ["funcgrad", "scipy"] and raiser.f_code.co_name in ("_to_float", "_to_complex"):
                 return refusal
     return None

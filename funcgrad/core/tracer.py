@@ -43,6 +43,7 @@ class Trace(Scope):
     keeps_values: ClassVar[bool] = True  # whether a tracer's `value` is the value it stands for
     stages: ClassVar[bool] = False  # whether it records operations instead of running them
     runs_users_code = False  # once, in place of many steps, calls or examples. It then has a `gate` for prints
+    loans: list[Any] | None = None  # of plain arrays for traced ones, if it can tell when one is written
     refusals: tuple[TracingError, ...] = ()  # that were raised while it was the innermost
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None) -> None:
@@ -56,6 +57,13 @@ class Trace(Scope):
     def example(self, tracer: "Tracer") -> Array:
         """A plain value that the tracer could stand for, or None."""
         return example_of(tracer.value)
+
+    def resolve(self, tracer: "Tracer", use: str, converts: bool = False) -> Array:
+        """What an abstract tracer is bound to equal outside this trace, or else the tracer itself.
+
+        `use` names what needs it. With `converts`, that would lose a derivative.
+        """
+        return tracer
 
     def __enter__(self) -> Self:
         running.set((*running.get(), self))

@@ -16,6 +16,7 @@ from funcgrad.core.graph import Graph, Node
 from funcgrad.core.nans import explaining
 from funcgrad.core.scopes import Setting
 from funcgrad.inspection.unrolling import Unrolling
+from funcgrad.ops.guards import TITLE, guard
 from funcgrad.transforms.public import public
 from funcgrad.transforms.wrappers import wraps
 from funcgrad.watching.bytecode import CELL
@@ -104,7 +105,13 @@ class Explanation:
     def __init__(self, name: str, trace: Traced, unrolled: Sequence[tuple[Source, int]]) -> None:
         self._name, self._reusable = name, bool(trace.watches)
         self.guards: list[Remark] = []
-        self.threads, self.memory = 1, 0
+        self.loops: list[Remark] = []
+        self.watched: list[str] = []
+        self.threads, self.memory, self.watch_seconds = 1, 0, 0.0
+        if trace.obstacle:
+            self.callbacks = [Remark(f"the whole function, because {trace.obstacle.reason}", trace.obstacle.source)]
+            self.plan = _Text("(no native code)")
+            return
         try:
             self._read_plan(trace)
             how = "compiled"
@@ -112,6 +119,9 @@ class Explanation:
             dtype, source = error.args
             why = f"every operation, because native code has no {dtype}: the whole program runs in NumPy"
             self.callbacks, self.plan, how = [Remark(why, source)], _Text("(no native code)"), "interpreted"
+        paths = dict.fromkeys((n.params["use"], n.source) for n in trace.graph.nodes if n.primitive is guard)
+        others = [remark for remark in self.guards if not remark.text.endswith(TITLE)]
+        self.guards = [Remark(f"takes another path if this differs: {use}", line) for use, line in paths] + others
         self.loops = [*_loops(trace.graph, how)]
         why = "because it is Python's own. fg.scan or fg.fori_loop would compile its body once"
         self.loops += [Remark(f"unrolled into {_counted(n, 'operation')}, {why}", source) for source, n in unrolled]

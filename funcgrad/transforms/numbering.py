@@ -7,6 +7,7 @@ from funcgrad.core import placement
 from funcgrad.core.graph import Atom, Graph, Literal, Node, hashable
 from funcgrad.core.tracer import is_traced, snapshot
 from funcgrad.core.types import Array
+from funcgrad.ops.guards import guard
 from funcgrad.transforms.staging import Stage
 
 
@@ -33,10 +34,11 @@ class Numbering:
         return self._staged[stage][x.payload]
 
     def graph(self, graph: Graph, consts: Sequence[Array] = ()) -> tuple[int, ...]:
-        """The numbers of the results, where the first inputs are `consts`."""
+        """The numbers of the results and the guards, where the first inputs are `consts`."""
         inputs = [*map(self.value, consts), *(self._number("input", i) for i in range(len(graph.inputs) - len(consts)))]
         known = self._through(graph.nodes, dict(zip(graph.inputs, inputs, strict=True)))
-        return self._atoms(graph.outputs, known)
+        guards = [node.outputs[0] for node in graph.nodes if node.primitive is guard]
+        return self._atoms([*graph.outputs, *guards], known)
 
     def _atoms(self, atoms: Iterable[Atom], known: dict[Atom, int]) -> tuple[int, ...]:
         return tuple(self.value(atom.value) if isinstance(atom, Literal) else known[atom] for atom in atoms)

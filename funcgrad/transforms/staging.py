@@ -1,7 +1,8 @@
 """Staging: running a function once on types alone, to get its graph."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +17,7 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import Trace, Tracer, capturing, example_of, is_traced, snapshot, tracer_of_type
 from funcgrad.core.types import Array, ArrayType, Params, type_of
 from funcgrad.ops import casts, shapes
+from funcgrad.transforms.replay import Replay
 
 on_record: ContextVar[Callable[[], None] | None] = ContextVar("on_record", default=None)  # called at each new node
 
@@ -36,6 +38,9 @@ class Stage(Trace):
     """
 
     keeps_values, stages = False, True
+    resolver: Callable[[Tracer, str, bool], Array] | None = None  # takes over `resolve`, for a stage that can guard
+    _of_examples: Replay | None = None
+    _of_closure: Replay | None = None
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None, lifting: bool = False) -> None:
         super().__init__(name, function)
@@ -47,6 +52,7 @@ class Stage(Trace):
         self.known: dict[Hashable, tuple[Atom, Array]] = {}  # holds each value, so that its id is not reused
         self.keeper = Keeper(lasting=not lifting)
         self.checks: list[Tracer] = []  # results of `require` that must run whatever the outputs use
+        self.keys: set[Var] = set()  # the values that were hashed
 
     def add_input(self, of: ArrayType) -> Tracer:
         self.inputs.append(Var(of.strong()))
@@ -116,10 +122,22 @@ class Stage(Trace):
     def example(self, tracer: Tracer) -> Array:
         if self.examples is None:
             return None
-        values = [example_of(x) for x in (*self.closure.values(), *self.examples())]
-        if any(x is None for x in values):
-            return None
-        return Graph([*self.closure, *self.inputs], self.nodes, [tracer.payload]).silent(*map(casts.strong, values))[0]
+        if self._of_examples is None:
+            given = dict(zip(self.inputs, self.examples(), strict=True))
+            source = functools.cache(lambda var: example_of(given[var] if var in given else self.closure[var]))
+            self._of_examples = Replay(self.nodes, source)
+        return self._of_examples.value(tracer.payload)
+
+    def resolve(self, tracer: Tracer, use: str, converts: bool = False) -> Array:
+        """A value that depends only on what the function closes over is computed again, outside it."""
+        if self.resolver:
+            return self.resolver(tracer, use, converts)
+        self._of_closure = self._of_closure or Replay(self.nodes, self.closure.get)
+        # The function may be a branch that is not taken, so its errors, effects and loops must stay inside it.
+        with suppress(Exception):
+            value = self._of_closure.value(tracer.payload, lambda node: not (node.effects or node.primitive.nests))
+            return tracer if value is None else value
+        return tracer
 
 
 def stage(

@@ -1,5 +1,6 @@
 """A transform hands its function copies of the arguments. These checks find the writes for which that matters."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -25,9 +26,9 @@ def is_written(copy: Any, original: Any = None) -> bool:
     return type(copy) is ArrayTracer and (copy.link.root if copy.link else copy).version > 0
 
 
-def refuse_if_written(transform: str, copies: Iterable[Any]) -> None:
-    """For a function that has returned nothing."""
-    if any(map(is_written, copies)):
+def refuse_if_written(transform: str, copies: Iterable[Any], originals: Iterable[Any] = ()) -> None:
+    """For a function that has returned nothing. A write into a plain copy shows only beside its original."""
+    if any(itertools.starmap(is_written, itertools.zip_longest(copies, originals))):
         _refuse_lost_write(transform)
 
 
@@ -78,7 +79,7 @@ def share_memory(leaves: Sequence[Any], written: Iterable[int]) -> bool:
     return any(_overlap(leaves[i], other) for i in written for j, other in enumerate(leaves) if i != j)
 
 
-def _may_share_memory(leaves: Sequence[Any]) -> bool:
+def may_share_memory(leaves: Sequence[Any]) -> bool:
     arrays = [x for x in leaves if type(x) is np.ndarray or type(x) is ArrayTracer]
     owners = {id(x if type(x) is np.ndarray and x.base is None else _owner(x)) for x in arrays}
     return len(owners) < len(arrays) or (id(None) in owners and len(arrays) > 1)
@@ -122,7 +123,7 @@ def _rounding(x: np.ndarray) -> float:
 
 def call_on_copies(transform: str, f: Callable[..., Any], originals: Arguments, copies: Arguments) -> Any:
     """Call `f` with `copies`, and raise if it would have given something else with the `originals`."""
-    sharing = _may_share_memory(tree.leaves(originals))
+    sharing = may_share_memory(tree.leaves(originals))
     # Before `f` can change a container. Derivatives of nothing are of no use, so they are spared the cost.
     given = tree.leaves(copies) if sharing or transform == "vmap" else None
     result = f(*copies[0], **copies[1])

@@ -8,7 +8,8 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from funcgrad.core.errors import TracingError
+from funcgrad.core.errors import ConversionError, TracingError
+from funcgrad.numpy.arrays.lending import on_values
 from funcgrad.numpy.arrays.outputs import store_exactly
 from funcgrad.numpy.arrays.refusals import reason_for
 
@@ -79,6 +80,16 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         )
     result = implementation(*args, **kwargs)
     return result if out is None else store_exactly(out, result, function.__name__)
+
+
+def despite(refusal: TracingError, function: Any, run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Let NumPy `run` a function that is not followed, or that writes into a plain array, if its arguments allow."""
+    name = name_of(function)
+    unfollowed = function not in implementations and function.__name__ not in scipy_special and not reason_for(name)
+    plain_will_do = unfollowed or isinstance(refusal, ConversionError)
+    if plain_will_do and (result := on_values(run, args, kwargs, name)) is not NotImplemented:
+        return result
+    raise refusal
 
 
 def _mismatch(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:

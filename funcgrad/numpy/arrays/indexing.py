@@ -11,7 +11,7 @@ from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapsh
 from funcgrad.core.types import Array, Shape, shape_of, type_of
 from funcgrad.numpy.arrays import views
 from funcgrad.numpy.arrays.dispatch import implements
-from funcgrad.numpy.arrays.operands import array, concrete, operand, reshaped, stretched
+from funcgrad.numpy.arrays.operands import array, nonzero, operand, reshaped, stretched
 from funcgrad.ops import arithmetic, indexing, shapes
 from funcgrad.ops.casts import cast
 from funcgrad.ops.indexing import Index, part_shape
@@ -74,10 +74,11 @@ def _gather(shape: Shape, items: Index) -> Gather:
             arrays[len(basic)] = np.intp(item) if type(item) is int else snapshot(cast(item, np.dtype(np.intp)))
             basic.append(_ALL)
         else:
-            mask, start = concrete(item, "indexing with a mask", _MASK_REPAIR), len(basic) - basic.count(None)
+            mask, start = item, len(basic) - basic.count(None)
             if mask.shape != shape[start : start + mask.ndim]:
                 raise IndexError(f"a boolean index of shape {mask.shape} does not match {shape} from axis {start}")
-            arrays.update(enumerate(map(operand, np.nonzero(np.atleast_1d(mask))), len(basic)))
+            chosen = nonzero(mask if mask.ndim else reshaped(mask, (1,)), "indexing with a mask", _MASK_REPAIR)
+            arrays.update(enumerate(map(operand, chosen), len(basic)))
             basic += [_ALL] * mask.ndim or [None]
     others = [axis for axis in range(len(shape) + basic.count(None)) if axis not in arrays]
     # NumPy puts the index's axes where the arrays stood if they stood together, and first otherwise.

@@ -11,7 +11,7 @@ from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, innermost, is_traced
 from funcgrad.core.types import PYTHON_DTYPES, Array, Shape, shape_of
 from funcgrad.numpy.arrays.array_likes import check_convertible, is_pandas, pandas_support
-from funcgrad.ops import shapes
+from funcgrad.ops import guards, shapes
 from funcgrad.ops.casts import cast, strong
 
 # Types that need no conversion. An ndarray's dtype is left to the operation that reads it.
@@ -97,16 +97,39 @@ def plain(x: Any) -> Any:
     return value
 
 
+def resolved(x: Any, use: str) -> Any:
+    """The plain value of `x`, which `jit` then guards, or else the abstract tracer that it depends on."""
+    value = plain(x)
+    while is_traced(value) and (found := value.owner.resolve(value, use)) is not value:
+        value = plain(found)
+    return value
+
+
 def concrete(x: Any, use: str, repair: str) -> Any:
-    """The plain value of `x`, for a use that has no derivative."""
-    if is_traced(value := plain(x)):
+    """The plain value of `x`, for a use that has no derivative. Ask for little: under `jit`, another is a new path."""
+    if is_traced(value := resolved(x, use)):
         refuse_abstract(value, use, repair)
     return value
 
 
+def is_abstract(x: Any) -> bool:
+    return is_traced(plain(x))
+
+
+def nonzero(x: Array, use: str, repair: str) -> tuple[Array, ...]:
+    """`np.nonzero`. Of an abstract array only the count is needed, and the positions stay traced."""
+    if not is_abstract(x) or not x.shape:
+        return np.nonzero(concrete(x, use, repair))
+    mask = reshaped(cast(x, np.dtype(bool)), (x.size,))
+    rest = guards.positions(mask, count=int(concrete(np.sum(mask), use, repair)))
+    found = []
+    for size in x.shape[:0:-1]:
+        found.append(rest % size)
+        rest = rest // size
+    return rest, *reversed(found)
+
+
 def refuse_abstract(x: Tracer, use: str, repair: str) -> NoReturn:
-    if x.owner.name == "jit":
-        repair = f"If it is an argument that seldom changes, name it in static_argnums. {repair}"
     raise TracingError(
         f"{use} needs a value, but under {x.owner.name} this one is abstract: only its shape and dtype are known while "
         f"the function is traced. {repair}"

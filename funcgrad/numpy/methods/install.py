@@ -26,7 +26,7 @@ def install() -> None:
         **_members(attributes.Common),
         **attributes.DELEGATES,
         **attributes.HINTS,
-        **conversions.REFUSALS,
+        **conversions.CONVERSIONS,
     }
     # Every other ndarray attribute gets a member that raises. One `__getattr__` would slow all attribute lookups.
     others = (name for name in dir(np.ndarray) if name[0] != "_" and name not in common and not hasattr(Tracer, name))

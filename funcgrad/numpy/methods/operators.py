@@ -13,10 +13,10 @@ from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapsh
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy.arrays import dispatch, indexing
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support, refuse_unit
-from funcgrad.numpy.arrays.operands import READY, concrete, operand, plain
+from funcgrad.numpy.arrays.operands import READY, concrete, is_abstract, operand, plain
 from funcgrad.numpy.arrays.outputs import store
 from funcgrad.numpy.arrays.views import refuse_shuffling
-from funcgrad.numpy.methods import numbers
+from funcgrad.numpy.methods import conversions, numbers
 from funcgrad.numpy.methods.conversions import INTEGER_REPAIR
 from funcgrad.numpy.routines.linear_algebra import products
 from funcgrad.numpy.routines.manipulation import rearranging
@@ -54,19 +54,31 @@ class Common:
     unit = property(refuse_unit)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return dispatch.call(function, args, kwargs)
+        try:
+            return dispatch.call(function, args, kwargs)
+        except TracingError as refusal:
+            return dispatch.despite(refusal, function, function, args, kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise TracingError("a traced value cannot be pickled. Save what the transform returns instead.")
 
-    def __bool__(self) -> bool:
-        return bool(concrete(self, "a Python `if`, `while`, `and` or `or`", _BRANCH_REPAIR))
+    def __bool__(self: Any) -> bool:
+        if is_traced(value := plain(self)):
+            if self.size != 1:
+                return bool(np.broadcast_to(False, self.shape))  # for NumPy's error
+            truth = value if value.dtype.kind == "b" else value != 0
+            value = concrete(truth, "a Python `if`, `while`, `and` or `or`", _BRANCH_REPAIR)
+        return bool(value)
 
     def __int__(self) -> int:
-        return int(concrete(self, "a Python integer", INTEGER_REPAIR))
+        return conversions.whole_part(self)
 
-    def __index__(self) -> int:
-        return operator.index(concrete(self, "a Python integer", INTEGER_REPAIR))
+    def __index__(self: Any) -> int:
+        if is_traced(value := plain(self)):
+            if not self.weak or self.dtype.kind != "b":  # NumPy tries this on any index, so refuse before guarding
+                operator.index(np.broadcast_to(self.dtype.type(0), self.shape))
+            value = concrete(value, "a Python integer", INTEGER_REPAIR)
+        return operator.index(value)
 
     def __copy__(self, *_: Any) -> Array:
         return snapshot(self)
@@ -92,6 +104,8 @@ class Common:
         return numbers.as_number(self) if self.weak else ufuncs.positive(self)
 
     def __round__(self: Any, decimals: int | None = None) -> Array:
+        if decimals is None and is_abstract(self) and not self.shape and self.dtype.kind == "f":
+            return conversions.whole_part(np.rint(self), "Use np.round.")
         if decimals is None or not is_traced(innermost(self)):
             return round(concrete(self, "a Python integer", "Use np.round."), decimals)
         return weaken(np.round(self, decimals)) if self.weak else np.round(self, decimals)
@@ -213,6 +227,8 @@ def _equality(primitive: Primitive) -> Callable[[Array, Any], Any]:
     compare = _binary(primitive)
 
     def apply(self: Array, other: Any) -> Any:
+        if self.owner.stages and conversions.is_stale_key(self):
+            return primitive is logic.not_equal
         if other is None or isinstance(other, str):
             return NotImplemented if self.weak else np.full(self.shape, primitive is logic.not_equal)[()]
         return compare(self, other)

@@ -60,9 +60,8 @@ def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: 
     out = np.zeros_like(x)
     for condition, piece in zip(conditions, funclist, strict=True):
         if callable(piece):  # it sees only its own entries, and need not be elementwise
-            mask = concrete(condition, "np.piecewise with a function", "Use np.select.")
-            if mask.any():
-                out[mask] = piece(x[mask], *args, **kw)
+            if concrete(np.sum(condition), "np.piecewise with a function", "Use np.select."):
+                out[condition] = piece(x[condition], *args, **kw)
         else:
             out[condition] = piece
     return out

@@ -11,12 +11,13 @@ from funcgrad.core.types import Array, type_of
 from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.numpy.arrays.indexing import take
-from funcgrad.numpy.arrays.operands import array, concrete, operand
+from funcgrad.numpy.arrays.operands import array, concrete, is_abstract, nonzero, operand
 
 _OF_VALUES = (
-    *(np.array2string, np.array_repr, np.array_str, np.argwhere, np.nonzero, np.flatnonzero, np.min_scalar_type),
+    *(np.array2string, np.array_repr, np.array_str, np.min_scalar_type),
     *(np.packbits, np.unpackbits, np.ravel_multi_index),
 )
+_REPAIR = "Call it outside the transform, or use comparisons and np.where."
 _OF_TYPES = np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj
 _OF_SHAPES = np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, np.einsum_path
 
@@ -36,8 +37,7 @@ def _on_plain(function: Callable[..., Any], replace: Callable[[Any], Any]) -> No
 
 
 def _register_on_values(function: Callable[..., Any]) -> None:
-    use, repair = dispatch.name_of(function), "Call it outside the transform, or use comparisons and np.where."
-    _on_plain(function, lambda x: concrete(x, use, repair))
+    _on_plain(function, lambda x: concrete(x, dispatch.name_of(function), _REPAIR))
 
 
 _function: Any
@@ -52,6 +52,16 @@ implements(np.isposinf)(lambda x: np.isinf(x) & ~np.signbit(x))
 implements(np.isneginf)(lambda x: np.isinf(x) & np.signbit(x))
 implements(np.iscomplex)(lambda x: array(x).imag != 0)
 implements(np.isreal)(lambda x: array(x).imag == 0)
+
+implements(np.nonzero)(lambda a: nonzero(array(a), "np.nonzero", _REPAIR))
+implements(np.flatnonzero)(lambda a: nonzero(np.ravel(array(a)), "np.flatnonzero", _REPAIR)[0])
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Array:
+    if is_abstract(a := array(a)) and a.shape:
+        return np.stack(nonzero(a, "np.argwhere", _REPAIR), 1)
+    return np.argwhere(concrete(a, "np.argwhere", _REPAIR))
 
 
 @implements(np.count_nonzero)

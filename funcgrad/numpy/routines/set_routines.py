@@ -7,11 +7,27 @@ import numpy as np
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.numpy.arrays.indexing import take
-from funcgrad.numpy.arrays.operands import array, concrete
+from funcgrad.numpy.arrays.operands import array, concrete, is_abstract, nonzero
+
+_NEED = "a set operation", "The result's size would depend on it: use np.sort and np.where."
 
 
 def _plain(x: Any) -> Any:
-    return concrete(array(x), "a set operation", "The result's size would depend on it: use np.sort and np.where.")
+    return concrete(array(x), *_NEED)
+
+
+def _groups(x: Array, axis: int | None, equal_nan: bool) -> tuple[Array, ...]:
+    """The indices and counts that `np.unique` gives. Of an abstract array only the number of groups is needed."""
+    if not is_abstract(x) or axis is not None or x.dtype.kind == "c" or not x.size:
+        return np.unique(_plain(x), True, True, True, axis, equal_nan=equal_nan)[1:]
+    order = np.argsort(entries := np.ravel(x), stable=True)
+    ranked = entries[order]
+    differs = ranked[1:] != ranked[:-1]
+    begins = np.concatenate([[True], differs & ~np.isnan(ranked[:-1]) if equal_nan else differs])
+    (starts,) = nonzero(begins, *_NEED)
+    inverse = np.zeros_like(order)
+    inverse[order] = np.cumsum(begins) - 1
+    return order[starts], inverse.reshape(x.shape), np.diff(starts, append=x.size)
 
 
 @implements(np.unique)
@@ -24,7 +40,7 @@ def unique(
     *,
     equal_nan: bool = True,
 ) -> Any:
-    _, first, inverse, counts = np.unique(_plain(ar), True, True, True, axis, equal_nan=equal_nan)
+    first, inverse, counts = _groups(array(ar), axis, equal_nan)
     extras = [x for x, wanted in ((first, return_index), (inverse, return_inverse), (counts, return_counts)) if wanted]
     return (take(ar, first, axis), *extras) if extras else take(ar, first, axis)
 
@@ -54,7 +70,7 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices:
 @implements(np.setdiff1d)
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
     entries = np.ravel(array(ar1)) if assume_unique else unique(ar1)
-    return entries[np.isin(_plain(entries), _plain(ar2), invert=True)]
+    return entries[np.isin(entries, array(ar2), invert=True)]
 
 
 @implements(np.setxor1d)

@@ -103,7 +103,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
 
 @implements(np.trim_zeros)
 def trim_zeros(filt: Array, trim: str = "fb", axis: Any = None) -> Array:
-    nonzero = np.argwhere(concrete(filt, "np.trim_zeros", _SIZE_REPAIR))
+    nonzero = np.argwhere(concrete(array(filt) != 0, "np.trim_zeros", _SIZE_REPAIR))
     if (trim := trim.lower()) not in ("f", "b", "fb", "bf"):
         raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
     index = [slice(None)] * filt.ndim

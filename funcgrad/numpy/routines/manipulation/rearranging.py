@@ -10,12 +10,22 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from funcgrad.core.errors import ShapeError
-from funcgrad.core.tracer import ArrayTracer, snapshot
+from funcgrad.core.tracer import ArrayTracer, is_traced, snapshot
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.numpy.arrays.indexing import getitem
-from funcgrad.numpy.arrays.operands import array, as_shape, concrete, copy_mode, operand, promoted, reshaped, stretched
+from funcgrad.numpy.arrays.operands import (
+    array,
+    as_shape,
+    copy_mode,
+    operand,
+    plain,
+    promoted,
+    refuse_abstract,
+    reshaped,
+    stretched,
+)
 from funcgrad.numpy.arrays.views import as_array, axis_order, laid_out, linked, memory_layout, view_of
 from funcgrad.ops import indexing, shapes
 from funcgrad.ops.casts import cast
@@ -52,7 +62,8 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
 def ravel(a: Any, order: str = "C") -> Array:
     a = array(a)
     if order == "K":
-        concrete(a, "np.ravel in order 'K'", "Name the order: 'C' or 'F'.")
+        if is_traced(value := plain(a)):  # no guard checks a layout
+            refuse_abstract(value, "np.ravel in order 'K'", "Name the order: 'C' or 'F'.")
         if 0 in memory_layout(a).strides:
             dispatch.refuse("order 'K' of a broadcast array", "Name the order: 'C' or 'F'.")
         return ravel(transpose(a, axis_order(a)))

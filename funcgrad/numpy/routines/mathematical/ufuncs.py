@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.errors import TracingError
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tracer import bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy.arrays import dispatch, indexing, views
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support, refuse_stripping_caller
 from funcgrad.numpy.arrays.dispatch import implements
-from funcgrad.numpy.arrays.operands import READY, array, concrete, operand
+from funcgrad.numpy.arrays.operands import READY, array, nonzero, operand
 from funcgrad.numpy.arrays.outputs import store, store_exactly
 from funcgrad.numpy.routines.mathematical.ufunc_methods import METHODS
 from funcgrad.ops import arithmetic, floats, logic, norms, transcendental  # noqa: F401
@@ -94,8 +95,15 @@ def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwarg
             refuse_stripping_caller()
         elif type(x) not in READY and is_pandas(type(x)):
             return pandas_support().apply_ufunc(ufunc, method, *inputs, **kwargs)
-    if method == "__call__":
-        return _call(ufunc, *inputs, **kwargs) if kwargs else dispatch.lookup(ufunc)(*inputs)
+    try:
+        if method == "__call__":
+            return _call(ufunc, *inputs, **kwargs) if kwargs else dispatch.lookup(ufunc)(*inputs)
+        return _call_method(ufunc, method, *inputs, **kwargs)
+    except TracingError as refusal:
+        return dispatch.despite(refusal, ufunc, getattr(ufunc, method), inputs, kwargs)
+
+
+def _call_method(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     out = kwargs.pop("out", None) if method != "outer" else None
     result = METHODS[method](ufunc, *inputs, **kwargs)
     return result if out is None else store_exactly(out[0], result, f"{ufunc.__name__}.{method}")
@@ -120,7 +128,7 @@ def real(val: Array) -> Array:
 @implements(np.where)
 def where(condition: Any, *branches: Any) -> Any:
     if not branches:
-        return np.nonzero(concrete(condition, "np.where with one argument", "Use np.where(condition, x, y)."))
+        return nonzero(condition, "np.where with one argument", "Use np.where(condition, x, y).")
     if len(branches) != 2:
         raise ValueError("either both or neither of x and y should be given")
     out = arithmetic.where(cast(operand(condition), np.dtype(bool)), *map(operand, branches))

@@ -31,6 +31,8 @@ def _sums(bins: Array, weights: Any, length: int) -> Array:
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
     x = array(x)
     if not is_traced(plain := innermost(x)) or not minlength:
+        if is_traced(plain) and x.ndim == 1 and x.size:
+            plain = np.maximum(np.max(plain, keepdims=True), plain.dtype.type(0))  # it alone decides the length
         minlength = len(np.bincount(concrete(plain, "np.bincount", "Pass minlength."), minlength=minlength))
     x = x.astype(np.intp, casting="safe")
     message = "bincount: entries must not be negative, and traced ones must be below minlength."
