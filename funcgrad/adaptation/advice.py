@@ -82,7 +82,7 @@ def reword(refusal: TracingError, error: Exception, f: Callable[..., Any]) -> No
     subject, repair = _subject(users[-1]) if users else (name, _FOR_CALLS.format(name))
     if in_library:  # the user cannot change that code
         subject, repairs = f"{subject}, which stops at {_subject(followed[-1])[0]}", []
-    elif users and not rewriting.is_rewritten(users[-1].tb_frame.f_code, hooks.HOOKS):
+    elif users and not rewriting.hooks_of(users[-1].tb_frame.f_code):
         reason, repair = _why_unadapted(users[-1].tb_frame)
         subject, repairs = f"{subject} in {users[-1].tb_frame.f_code.co_qualname}", [*repairs, repair]
         refusal.add_note(reason)

@@ -6,45 +6,81 @@ import itertools
 import math
 import sys
 from collections.abc import Callable
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from contextvars import ContextVar
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from funcgrad.adaptation import numba_functions, rewriting, scalars
+from funcgrad.core.journal import journal
 from funcgrad.core.origins import is_library, origin_of_name
+from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tracer import is_traced
 from funcgrad.numpy import replacements
 from funcgrad.numpy.arrays import untraced
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
 from funcgrad.numpy.arrays.entries import INTEGERS
-from funcgrad.numpy.arrays.operands import READY
+from funcgrad.numpy.arrays.operands import READY, is_abstract
 from funcgrad.numpy.methods.untraced_arrays import call_method
+from funcgrad.ops.casts import weaken
 from funcgrad.ops.reuse import Box
+from funcgrad.watching.numba_objects import source_of
 
 HOOKS = sys.modules[__name__]
 _BY_IDENTITY = {id(original): replacement for original, replacement in scalars.REPLACEMENTS.items()}
 _TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)}
 _UNCHANGED = {id(f) for f in (abs, bool, enumerate, int, len, max, min, range, sum, zip, math.floor, math.ceil)}
 _TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.inspection"
+_STAGING = "funcgrad.transforms.batching", "funcgrad.control", "funcgrad.inspection"
 _TRACER_METHODS = {"item": scalars.item, "tolist": scalars.tolist}
-# Equal code objects can come from different files, so each file has its own entry.
-_rewritten: WeakKeyDictionary[CodeType, dict[str, CodeType | None]] = WeakKeyDictionary()
+_MIN_TABLE = 2  # the fewest numbers in a list that a traced index can look up
+# Equal code objects can come from different files, so each has an entry for its file, staged or not.
+_rewritten: WeakKeyDictionary[CodeType, dict[tuple[str, bool], CodeType | None]] = WeakKeyDictionary()
+_will_stage: ContextVar[bool] = ContextVar("will_stage", default=False)
+
+
+def is_staging() -> bool:
+    """Whether some values may be abstract, so that Python's own loops and branches cannot follow them."""
+    return not all(trace.keeps_values for trace in running.get())
+
+
+def _adapted_code(f: FunctionType, staged: bool) -> CodeType | None:
+    code = f.__code__
+    if (hooks := rewriting.hooks_of(code)) and (hooks is not HOOKS or not staged):
+        return code
+    versions, key = _rewritten.setdefault(code, {}), (code.co_filename, staged)
+    if key not in versions:
+        hooks = importlib.import_module("funcgrad.adaptation.staging.hooks") if staged else HOOKS
+        versions[key] = rewriting.rewritten(code, f.__globals__, hooks, staged)
+    return versions[key]
 
 
 def _adapted_function(f: FunctionType) -> FunctionType:
-    code = f.__code__
-    if rewriting.is_rewritten(code, HOOKS):
+    code, staged = f.__code__, _will_stage.get() or is_staging()
+    if (new := _adapted_code(f, staged) or (staged and _adapted_code(f, False))) is code or not new:
         return f
-    by_file = _rewritten.setdefault(code, {})
-    if code.co_filename not in by_file:
-        by_file[code.co_filename] = rewriting.rewritten(code, f.__globals__, HOOKS)
-    if (new := by_file[code.co_filename]) is None:
-        return f
-    adapted = FunctionType(new, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+    closure = f.__closure__
+    if new.co_freevars != code.co_freevars:  # unreachable statements are left out
+        closure = tuple(closure[code.co_freevars.index(name)] for name in new.co_freevars)  # type: ignore[index]
+    adapted = FunctionType(new, f.__globals__, f.__name__, f.__defaults__, closure)
     adapted.__kwdefaults__, adapted.__dict__ = f.__kwdefaults__, f.__dict__
     return adapted
+
+
+def is_rewritable(callee: Any) -> bool:
+    """Whether a call runs only Python code that gets the hooks for staging."""
+    if (source := source_of(callee)) or type(callee) is MethodType:
+        return is_rewritable(source or callee.__func__)
+    if _is_users(callee):
+        return _adapted_code(callee, True) is not None
+    method = callee.__init__ if isinstance(callee, type) else type(callee).__call__
+    return _is_users(method) and is_rewritable(method)
+
+
+def is_users_class(cls: type) -> bool:
+    return not origin_of_name(cls.__module__).well_known or cls is SimpleNamespace
 
 
 def _is_users(f: Any) -> TypeGuard[FunctionType]:
@@ -69,7 +105,9 @@ def _resolving_arguments(callee: Callable[..., Any], /, *args: Any, **kwargs: An
 
     if id(callee) in _TAKE_FUNCTIONS and args and callable(args[0]):
         return callee(resolve(args[0]), *args[1:], **kwargs)
-    return callee(*map(resolved, args), **{name: resolved(x) for name, x in kwargs.items()})
+    with Setting(_will_stage, getattr(callee, "__module__", "").startswith(_STAGING)):
+        args, kwargs = tuple(map(resolved, args)), {name: resolved(x) for name, x in kwargs.items()}
+    return callee(*args, **kwargs)
 
 
 def _on_plain_arrays(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -86,7 +124,7 @@ def _from_scipy(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
     return _on_plain_arrays(callee, *args, **kwargs)
 
 
-def _module_of(callee: Any) -> str:
+def module_of(callee: Any) -> str:
     owner = getattr(callee, "__self__", None) if type(callee) in (MethodType, BuiltinFunctionType) else None
     if owner is not None and type(owner) is not ModuleType:
         callee = owner
@@ -140,7 +178,7 @@ def resolve(callee: Any) -> Any:
 
 
 def _resolve_library(callee: Any) -> Any:
-    module = _module_of(callee)
+    module = module_of(callee)
     package = module.partition(".")[0]
     if id(callee) in _TAKE_FUNCTIONS or module.startswith(_TRANSFORMS):
         return functools.partial(_resolving_arguments, callee)
@@ -167,10 +205,31 @@ class _Table:
         return untraced.looked_up(self.array, key)
 
 
+def is_table(x: Any) -> bool:
+    """Whether `x` is a list or a tuple of numbers of one type."""
+    kinds = {*map(type, x)} if type(x) in (list, tuple) and len(x) >= _MIN_TABLE else ()
+    return len(kinds) == 1 and kinds <= {int, float, np.int64, np.float64, np.float32}
+
+
+class _List:
+    __slots__ = ("items",)
+
+    def __init__(self, items: Any) -> None:
+        self.items = items
+
+    def __getitem__(self, key: Any) -> Any:
+        if not (is_traced(key) and not key.shape and is_abstract(key) and is_table(self.items)):
+            return self.items[key]
+        item = untraced.looked_up(np.array(self.items), key)
+        return item if isinstance(self.items[0], np.generic) else weaken(item)
+
+
 def indexable(x: Any) -> Any:
     """What to index in place of `x`, so that the index may be traced."""
     if type(x) is np.ndarray:
         return _Table(x)
+    if (type(x) is list or type(x) is tuple) and journal.get():
+        return _List(x)
     return replacements.replacement_for(x) if x is np.r_ or x is np.c_ else x
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.errors import TracingError
+from funcgrad.core.journal import journal
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import Tracer
 from funcgrad.core.types import Array
@@ -99,7 +100,8 @@ def _mismatch(signature: Any, args: tuple[Any, ...]) -> tuple[int, int, int]:
 
 
 def _call_jitted(callee: Any, resolve: Resolve, /, *args: Any, **kwargs: Any) -> Any:
-    if all(map(_is_plain, _leaves([callee, args, *kwargs.values()]))):
+    # In a staged loop or branch, its writes and draws must be seen.
+    if not journal.get() and all(map(_is_plain, _leaves([callee, args, *kwargs.values()]))):
         return _call_compiled(callee, args, kwargs)
     source = source_of(callee)
     if callee._can_compile:  # for any types, since the decorator named none

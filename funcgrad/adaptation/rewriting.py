@@ -5,7 +5,8 @@
     a @ b       ->  hooks.matmul(a, b)                      and likewise `*`, for sparse matrices
     a[i] += x   ->  a = hooks.write_target([a]); a[i] += x      where `a` is a local variable
 
-The hooks are a constant of the new code, so its globals, its cells and its lines are those of the old.
+The hooks are a constant of the new code, so its globals, its cells and its lines are those of the old. For use while a
+graph is staged, a second version also gets the hooks of `control_flow.py` and `expressions.py`.
 """
 
 import __future__
@@ -14,63 +15,72 @@ import ast
 import copy
 import functools
 import linecache
+import re
 import warnings
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
-_PLACEHOLDER = "<the hooks of fg.adapt>"
-_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
-_SCOPES = *_FUNCTIONS, ast.ClassDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
+from funcgrad.adaptation.control_flow import Statements, can_rewrite
+from funcgrad.adaptation.expressions import Expressions
+from funcgrad.adaptation.liveness import FUNCTIONS, LOOPS, bound, in_scope
+from funcgrad.adaptation.syntax import OURS, PLACEHOLDER, hook, is_hook, located, written_names
+
+_ADDED = re.compile(rf"\.<locals>\.{OURS}\w+")
 
 
-def _hook(name: str, *arguments: ast.expr) -> ast.expr:
-    call = ast.Call(ast.Attribute(ast.Constant(_PLACEHOLDER), name, ast.Load()), list(arguments), [])
-    return ast.copy_location(call, arguments[0])
-
-
-def _in_scope(nodes: list[Any]) -> Iterator[ast.AST]:
-    for node in nodes:
-        if not isinstance(node, _SCOPES):
-            yield node
-            yield from _in_scope(list(ast.iter_child_nodes(node)))
-
-
-def _local_names(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
-    nodes = list(_in_scope([function.args, *function.body]))
+def _local_names(function: ast.FunctionDef | ast.AsyncFunctionDef) -> frozenset[str]:
+    nodes = list(in_scope([function.args, *function.body]))
     stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     declared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
-    return (stored | {node.arg for node in nodes if isinstance(node, ast.arg)}) - declared
+    return frozenset((stored | {node.arg for node in nodes if isinstance(node, ast.arg)}) - declared)
 
 
-def _written_names(target: ast.expr, in_place: bool) -> Iterator[str]:
-    """The variables whose arrays an assignment to `target` writes into."""
-    if isinstance(target, ast.Subscript):
-        yield from _written_names(target.value, True)
-    elif isinstance(target, ast.Tuple | ast.List):
-        yield from (name for item in target.elts for name in _written_names(item, False))
-    elif isinstance(target, ast.Name) and in_place:
-        yield target.id
+def _maybe_unset(function: Any) -> set[str]:
+    """The variables that a loop or a branch is the first to set."""
+    known, found = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}, set[str]()
+    for node in function.body:
+        branches = any(isinstance(inner, (ast.If, *LOOPS)) for inner in in_scope([node]))
+        (found if branches else known).update(bound([node]) - known - found)
+    return found
 
 
 def _made_writable(name: str) -> ast.stmt:
     """From Python 3.14 a parameter may borrow its caller's reference, uncounted. One out of a list is counted."""
     boxed = ast.List([ast.Name(name, ast.Load())], ast.Load())
     owned = ast.NamedExpr(ast.Name(name, ast.Store()), ast.Call(ast.Attribute(boxed, "pop", ast.Load()), [], []))
-    return ast.Assign([ast.Name(name, ast.Store())], _hook("write_target", ast.List([owned], ast.Load())))
+    return ast.Assign([ast.Name(name, ast.Store())], hook("write_target", ast.List([owned], ast.Load())))
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self) -> None:
-        self.locals: set[str] = set()
+    def __init__(self, staged: bool) -> None:
+        self.staged = staged
+        self.locals: frozenset[str] = frozenset()
+        self.maybe_unset: set[str] = set()
 
     def _scope(self, node: Any) -> Any:
-        outer, self.locals = self.locals, _local_names(node) if isinstance(node, _FUNCTIONS) else set()
+        if node.name.startswith(OURS):
+            return self.generic_visit(node)
+        outer = self.locals, self.maybe_unset
+        self.locals = _local_names(node) if isinstance(node, FUNCTIONS) else frozenset()
+        if self.staged and isinstance(node, FUNCTIONS):
+            if can_rewrite(node):
+                self.maybe_unset = self.maybe_unset | _maybe_unset(node)
+                node.body = Statements(node, self.locals).rewritten()
+            Expressions([*node.args.posonlyargs, *node.args.args][:1]).generic_visit(node)
         self.generic_visit(node)
-        self.locals = outer
+        self.locals, self.maybe_unset = outer
         return node
 
     visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _scope
+
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        for statement in node.body if self.staged else ():  # for the lambdas that are in no function
+            Expressions([]).lambdas_in(statement)
+        return self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return hook("defined", node) if node.id in self.maybe_unset and isinstance(node.ctx, ast.Load) else node
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         # An annotation may be kept as text, which must stay the user's.
@@ -81,29 +91,26 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.Call:
-        self.generic_visit(node)
-        node.func = _hook("resolve", node.func)
+        if not is_hook(node) or node.func.attr not in ("Scope", "will_rebind"):  # type: ignore[attr-defined]
+            self.generic_visit(node)
+        node.func = node.func if is_hook(node) else hook("resolve", node.func)
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.Subscript:
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, ast.Constant | ast.Slice):
-            node.value = _hook("indexable", node.value)
+            node.value = hook("indexable", node.value)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
         name = {ast.MatMult: "matmul", ast.Mult: "multiply"}.get(type(node.op))
-        return ast.copy_location(_hook(name, node.left, node.right), node) if name else node
+        return ast.copy_location(hook(name, node.left, node.right), node) if name else node
 
     def _assignment(self, node: ast.Assign | ast.AugAssign) -> list[ast.AST]:
-        if isinstance(node, ast.Assign):
-            written = [name for target in node.targets for name in _written_names(target, False)]
-            bound = {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
-        else:
-            written, bound = list(_written_names(node.target, True)), set()
-        before = [ast.copy_location(_made_writable(name), node) for name in written if name in self.locals - bound]
-        return [*before, self.generic_visit(node)]
+        rebound = bound([node]) if isinstance(node, ast.Assign) else frozenset()
+        names = [name for name in written_names(node) if name in self.locals - rebound]
+        return [*(located(_made_writable(name), node) for name in names), self.generic_visit(node)]
 
     visit_Assign = visit_AugAssign = _assignment
 
@@ -114,26 +121,33 @@ def _compiled(statements: list[ast.stmt], file: str, flags: int) -> CodeType:
         return compile(module, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
 
 
+def _is_ours(code: CodeType) -> bool:
+    return OURS in code.co_varnames
+
+
 def _namesakes(outer: CodeType, code: CodeType) -> Iterator[CodeType]:
-    """The functions within `outer` that have the name and the first line of `code`."""
+    """The user's functions within `outer` that have the name and the first line of `code`."""
     for inner in outer.co_consts:
         if isinstance(inner, CodeType):
-            if (inner.co_qualname, inner.co_firstlineno) == (code.co_qualname, code.co_firstlineno):
+            if (inner.co_name, inner.co_firstlineno) == (code.co_name, code.co_firstlineno) and not _is_ours(inner):
                 yield inner
             yield from _namesakes(inner, code)
 
 
-def _with_hooks(code: CodeType, hooks: object) -> CodeType:
+def _with_hooks(code: CodeType, hooks: object, name: str) -> CodeType:
+    """An added function takes the `name` of the one that it is part of, for tracebacks."""
+    name = name if _is_ours(code) else code.co_name
     constants = [
-        _with_hooks(x, hooks) if isinstance(x, CodeType) else hooks if type(x) is str and x == _PLACEHOLDER else x
+        _with_hooks(x, hooks, name) if isinstance(x, CodeType) else hooks if type(x) is str and x == PLACEHOLDER else x
         for x in code.co_consts
     ]
     # At the end too, so that code with nothing to rewrite is known to be adapted.
-    return code.replace(co_consts=(*constants, hooks))
+    return code.replace(co_consts=(*constants, hooks), co_name=name, co_qualname=_ADDED.sub("", code.co_qualname))
 
 
-def is_rewritten(code: CodeType, hooks: object) -> bool:
-    return bool(code.co_consts) and code.co_consts[-1] is hooks
+def hooks_of(code: CodeType) -> Any:
+    """The module of hooks that `code` was rewritten for, or None."""
+    return code.co_consts[-1] if code.co_consts and isinstance(code.co_consts[-1], ModuleType) else None
 
 
 @functools.lru_cache(maxsize=32)
@@ -147,28 +161,37 @@ def _spans(statement: Any, line: int) -> bool:
     return min(x.lineno for x in (statement, *getattr(statement, "decorator_list", ()))) <= line <= statement.end_lineno
 
 
-def rewritten(code: CodeType, namespace: dict[str, Any], hooks: object) -> CodeType | None:
-    """`code` with the hooks, or None unless there is source that compiles to exactly `code`."""
+def rewritten(code: CodeType, namespace: dict[str, Any], hooks: object, staged: bool = False) -> CodeType | None:
+    """`code` with the hooks, or None unless there is source that compiles to exactly `code`.
+
+    With `staged`, its loops and branches get hooks too, and `code` may have been rewritten without them.
+    """
     for _ in range(2):
         source = "".join(linecache.getlines(code.co_filename, namespace))
-        if new := _from_source(source, code):
-            return _with_hooks(new, hooks)
+        if new := _from_source(source, code, staged):
+            return _with_hooks(new, hooks, code.co_name)
         linecache.checkcache(code.co_filename)  # the module may have been edited and reloaded
     return None
 
 
-def _from_source(source: str, code: CodeType) -> CodeType | None:
+def _from_source(source: str, code: CodeType, staged: bool) -> CodeType | None:
     file, flags = code.co_filename, code.co_flags & __future__.annotations.compiler_flag
     try:
         statements, whole = _parsed(source, file, flags)
     except (SyntaxError, ValueError):
         return None
-    enclosing = [copy.deepcopy(x) for x in statements if _spans(x, code.co_firstlineno)]
+    enclosing = [x for x in statements if _spans(x, code.co_firstlineno)]
+
+    def versions(staged: bool) -> list[CodeType]:
+        module = _Rewriter(staged).visit(ast.Module(copy.deepcopy(enclosing), []))
+        return list(_namesakes(_compiled(module.body, file, flags), code))
+
     old = list(_namesakes(whole, code))
-    if code not in old:  # a notebook compiles each statement alone, which can give other bytecode
+    if hooks := hooks_of(code):
+        old = [_with_hooks(x, hooks, x.co_name) for x in versions(False)]
+    elif code not in old:  # a notebook compiles each statement alone, which can give other bytecode
         old = list(_namesakes(_compiled(enclosing, file, flags), code))
     if code not in old:
         return None
-    module = _Rewriter().visit(ast.Module(enclosing, []))
-    new = list(_namesakes(_compiled(module.body, file, flags), code))
+    new = versions(staged)
     return new[old.index(code)] if len(new) == len(old) else None

@@ -123,12 +123,19 @@ def with_dtypes(graph: Graph, dtypes: Sequence[np.dtype]) -> Graph:
 
 def sharing_consts(first: Body, second: Body) -> tuple[Graph, Graph, list[Array]]:
     """Two bodies as graphs that both take the closed-over values of both."""
-    graphs = []
-    for body, other, position in ((first, second, len(first.consts)), (second, first, 0)):
-        unused = [Var(of) for of in other.graph.in_types[: len(other.consts)]]
-        inputs = body.graph.inputs
-        graphs.append(Graph([*inputs[:position], *unused, *inputs[position:]], body.graph.nodes, body.graph.outputs))
-    return graphs[0], graphs[1], [*first.consts, *second.consts]
+    graphs = with_shared_inputs(first.graph, len(first.consts), second.graph, len(second.consts))
+    return *graphs, [*first.consts, *second.consts]
+
+
+def with_shared_inputs(first: Graph, first_own: int, second: Graph, second_own: int) -> tuple[Graph, Graph]:
+    """Two graphs, each of which starts with this many inputs of its own, as graphs that start with those of both."""
+
+    def widened(graph: Graph, position: int, unused: Sequence[ArrayType]) -> Graph:
+        return Graph(
+            [*graph.inputs[:position], *map(Var, unused), *graph.inputs[position:]], graph.nodes, graph.outputs
+        )
+
+    return widened(first, first_own, second.in_types[:second_own]), widened(second, 0, first.in_types[:first_own])
 
 
 def _differentiable(nodes: Iterable[Node]) -> Iterable[Node]:

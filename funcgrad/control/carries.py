@@ -13,7 +13,7 @@ from funcgrad.control.bodies import Body, stage_body, summary, with_dtypes
 from funcgrad.control.labels import with_carried_labels
 from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError, TracingWarning, warn
-from funcgrad.core.graph import Graph, Node
+from funcgrad.core.graph import Graph, Node, Var
 from funcgrad.core.scopes import Setting
 from funcgrad.core.signatures import key_orders
 from funcgrad.core.tree import TreeDef
@@ -91,7 +91,10 @@ def stage_loop(
         types = list(first)
         while True:
             settled = carried(types, body := staged(types))
-            if not any(_needs_restaging(old, new, body.graph) for old, new in zip(types, settled, strict=True)):
+            if not any(
+                needs_restaging(old, new, body.graph.inputs, body.graph.nodes)
+                for old, new in zip(types, settled, strict=True)
+            ):
                 break
             types = settled
         if siblings and types != list(first):
@@ -155,7 +158,7 @@ def _counts_a_bool(node: Node) -> bool:
     return node.primitive is astype and node.inputs[0].type == _PYTHON_BOOL and node.params["dtype"].kind == "i"
 
 
-def _needs_restaging(old: ArrayType, new: ArrayType, graph: Graph) -> bool:
+def needs_restaging(old: ArrayType, new: ArrayType, inputs: Sequence[Var], nodes: Sequence[Node]) -> bool:
     """Whether a carry's change of type from `old` to `new` requires staging the body again.
 
     Changing a Python scalar to a NumPy one of the same dtype does only if the body has a narrower dtype, which would
@@ -163,9 +166,9 @@ def _needs_restaging(old: ArrayType, new: ArrayType, graph: Graph) -> bool:
     """
     if old == new or old.dtype != new.dtype:
         return old != new
-    if any(map(_counts_a_bool, graph.nodes)):
+    if any(map(_counts_a_bool, nodes)):
         return True
-    dtypes = {var.type.dtype for var in (*graph.inputs, *(var for node in graph.nodes for var in node.outputs))}
+    dtypes = {var.type.dtype for var in (*inputs, *(var for node in nodes for var in node.outputs))}
     return any(
         dtype.kind != "b" and np.promote_types(dtype, old.dtype) != np.result_type(dtype, old.dtype.type().item())
         for dtype in dtypes

@@ -31,7 +31,7 @@ from funcgrad.transforms.staging import derive
 
 T = TypeVar("T")
 
-_OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # errors that an untaken branch may raise
+OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # errors that an untaken branch may raise
 
 
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, if_true: Graph, if_false: Graph) -> Any:
@@ -172,7 +172,7 @@ def cond(p: Array, if_true: Callable[..., T], if_false: Callable[..., T], *opera
     taken = run.result
     # The other branch is staged only to check its types and to give a Python scalar its dtype.
     if any(of.weak for of in taken.out_types) or ((reads := effects.glance(other)).is_exact() and not reads.writes):
-        with suppress(*_OUT_OF_DOMAIN):
+        with suppress(*OUT_OF_DOMAIN):
             untaken = staged(other)
             effects.refuse_conditional_writes(untaken, run, untaken=True)
             taken = _matched(taken, untaken.result)[0] if p else _matched(untaken.result, taken)[1]

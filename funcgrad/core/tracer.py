@@ -44,6 +44,7 @@ class Trace(Scope):
     keeps_values: ClassVar[bool] = True  # whether a tracer's `value` is the value it stands for
     stages: ClassVar[bool] = False  # whether it records operations instead of running them
     runs_users_code = False  # once, in place of many steps, calls or examples. It then has a `gate` for prints
+    undoes_writes = False  # whether writes into older arrays are followed, through `core/journal.py`
     quick = False  # whether operations on plain scalars and entries may skip `process`, for `transforms/scalars.py`
     loans: list[Any] | None = None  # of plain arrays for traced ones, if it can tell when one is written
     refusals: tuple[TracingError, ...] = ()  # that were raised while it was the innermost
@@ -117,9 +118,10 @@ class Tracer:
 
     `value` and `payload` belong to `owner`. A write rebinds the handle and raises its `version`; the
     `link` of a view brings it up to date with the array that it was taken from. `born` orders it among the traces.
+    `rivals` is set only by `core/journal.py`.
     """
 
-    __slots__ = ("_dtype", "_shape", "born", "link", "owner", "payload", "value", "version")
+    __slots__ = ("_dtype", "_shape", "born", "link", "owner", "payload", "rivals", "value", "version")
     weak: ClassVar[bool] = False
 
     def __init__(self, trace: Trace, value: Array, payload: Any, shape: Shape, dtype: np.dtype) -> None:
@@ -252,7 +254,7 @@ def snapshot(x: Array) -> Array:
     if x.link is not None:
         x.link.sync(x)
     if x.owner.finished:
-        _refuse_escaped(x.owner.name, x.owner.function)
+        x.owner.process()  # type: ignore[call-arg]  # it raises
     kind: Any = type(x)
     return kind(x.owner, x.value, x.payload, x._shape, x._dtype)
 

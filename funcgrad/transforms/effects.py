@@ -12,6 +12,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from funcgrad.core.errors import FuncgradError, StateWarning, TracingError, TracingWarning, warn
 from funcgrad.core.graph import muted
+from funcgrad.core.journal import rolled_if_possible
 from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tracer import sealing
 from funcgrad.core.types import Array
@@ -51,7 +52,7 @@ class Run(Generic[T]):
         observer = None if reads.guessing else Observer(reads)
         spelling = Spelling(truthful=_rerunning.get())
         with sealing(transform), spelling, observer or nullcontext():
-            self.result = call()
+            self.result = rolled_if_possible(call)
         self.spelled = spelling.source
         reads.finish()
         self.changes = reads.places.changes()

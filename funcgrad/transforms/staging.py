@@ -39,6 +39,7 @@ class Stage(Trace):
 
     keeps_values, stages = False, True
     resolver: Callable[[Tracer, str, bool], Array] | None = None  # takes over `resolve`, for a stage that can guard
+    literal_ints = False  # whether integers are compiled in, so that the compiler can bound the indices
     _of_examples: Replay | None = None
     _of_closure: Replay | None = None
 
@@ -65,7 +66,7 @@ class Stage(Trace):
     def _tracer(self, var: Var) -> Tracer:
         return tracer_of_type(self, None, var, var.type)
 
-    def _record(self, primitive: Primitive, inputs: Sequence[Atom], params: Params) -> tuple[Var, ...]:
+    def record_node(self, primitive: Primitive, inputs: Sequence[Atom], params: Params) -> tuple[Var, ...]:
         types = primitive.shape(*(atom.type for atom in inputs), **params)
         outputs = tuple(map(Var, types if primitive.multiple else [types]))
         self.nodes.append(Node(primitive, tuple(inputs), params, outputs, current_source()))
@@ -74,11 +75,11 @@ class Stage(Trace):
         return outputs
 
     def _weakened(self, var: Var) -> Var:
-        return self._record(casts.weaken, [var], {})[0]
+        return self.record_node(casts.weaken, [var], {})[0]
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         args = casts.without_long_ints(primitive, args, params)
-        results = [*map(self._tracer, self._record(primitive, [*map(self.atom, args)], params))]
+        results = [*map(self._tracer, self.record_node(primitive, [*map(self.atom, args)], params))]
         return results if primitive.multiple else results[0]
 
     def atom(self, x: Array) -> Atom:
@@ -94,11 +95,11 @@ class Stage(Trace):
         if type(x) is np.ndarray and (entries := compact(x)).size < x.size:
             single = entries.reshape(()).copy()[()] if entries.size == 1 else entries.copy()
             inner = Literal(single) if entries.size == 1 and single in (0, 1) else self.atom(single)
-            return self._record(shapes.broadcast, [inner], {"shape": x.shape})[0]
+            return self.record_node(shapes.broadcast, [inner], {"shape": x.shape})[0]
         if type(x) is np.ndarray and self.lifting and placement.external_types:
             placement.handler.check_constant(x, self.name)
         kept = float(x) if casts.is_long(x) else self.keeper.keep(x)
-        if self.lifting and not _is_formula_constant(x):
+        if self.lifting and not (_is_formula_constant(x) or (self.literal_ints and type(kept) in (int, np.int64))):
             return self._lifted((id(x), id(kept)), kept, x)
         if type(kept) is np.ndarray:
             kept.flags.writeable = False
@@ -117,7 +118,7 @@ class Stage(Trace):
         atom = self.atom(x if is_traced(x) or self.lifting else casts.strong(x))
         if isinstance(atom, Literal):
             return Literal(casts.strong(atom.value))
-        return self._record(casts.astype, [atom], {"dtype": atom.type.dtype})[0] if atom.type.weak else atom
+        return self.record_node(casts.astype, [atom], {"dtype": atom.type.dtype})[0] if atom.type.weak else atom
 
     def example(self, tracer: Tracer) -> Array:
         if self.examples is None:

@@ -179,7 +179,7 @@ def test_the_branch_not_taken_is_quiet_on_plain_values_too():
         fg.cond(True, lambda: np.log(zero), lambda: 2.0)
 
 
-def test_while_loop_may_take_exactly_max_steps_and_needs_none_under_grad():
+def test_while_loop_may_take_exactly_max_steps_and_needs_no_bound():
     def f(x, max_steps=None):
         return fg.while_loop(lambda c: c < 10, lambda c: c * x, x, max_steps)
 
@@ -189,8 +189,7 @@ def test_while_loop_may_take_exactly_max_steps_and_needs_none_under_grad():
     for call, x in ((f, 2.0), (fg.grad(f), 2.0), (fg.vmap(fg.grad(f), (0, None)), np.array([2.0, 4.0]))):
         with raises_here(ConvergenceError, "max_steps=2", "fg.while_loop"):
             call(x, 2)
-    with raises_here(ArgumentError, "Pass max_steps"):
-        fg.vmap(fg.grad(f))(np.array([2.0, 4.0]))
+    close(fg.vmap(fg.grad(f))(np.array([2.0, 4.0])), np.array([32, 8]))
 
 
 def test_a_fixed_point_has_implicit_derivatives_however_it_started():

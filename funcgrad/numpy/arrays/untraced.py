@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from funcgrad.core import journal
 from funcgrad.core.constants import fingerprint
 from funcgrad.core.errors import ConversionError, TracingError
 from funcgrad.core.scopes import running
@@ -18,14 +19,13 @@ from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, Untraced, is
 from funcgrad.core.types import Array, Params
 from funcgrad.numpy.arrays import indexing, views
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
-from funcgrad.numpy.arrays.operands import READY, operand
-from funcgrad.ops import shapes
+from funcgrad.numpy.arrays.operands import READY, is_abstract, operand
+from funcgrad.ops import masks, shapes
 from funcgrad.ops.casts import attach
 from funcgrad.ops.reuse import Box, other_references
 
 _NUMBERS = {int, float, complex, bool, np.float64}
 _SEQUENCES = list, tuple
-_set_class = vars(object)["__class__"].__set__
 
 
 class _Origin:
@@ -43,6 +43,9 @@ class _Loan:
 
     def __init__(self, handle: Tracer) -> None:
         self.array = handle.value
+        if _is_older_than_block(handle):  # a write that the block does not see could not be undone
+            self.array = self.array.view()
+            self.array.flags.writeable = False
         self.__array_struct__ = self.array.__array_struct__
         handle.payload.loans.add(self)
 
@@ -63,8 +66,9 @@ def adopted(box: Box, holders: int = 0) -> Any:
 
 
 def _become(handle: Tracer, tracer: Array) -> None:
-    _set_class(handle, ArrayTracer)
-    for slot in Tracer.__slots__:
+    journal.save(handle)
+    journal.set_class(handle, ArrayTracer)
+    for slot in ("_dtype", "_shape", "link", "owner", "payload", "value", "version"):
         setattr(handle, slot, getattr(tracer, slot))
 
 
@@ -100,29 +104,43 @@ def contents(x: Any) -> Any:
     return x.payload.frozen[1]
 
 
-def _obstacle(root: Tracer) -> str | None:
+def as_constant(x: Any) -> Array:
+    """`contents`, but as one number if all the entries are that, as in `np.zeros(n)`. A program then fills it itself."""
+    entries = contents(x)
+    first = entries.ravel()[:1]
+    uniform = entries.size > 1 and entries.tobytes() == first.tobytes() * entries.size
+    return masks.filled(entries.shape, first[0], entries.dtype) if uniform else entries
+
+
+def _is_older_than_block(handle: Tracer) -> bool:
+    """Whether a loop or a branch is being staged that began after this array was made."""
+    return (current := journal.journal.get()) is not None and current.is_outer(root_of(handle))
+
+
+def obstacle(root: Tracer) -> str | None:
     """Why an array cannot start to hold traced data, if it cannot."""
     if root.owner.finished:
         return "it outlived the transform that made it. Write into a .copy() of it"
     for trace in running.get():
-        if trace.level > root.owner.level and not trace.keeps_values:
+        if trace.level > root.owner.level and not trace.keeps_values and not trace.undoes_writes:
             return f"it was made outside {trace.name}. Pass it in and return it (in a loop, as part of the carry)"
     if root.payload.loans:
         return "a plain view of it is still in use, and would miss the write. Hand out a .copy() instead"
     return None
 
 
-def _root(handle: Tracer | Array) -> Any:
+def root_of(handle: Tracer | Array) -> Any:
     return handle if handle.payload.root is None else handle.payload.root
 
 
 def promote(handle: Tracer | Array, anchor: Tracer) -> None:
     """Turn a handle into a tracer of whatever traces `anchor`."""
-    root = _root(handle)
-    tracer = views.as_array(attach(contents(root), anchor))
-    obstacle = _obstacle(root) if is_traced(tracer) else f"it has dtype {root.dtype}. Make it an array of floats"
-    if obstacle:
-        raise ConversionError(f"a traced value cannot be written into this array, because {obstacle}.")
+    root, block = root_of(handle), journal.journal.get()
+    first = as_constant(root) if is_abstract(anchor) else contents(root)
+    # Within a block, the anchor's own computation need not be kept for this.
+    tracer = views.as_array(attach(first, block.trace.gate() if block and block.trace is running.get()[-1] else anchor))
+    if why := obstacle(root) if is_traced(tracer) else f"it has dtype {root.dtype}. Make it an array of floats":
+        raise ConversionError(f"a traced value cannot be written into this array, because {why}.")
     _become(root, tracer)
     is_untraced(handle)
 
@@ -156,7 +174,7 @@ def substituted(replace: Callable[[Any], Any], x: Any) -> Any:
 
 def looked_up(table: Array, key: Any) -> Array:
     """`table[key]` for a traced key. A row of a plain table is read-only, since a write could not reach the table."""
-    if is_untraced(table) and _obstacle(_root(table)) is None:
+    if is_untraced(table) and obstacle(root_of(table)) is None:
         promote(table, first_traced([key]))
         return table[key]
     out = indexing.getitem(operand(table), key)
@@ -174,10 +192,19 @@ def apply(
     """Call one of NumPy's operations on handles, or `on_traced` in its place if an argument is traced."""
     anchor = first_traced([*args, *kwargs.values()])
     on_traced = on_traced or function
-    if anchor is None:
-        return _apply_plainly(function, args, kwargs, lambda: on_traced(*args, **kwargs))
     out = kwargs.get("out")
-    for target in [*args[:writes_first], *(out if type(out) is tuple else [out])]:
+    targets = [*args[:writes_first], *(out if type(out) is tuple else [out])]
+    if anchor is None and (block := journal.journal.get()):
+        if np.ndarray in map(type, targets):
+            raise journal.Unstageable("it writes into a plain array")
+        if any(type(x) is Untraced and _is_older_than_block(x) for x in targets):
+            anchor = block.trace.gate()  # the write happens only if the block runs
+    if anchor is None:
+        if journal.rolling.get():
+            for target in filter(is_untraced, targets):
+                journal.spoil_rivals(root_of(target))
+        return _apply_plainly(function, args, kwargs, lambda: on_traced(*args, **kwargs))
+    for target in targets:
         if is_untraced(target):
             promote(target, anchor)
     result = Box(on_traced(*substituted(contents, tuple(args)), **substituted(contents, kwargs)))

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from funcgrad.core.errors import ConversionError, TracingError
+from funcgrad.core.journal import before_write
 from funcgrad.core.origins import origin
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import (
@@ -17,7 +18,6 @@ from funcgrad.core.tracer import (
     Tracer,
     bind,
     capturing,
-    check_unsealed,
     innermost,
     is_traced,
     snapshot,
@@ -112,7 +112,7 @@ def _read(part: Array, parent: Array) -> Array:
 def rewritten(writer: Primitive, x: Array, *args: Array, **params: Any) -> Array:
     """The result of a write that is about to replace `x`'s value, made in that value's memory if possible."""
     if x.link is None and not any(arg is x for arg in args):
-        check_unsealed(x)
+        before_write(x)
         return reuse.giving_up(x, x.shape, writer, x, *args, **params)
     return writer(x, *args, **params)
 
@@ -187,7 +187,7 @@ def laid_out(x: Array, order: Shape | None = None) -> Array:
 
 def write(target: Any, new: Array) -> None:
     """Give `target`, and so each of its aliases, a new value of the same shape and dtype."""
-    check_unsealed(target if target.link is None else target.link.root)
+    before_write(target if target.link is None else target.link.root)
     if target.link is not None:
         _shorten_chain(target)
     while target.link is not None:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from funcgrad.core.errors import ArgumentError, TracingError
+from funcgrad.core.journal import refuse_in_block
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
@@ -25,6 +26,7 @@ from funcgrad.ops import arithmetic, floats, logic
 from funcgrad.ops.casts import weaken
 from funcgrad.watching import spelling
 
+_SPELLS = "it turns a traced value into text"
 _NO_PARAMS: dict[str, Any] = {}
 _AS_THEY_ARE = READY - {np.ndarray}
 _BRANCH_REPAIR = "Use np.where or fg.cond in place of `if`, and fg.while_loop in place of `while`."
@@ -88,6 +90,7 @@ class Common:
 
     def __format__(self: Any, spec: str) -> str:
         if is_traced(value := plain(self)):
+            refuse_in_block(_SPELLS)
             return spelling.spell(self, _label(self), lambda example: format(example, spec))
         return format(value, spec)
 
@@ -95,7 +98,8 @@ class Common:
         return format(self, "")
 
     def __repr__(self: Any) -> str:
-        value = self if self.owner.finished else plain(self)
+        if is_traced(value := self if self.owner.finished else plain(self)):
+            refuse_in_block(_SPELLS)
         return spelling.spell(self, _label(self), repr) if is_traced(value) else f"{_label(self)}({value})"
 
     def __pos__(self: Any) -> Array:

@@ -35,7 +35,8 @@ _COMPARISONS = {
 }
 # Python's operators round as these ufuncs do, in a tenth of the time.
 _IN_PYTHON = {
-    (_ARITHMETIC | _COMPARISONS)[name]: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", *_COMPARISONS)
+    (_ARITHMETIC | _COMPARISONS)[name]: getattr(operator, name)
+    for name in ("add", "sub", "mul", "truediv", *_COMPARISONS)
 }
 # The ufuncs of floats that are one primitive each, with a rule for every argument or for none.
 UFUNCS: dict[Any, Primitive] = {

@@ -1,0 +1,1 @@
+"""Python's own loops and branches, as nodes of a graph."""

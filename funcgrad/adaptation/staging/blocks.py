@@ -1,0 +1,220 @@
+"""Running a loop's or a branch's body once, on a stage, and then undoing all that it did to Python's state."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from types import CellType, FunctionType
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
+
+from funcgrad.adaptation.staging.state import UNBOUND, Flattened, Kind, Record, entries, put, value_of
+from funcgrad.adaptation.syntax import OURS
+from funcgrad.control.imperative import index_arrays
+from funcgrad.core import journal
+from funcgrad.core.errors import TracingError
+from funcgrad.core.graph import Atom, Graph, Literal, Node, Var
+from funcgrad.core.journal import Unstageable
+from funcgrad.core.scopes import Setting, running
+from funcgrad.core.tracer import ArrayTracer, Untraced, capturing
+from funcgrad.core.types import Array
+from funcgrad.numpy.arrays import untraced, views
+from funcgrad.ops import casts, checks
+from funcgrad.ops.reuse import Box
+from funcgrad.transforms.staging import Stage
+
+Place: TypeAlias = tuple[int, Any]  # a holder's id, and a key within it
+
+_MAX_DEPTH = 12  # the most times that one statement is staged within itself, by recursion
+
+current: ContextVar["Block | None"] = ContextVar("current", default=None)
+# For each `try` and `with` that is running, whether it may catch an `IndexError`.
+handlers: ContextVar[tuple[bool, ...]] = ContextVar("handlers", default=())
+
+
+class Unreachable(BaseException):
+    """Ends a block after a staged `raise`."""
+
+
+def cells(names: Any) -> dict[str, CellType]:
+    """The variables that a function names, by name."""
+    if type(names) is dict:
+        return names
+    return dict(zip(names.__code__.co_freevars, names.__closure__ or (), strict=True))
+
+
+class Scope(NamedTuple):
+    """A statement's variables, each set as a lambda that names them."""
+
+    bound: Any = lambda: ()
+    live: Any = lambda: ()  # those that may be read afterwards
+    updated: Any = lambda: ()  # those that are only written into, or changed as by `+=`
+
+    def including(self, names: Callable[[], Any]) -> "Scope":
+        own = {f"{OURS}{name}": cell for name, cell in cells(names).items()}
+        return self._replace(bound=cells(self.bound) | own, live=cells(self.live) | own)
+
+    def adopt_arrays(self) -> None:
+        """Let traced data be written into the plain arrays that only these variables hold."""
+        for cell in cells(self.bound).values():
+            if type(entries(cell).get(None)) is np.ndarray:
+                cell.cell_contents = untraced.adopted(Box(cell.cell_contents), holders=1)
+
+
+class Change(NamedTuple):
+    record: Record
+    key: Any
+    value: Flattened  # its numbers are atoms of the block's graph, unless they are plain
+
+    @property
+    def before(self) -> Any:
+        return self.record.before.get(self.key, UNBOUND)
+
+
+class Block:
+    """One run of a body. Afterwards `changes` and `writes` say what it would have done."""
+
+    def __init__(self, name: str, scope: Scope, site: Any) -> None:
+        self.stage = Stage(name, lifting=True)
+        self.stage.runs_users_code = self.stage.undoes_writes = self.stage.literal_ints = True
+        self.journal, self.site = journal.Journal(self.stage), site
+        self.sites: tuple[Any, ...] = (*getattr(current.get(), "sites", ()), site)
+        self.records = {id(cell): Record(cell, name) for name, cell in cells(scope.bound).items()}
+        self.dead = self.records.keys() - {*map(id, cells(scope.live).values())}
+        self.changes: dict[Place, Change] = {}
+        self.writes: dict[int, tuple[Any, Atom | None]] = {}  # by id: a root handle and its value, or None if spoiled
+        self.reached = True  # whether control comes out of it
+
+    def record(self, holder: Any, name: str = "") -> Record:
+        """Call this before a holder of state changes."""
+        if id(holder) not in self.records:
+            self.records[id(holder)] = Record(holder, name)
+        return self.records[id(holder)]
+
+    def run(self, body: Callable[[], None], inspect: Callable[[], None] = lambda: None) -> None:
+        """`inspect` is called last, before anything is undone."""
+        if self.sites.count(self.site) > _MAX_DEPTH:
+            raise Unstageable("it is in a recursion whose depth depends on traced values")
+        if any(handlers.get()):
+            raise Unstageable("it is within a `try` that may catch an error of indexing")
+        if (record := journal.rolling.get()) and record.refusal:
+            raise Unstageable(f"with loops and branches compiled, {record.refusal.args[0]}".rstrip("."))
+        try:
+            with self.stage, capturing(self.stage), Setting(journal.journal, self.journal), Setting(current, self):
+                try:
+                    body()
+                except Unreachable:
+                    self.reached = False
+                else:
+                    self._collect()
+                    inspect()
+                if self.stage.refusals:  # one that some code has caught
+                    raise self.stage.refusals[0]
+            self.stage.keeper.verify()
+        finally:
+            self.journal.undo()
+            for key in self.records:
+                self.records[key].undo()
+        self._drop_garbage()
+
+    def _collect(self) -> None:
+        for number, record in list(self.records.items()):
+            for key, value in {} if number in self.dead else record.changes().items():
+                flat = Flattened.of(value)
+                flat.numbers = [self.atom(x) for x in flat.numbers]
+                flat.containers = [*map(self.record, flat.containers)]
+                self.changes[number, key] = Change(record, key, flat)
+        for handle, _, version, *_ in list(self.journal.saved.values()):
+            if type(handle) is not Untraced and handle.link is None and handle.version != version:
+                self.writes[id(handle)] = handle, None if journal.is_spoiled(handle) else self.stage.output(handle)
+
+    def atom(self, x: Any) -> Any:
+        """A number as a result of the graph. Python's own stay as they are."""
+        return x if type(x) in (bool, int, float) else self.stage.output(value_of(x))
+
+    def _drop_garbage(self) -> None:
+        while garbage := {number for number, record in self.records.items() if record.is_garbage()}:
+            for number in garbage:
+                record = self.records.pop(number)
+                record.holder, record.before = None, {}
+            self.changes = {place: change for place, change in self.changes.items() if place[0] not in garbage}
+
+    def result(self, x: Any, kind: Kind) -> Atom:
+        """An atom from `atom`, or a value from outside the block, as a result of this kind."""
+        atom = x if isinstance(x, Var | Literal) else self.stage.output(value_of(x))
+        if atom.type.dtype == kind.of.dtype:
+            return atom
+        return self.stage.record_node(casts.astype, [atom], {"dtype": kind.of.dtype})[0]
+
+    def graph(self, outputs: Sequence[Atom], inputs: Sequence[Var] = ()) -> tuple[Graph, list[Array]]:
+        """The graph, and the values that it closes over, which are its first inputs."""
+        nodes = [node for each in self.stage.nodes for node in (*_index_checks(each), each)]
+        read = {
+            *outputs,
+            *(atom for node in Graph([*self.stage.closure, *inputs], nodes, outputs).nodes for atom in node.inputs),
+        }
+        closure = {var: casts.strong(x) for var, x in self.stage.closure.items() if var in read}
+        return Graph([*closure, *inputs], nodes, outputs), list(closure.values())
+
+    def fail(self, error: Any, *values: Array) -> NoReturn:
+        """Raise `error(*values)` when the program gets here."""
+        if handlers.get():
+            raise Unstageable("it raises an error within a `try` or a `with`, which may catch it")
+        self.stage.process(checks.fail, [self.stage.gate(), *values], {"error": error})
+        raise Unreachable
+
+
+def _index_checks(node: Node) -> Iterator[Node]:
+    """Python raises for a bad index even if the entry is not used."""
+    for i, size in zip(index_arrays(node), node.inputs[0].type.shape if node.inputs else (), strict=False):
+        if not isinstance(i, Literal):
+            yield Node(checks.check_index, (i,), {"size": size}, (), node.source)
+
+
+def refuse_iterators(*functions: FunctionType) -> None:
+    for name, cell in (item for f in functions for item in cells(f).items()):
+        if isinstance(entries(cell).get(None), Iterator) and not name.startswith("<"):
+            raise Unstageable(f"it uses the iterator `{name}`")
+
+
+def assign(record: Record, key: Any, value: Any) -> None:
+    """Give a place its value after a staged statement."""
+    if block := current.get():
+        block.record(record.holder, record.name)
+    put(record.holder, key, value)
+
+
+def overwrite(root: Any, value: Array | None) -> None:
+    """Give a root handle its value after a staged statement, or spoil it. Its rivals have been seen to."""
+    journal.check_unsealed(root)
+    if value is None:
+        return journal.spoil(root)
+    journal.save(root)
+    if type(root) is Untraced and (obstacle := untraced.obstacle(root)):
+        raise Unstageable(f"it writes into an array that cannot hold traced data, because {obstacle}")
+    journal.set_class(root, ArrayTracer)
+    root.rebind(views.as_array(value))
+    root.version += 1
+    return None
+
+
+def note_merged(*values: Any) -> None:
+    """These containers may be one another from now on, so a change to one cannot be followed."""
+    if record := journal.rolling.get():
+        record.merged.update((id(x), x) for x in values if x is not None)
+
+
+def attempt(stage: Callable[[], Any]) -> tuple[Any, str | None]:
+    """What `stage()` returns, or else why the statement cannot be staged."""
+    trace = running.get()[-1]
+    refusals = trace.refusals
+    try:
+        return stage(), None
+    except Exception as error:
+        if isinstance(error, MemoryError | Warning):
+            raise
+        trace.refusals = refusals
+        if isinstance(error, Unstageable):
+            return None, error.args[0]
+        message = error.args[0].partition(". ")[0] if isinstance(error, TracingError) else repr(error)
+        where = getattr(error, "source", None)
+        return None, f"{f'on line {where.line}, ' if where else 'staging it raised '}{message}"

@@ -1,0 +1,233 @@
+"""`if`, and the expressions that branch, on a traced test."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.adaptation.staging import blocks
+from funcgrad.adaptation.staging.blocks import Block, Change, Scope, Unreachable
+from funcgrad.adaptation.staging.errors import raise_later
+from funcgrad.adaptation.staging.state import Flattened, Kind, aligned, is_same_constant, value_of
+from funcgrad.control.bodies import with_shared_inputs
+from funcgrad.control.cond import OUT_OF_DOMAIN, cond_p
+from funcgrad.core import journal
+from funcgrad.core.errors import FuncgradError, TracingError
+from funcgrad.core.graph import Atom, Graph
+from funcgrad.core.journal import Unstageable
+from funcgrad.core.tracer import Tracer, innermost, is_traced
+from funcgrad.core.types import Array, ArrayType
+from funcgrad.ops import arithmetic, casts, logic
+
+_BOOL = np.dtype(bool)
+_DIFFERS = "is {} in one branch and {} in the other"
+# Both sides of a branch are computed, and one is selected, if they have only a few of these.
+_SPECULATED = {
+    *(casts.astype, casts.weaken, arithmetic.add, arithmetic.subtract, arithmetic.negative, arithmetic.absolute),
+    *(arithmetic.where, logic.less, logic.less_equal, logic.greater, logic.greater_equal, logic.equal, logic.not_equal),
+    logic.logical_not,
+}
+_MAX_SPECULATED = 12
+
+
+def is_abstract(x: Any) -> bool:
+    return is_traced(x) and is_traced(innermost(x))
+
+
+def truth(x: Any) -> Any:
+    """`bool(x)`, which stays traced if `x` is abstract."""
+    if not (isinstance(x, Tracer) and x.size == 1 and is_abstract(x := value_of(x))):
+        return bool(x)
+    return x if x.dtype == _BOOL and not x.shape else casts.cast(x.reshape(())[()] if x.shape else x, _BOOL)
+
+
+def _run(body: Callable[[], None], scope: Scope, site: Any) -> Block:
+    def guarded() -> None:
+        try:
+            with np.errstate(all="ignore"):  # plain values are computed now, even if the branch is never taken
+                body()
+        except OUT_OF_DOMAIN as error:
+            if isinstance(error, FuncgradError):
+                raise
+            raise_later(error)
+
+    (block := Block("a compiled branch", scope, site)).run(guarded, lambda: _note_aliases(block))
+    return block
+
+
+def _note_aliases(block: Block) -> None:
+    """Replace each result's root by a list: the root, and the older arrays and other results that it may be."""
+    roots = [root for change in block.changes.values() for root in change.value.roots if root is not None]
+    for change in block.changes.values():
+        change.value.roots = [
+            root
+            if root is None
+            else [root, *(x for x in journal.rivals(root) if _is_outer(block, x) or any(x is y for y in roots))]
+            for root in change.value.roots
+        ]
+
+
+def _is_outer(block: Block, root: Any) -> bool:
+    return block.journal.is_outer(root) if isinstance(root, Tracer) else root.flags.writeable
+
+
+def _value_in(block: Block, change: Change) -> Flattened:
+    if found := block.changes.get((id(change.record.holder), change.key)):
+        return found.value
+    old = Flattened.of(change.before)
+    old.roots = [root if root is None else [root, *journal.rivals(root)] for root in old.roots]
+    return old
+
+
+def _is_cheap(graphs: Sequence[Graph]) -> bool:
+    nodes = [node for graph in graphs for node in graph.nodes]
+    scalar = not any(of.shape for graph in graphs for of in (*graph.in_types, *graph.out_types))
+    return scalar and len(nodes) <= _MAX_SPECULATED and all(node.primitive in _SPECULATED for node in nodes)
+
+
+def _selected(p: Array, sides: Sequence[Block], outputs: Sequence[Sequence[Atom]]) -> list[Array]:
+    (first, own), (second, other) = (side.graph(atoms) for side, atoms in zip(sides, outputs, strict=True))
+    if _is_cheap([first, second]):
+        with np.errstate(all="ignore"):
+            return [arithmetic.where(p, a, b) for a, b in zip(first(*own), second(*other), strict=True)]
+    if_true, if_false = with_shared_inputs(first, len(own), second, len(other))
+    return cond_p(casts.strong(p), *own, *other, if_true=if_true, if_false=if_false)
+
+
+def _stage(
+    p: Array, body: Callable[[], None], orelse: Callable[[], None], scope: Scope, site: Any
+) -> Callable[[], None]:
+    """Stage both sides, and return the function that gives Python's state its values afterwards."""
+    blocks.refuse_iterators(body, orelse)  # type: ignore[arg-type]
+    scope.adopt_arrays()
+    sides = [_run(side, scope, site) for side in (body, orelse)]
+    if not (live := [side for side in sides if side.reached]) and not blocks.current.get():
+        raise Unstageable("both of its branches raise")
+    results: list[tuple[Kind, list[Any]]] = []  # with the value on each side that is reached
+    merged = []
+    for change in {place: x for side in live for place, x in side.changes.items()}.values():
+        a, b, kinds = aligned(
+            _value_in(live[0], change), _value_in(live[-1], change), change.record, change.key, _DIFFERS
+        )
+        merged.append((change, a, b, len(results)))
+        results += [(kind, [x, y]) for kind, x, y in zip(kinds, a.numbers, b.numbers, strict=True)]
+    written = {number: root for side in live for number, (root, _) in side.writes.items()}
+    spoiled = {number for side in live for number, (_, value) in side.writes.items() if value is None}
+    roots = [root for number, root in written.items() if number not in spoiled]
+    for root in roots:
+        values = [side.writes.get(id(root), (root, root))[1] for side in (live[0], live[-1])]
+        results.append((Kind(ArrayType(root.shape, root.dtype), True), values))
+    varying = [(kind, pair) for kind, pair in results if not is_same_constant(*pair)]
+
+    def outputs(side: Block, i: int) -> list[Atom]:
+        zeros = (np.broadcast_to(np.zeros((), kind.of.dtype), kind.of.shape)[()] for kind, _ in varying)
+        values = (pair[i] for _, pair in varying) if side.reached else zeros
+        return [side.result(x, kind) for x, (kind, _) in zip(values, varying, strict=True)]
+
+    atoms = [outputs(side, i) for i, side in enumerate(sides)]
+
+    def commit() -> None:
+        found = iter(_selected(p, sides, atoms))
+        if not live:
+            raise Unreachable
+        values = [pair[0] if is_same_constant(*pair) else kind.dressed(next(found)) for kind, pair in results]
+        for root, value in zip(
+            [*roots, *map(written.get, spoiled)],
+            [*values[len(values) - len(roots) :], *[None] * len(spoiled)],
+            strict=True,
+        ):
+            blocks.overwrite(root, value)
+        arrays: list[tuple[Any, list[Any]]] = []
+        for change, a, b, start in merged:
+            own = values[start : start + len(a.numbers)]
+            blocks.assign(change.record, change.key, new := a.rebuilt(own, change.record.name))
+            arrays += [(x, pair) for x, *pair in zip(own, a.roots, b.roots, strict=True) if pair != [None, None]]
+            if a.containers or b.containers:
+                held = (x.holder if isinstance(x, blocks.Record) else x for x in a.containers + b.containers)
+                blocks.note_merged(*held, *Flattened.of(new).containers)
+        _add_rivals(arrays, sides[0])
+
+    return commit
+
+
+def _add_rivals(arrays: list[tuple[Any, list[Any]]], first: Block) -> None:
+    """Each result comes with, for each side, its root there and then the arrays that that may be."""
+    for i, (x, sides) in enumerate(arrays):
+        journal.add_rivals(x, [root for side in sides for root in side or () if _is_outer(first, root)])
+        for y, others in arrays[:i]:
+            pairs = ((a, b) for a, b in zip(sides, others, strict=True) if a and b)
+            if any(root is b[0] for a, b in pairs for root in a):
+                journal.add_rivals(x, [y])
+
+
+def branch(test: Any, body: Callable[[], None], orelse: Callable[[], None], scope: Scope, site: Any = None) -> None:
+    if is_traced(test := truth(test)):
+        commit, reason = blocks.attempt(functools.partial(_stage, test, body, orelse, scope, site or body.__code__))
+        if commit:
+            if record := journal.rolling.get():
+                record.used = True
+            return commit()
+        test = decided(test, f"this branch cannot be compiled, because {reason}")
+    return body() if test else orelse()
+
+
+def decided(test: Array, problem: str, kind: type = bool) -> Any:
+    """The value that a test has in this call, if `jit` can guard on that."""
+    value, refusal = blocks.attempt(lambda: kind(test))
+    if refusal is None:
+        return value
+    if blocks.current.get():
+        raise Unstageable(problem.partition(", because ")[2])
+    raise TracingError(
+        f"{problem}, and under {innermost(test).owner.name} its test has no value. Change that, or use np.where."
+    )
+
+
+def choice(test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    if not is_traced(test := truth(test)):
+        return if_true() if test else if_false()
+    result: Any
+
+    def first() -> None:
+        nonlocal result
+        result = if_true()
+
+    def second() -> None:
+        nonlocal result
+        result = if_false()
+
+    branch(test, first, second, Scope(lambda: result, lambda: result), (if_true.__code__, if_false.__code__))
+    return result
+
+
+def both(first: Any, second: Callable[[], Any]) -> Any:
+    return choice(first, second, lambda: _known(first, False))
+
+
+def either(first: Any, second: Callable[[], Any]) -> Any:
+    return choice(first, lambda: _known(first, True), second)
+
+
+def _known(x: Any, value: bool) -> Any:
+    """`x`, where it is known to be true or false."""
+    return (value if x.weak else np.bool(value)) if is_traced(x) and x.dtype == _BOOL and not x.shape else x
+
+
+def negation(x: Any) -> Any:
+    return casts.weaken(logic.logical_not(x)) if is_traced(x := truth(x)) else not x
+
+
+def chain(left: Any, compare: Callable[[Any, Any], Any], right: Callable[[], Any], *rest: Any) -> Any:
+    """`a < b < c`, as each operator and operand in turn."""
+    outcome = compare(left, value := right())
+    return both(outcome, lambda: chain(value, *rest)) if rest else outcome
+
+
+def identical(a: Any, b: Any) -> Any:
+    for x, y in ((a, b), (b, a)):
+        if type(y) is bool and is_abstract(x) and x.weak and x.dtype == _BOOL:
+            return x == y
+    if a is not b and isinstance(a, Tracer) and journal.may_alias(a, b):
+        raise TracingError("whether these are one array depends on a compiled loop or branch. Test a flag instead.")
+    return a is b
