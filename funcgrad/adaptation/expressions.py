@@ -3,7 +3,8 @@
 a and b             ->  hooks.both(a, lambda: b)       and likewise `or`, `not`, `is`, chains and `x if c else y`
 obj.x = v           ->  hooks.target(obj).x = v        and likewise for items, so that the change can be undone
 raise E(x)          ->  raise hooks.raising(lambda a, b: a(b), E, x)
-for i in range(n)   ->  hooks.sequence(range, n)       and likewise for other calls, and in `sum(... for ...)`
+for i in range(n)   ->  hooks.sequence(range, n)       and likewise for other calls
+sum(x for x in xs)  ->  hooks.fold(sum, ...)           with each clause as a call
 """
 
 import ast
@@ -13,6 +14,16 @@ from typing import Any
 
 from funcgrad.adaptation.liveness import FUNCTIONS, SCOPES
 from funcgrad.adaptation.syntax import OURS, hook, is_hook, load, thunk
+
+_FOLDS = "sum", "prod", "min", "max", "any", "all"
+
+
+def _is_foldable(node: Any, name: str) -> bool:
+    """A list computes all its items, where `any` and `all` would stop early."""
+    if not (isinstance(node, ast.GeneratorExp) or (isinstance(node, ast.ListComp) and name not in ("any", "all"))):
+        return False
+    plain = not any(isinstance(x, ast.Lambda) or getattr(x, "is_async", 0) for x in ast.walk(node))
+    return plain and _deferrable(node)
 
 
 def _deferrable(*nodes: ast.expr) -> bool:
@@ -127,15 +138,26 @@ class Expressions(ast.NodeTransformer):
         if is_hook(node) and node.func.attr in ("branch", "for_loop"):
             node.args[0] = (self._truth if node.func.attr == "branch" else self._sequence)(node.args[0])
             return node
-        name = getattr(node.func, "id", "")
-        if name == "super" and not node.args and self.first_parameter:  # it may now be in an inner function
+        name = getattr(node.func, "id", getattr(node.func, "attr", ""))
+        if (
+            getattr(node.func, "id", "") == "super" and not node.args and self.first_parameter
+        ):  # it may now be in an inner function
             node.args = [load("__class__"), load(self.first_parameter[0].arg)]
-        if name == "sum" and len(node.args) == 1 and not node.keywords and isinstance(node.args[0], ast.GeneratorExp):
-            first, *others = node.args[0].generators
-            if not (others or first.ifs or first.is_async) and _deferrable(node.args[0].elt):
-                one = copy.copy(first)
-                one.iter = ast.List([load("<item>")], ast.Load())
-                term = ast.Starred(ast.ListComp(self.visit(node.args[0].elt), [one]), ast.Load())
-                terms = thunk(ast.Tuple([term], ast.Load()), ["<item>"])
-                return hook("total", node.func, self._sequence(first.iter), terms)
+        if name in _FOLDS and len(node.args) == 1 and not node.keywords and _is_foldable(node.args[0], name):
+            generator = thunk(self.visit(copy.deepcopy(node.args[0])))
+            clauses = self._clauses(node.args[0].generators, node.args[0].elt)
+            return ast.copy_location(hook("fold", node.func, thunk(clauses, ["<fold>"]), generator), node)
         return self.generic_visit(node)
+
+    def _clauses(self, loops: list[ast.comprehension], term: ast.expr) -> ast.expr:
+        def call(method: str, *arguments: ast.expr) -> ast.expr:
+            return hook("method", load("<fold>"), ast.Constant(method), *arguments)
+
+        if not loops:
+            return call("add", self.visit(term))
+        inner = self._clauses(loops[1:], term)
+        for test in reversed(loops[0].ifs):
+            inner = call("when", self._truth(test), thunk(inner))
+        # A comprehension of one item binds the target, as a lambda cannot.
+        one = ast.comprehension(loops[0].target, ast.List([load("<item>")], ast.Load()), [], 0)
+        return call("each", self._sequence(loops[0].iter), thunk(ast.ListComp(inner, [one]), ["<item>"]))

@@ -24,7 +24,7 @@ from typing import Any
 from funcgrad.adaptation.control_flow import Statements, can_rewrite
 from funcgrad.adaptation.expressions import Expressions
 from funcgrad.adaptation.liveness import FUNCTIONS, LOOPS, bound, in_scope
-from funcgrad.adaptation.syntax import OURS, PLACEHOLDER, hook, is_hook, located, written_names
+from funcgrad.adaptation.syntax import OURS, PLACEHOLDER, hook, is_hook, located, thunk, written_names
 
 _ADDED = re.compile(rf"\.<locals>\.{OURS}\w+")
 
@@ -63,6 +63,8 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         outer = self.locals, self.maybe_unset
         self.locals = _local_names(node) if isinstance(node, FUNCTIONS) else frozenset()
+        # A name that is bound here is another variable.
+        self.maybe_unset = self.maybe_unset - (self.locals if isinstance(node, FUNCTIONS) else bound(node.body))
         if self.staged and isinstance(node, FUNCTIONS):
             if can_rewrite(node):
                 self.maybe_unset = self.maybe_unset | _maybe_unset(node)
@@ -80,7 +82,8 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        return hook("defined", node) if node.id in self.maybe_unset and isinstance(node.ctx, ast.Load) else node
+        checked = node.id in self.maybe_unset and isinstance(node.ctx, ast.Load)
+        return ast.copy_location(hook("variable", thunk(node)), node) if checked else node
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         # An annotation may be kept as text, which must stay the user's.

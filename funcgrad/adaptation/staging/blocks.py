@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from funcgrad.adaptation.staging.state import UNBOUND, Flattened, Kind, Record, entries, put, value_of
+from funcgrad.adaptation.staging.state import UNBOUND, Flattened, Kind, Record, entries, put, root_of, value_of
 from funcgrad.adaptation.syntax import OURS
 from funcgrad.control.imperative import index_arrays
 from funcgrad.core import journal
@@ -137,6 +137,16 @@ class Block:
                 record = self.records.pop(number)
                 record.holder, record.before = None, {}
             self.changes = {place: change for place, change in self.changes.items() if place[0] not in garbage}
+
+    def after_writes(self, x: Any) -> Any:
+        """An array from outside the block as an atom, if the block has written it."""
+        if id(root := root_of(x)) not in self.writes:
+            return x
+        if (atom := self.writes[id(root)][1]) is None or (type(x) is Untraced and x is not root):
+            raise Unstageable("one branch rebinds a variable whose array the other writes under another name")
+        for link in (view.link for view in views.chain(x)):
+            (atom,) = self.stage.record_node(link.primitive, [atom, *map(self.stage.atom, link.arrays)], link.params)
+        return atom
 
     def result(self, x: Any, kind: Kind) -> Atom:
         """An atom from `atom`, or a value from outside the block, as a result of this kind."""

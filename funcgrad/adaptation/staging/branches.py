@@ -47,7 +47,7 @@ def _run(body: Callable[[], None], scope: Scope, site: Any) -> Block:
         try:
             with np.errstate(all="ignore"):  # plain values are computed now, even if the branch is never taken
                 body()
-        except OUT_OF_DOMAIN as error:
+        except (*OUT_OF_DOMAIN, UnboundLocalError) as error:
             if isinstance(error, FuncgradError):
                 raise
             raise_later(error)
@@ -76,6 +76,7 @@ def _value_in(block: Block, change: Change) -> Flattened:
     if found := block.changes.get((id(change.record.holder), change.key)):
         return found.value
     old = Flattened.of(change.before)
+    old.numbers = [block.after_writes(x) for x in old.numbers]
     old.roots = [root if root is None else [root, *journal.rivals(root)] for root in old.roots]
     return old
 

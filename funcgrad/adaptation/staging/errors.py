@@ -15,6 +15,8 @@ from funcgrad.core.tracer import bind
 from funcgrad.core.types import Array
 from funcgrad.ops import casts, checks, logic
 
+_UNSET = "the local variable `{}` is used before it has been set"
+
 
 class _Error:
     """Makes the user's exception from the values that the program has."""
@@ -61,8 +63,17 @@ def defined(x: Any) -> Any:
     """The value of a variable that a staged statement may have left unset."""
     if type(x) is not Partial:
         return x
-    raise_unless(x.defined, UnboundLocalError, f"the local variable `{x.name}` is used before it has been set")
+    raise_unless(x.defined, UnboundLocalError, _UNSET.format(x.name))
     return x.value
+
+
+def variable(read: Callable[[], Any]) -> Any:
+    """`defined(read())`, with the error that a local variable gives. It is now read from an inner function."""
+    try:
+        value = read()
+    except NameError:
+        raise UnboundLocalError(_UNSET.format(*read.__code__.co_freevars or read.__code__.co_names)) from None
+    return defined(value)
 
 
 def catching(bad_indices: bool) -> AbstractContextManager[None]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.adaptation import hooks
-from funcgrad.adaptation.staging import blocks, branches, errors, numbers, purity, sequences, statements
+from funcgrad.adaptation.staging import blocks, branches, errors, folds, numbers, purity, sequences, statements
 from funcgrad.adaptation.staging.state import Partial
 from funcgrad.core import journal
 
@@ -13,8 +13,8 @@ indexable, matmul, multiply = hooks.indexable, hooks.matmul, hooks.multiply
 Scope, refuse = blocks.Scope, journal.refuse_in_block
 branch, choice, both, either = branches.branch, branches.choice, branches.both, branches.either
 truth, negation, chain, identical = branches.truth, branches.negation, branches.chain, branches.identical
-for_loop, while_loop, total = statements.for_loop, statements.while_loop, statements.total
-raising, catching, defined = errors.raising, errors.catching, errors.defined
+for_loop, while_loop, fold = statements.for_loop, statements.while_loop, folds.fold
+raising, catching, variable = errors.raising, errors.catching, errors.variable
 target, updating, will_rebind = purity.target, purity.updating, purity.will_rebind
 
 # Uninitialised memory would be a constant of the program, different in each trace.
@@ -35,8 +35,12 @@ def sequence(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     return resolve(callee)(*map(sequences.made, args), **kwargs)
 
 
+def method(owner: Any, name: str, *args: Any) -> Any:
+    return getattr(owner, name)(*args)
+
+
 def write_target(box: list[Any]) -> Any:
-    box[0] = defined(box[0])
+    box[0] = errors.defined(box[0])
     return hooks.write_target(box)
 
 

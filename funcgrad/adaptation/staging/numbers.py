@@ -9,52 +9,33 @@ from typing import Any
 import numpy as np
 
 from funcgrad.adaptation import hooks
-from funcgrad.adaptation.staging.blocks import Scope
-from funcgrad.adaptation.staging.branches import choice, is_abstract, truth
+from funcgrad.adaptation.staging import folds
+from funcgrad.adaptation.staging.branches import is_abstract, truth
 from funcgrad.adaptation.staging.errors import raise_unless
-from funcgrad.adaptation.staging.sequences import INDEX, counted
-from funcgrad.adaptation.staging.state import is_number, kind_of, root_of
-from funcgrad.adaptation.staging.statements import for_loop, total
+from funcgrad.adaptation.staging.sequences import INDEX
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
-from funcgrad.ops import arithmetic, logic
+from funcgrad.ops import logic
 from funcgrad.ops.casts import cast, weaken
 
 
-def _picked(better: Any, new: Any, best: Any) -> Any:
-    if is_traced(better := truth(better)) and all(is_number(x) and root_of(x) is None for x in (new, best)):
-        if kind := kind_of(new).joined(kind_of(best)):
-            return kind.dressed(arithmetic.where(better, kind.converted(new), kind.converted(best)))
-    return choice(better, lambda: new, lambda: best)
+def _is_traced_array(x: Any) -> bool:
+    return (is_abstract(x) and bool(x.shape)) or hasattr(x, "__funcgrad_length__")
 
 
-def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """The first of equal items wins, as in Python."""
-
-    def extreme(*args: Any, **options: Any) -> Any:
-        if options.keys() - {"default"} or not args:
+def _folding(original: Callable[..., Any]) -> Callable[..., Any]:
+    def reduce(*args: Any, **options: Any) -> Any:
+        if len(args) == 1 and not options and _is_traced_array(args[0]):
+            return folds.over(original, args[0])
+        if original in (any, all) and len(args) == 1 and type(args[0]) in (list, tuple):
+            return folds.over(original, args[0])
+        if not (beats := folds.BEATS.get(id(original))) or not args or options.keys() - {"default"}:
             return original(*args, **{name: hooks.resolve(x) if name == "key" else x for name, x in options.items()})
-        if len(args) == 1 and (is_traced(args[0]) or hasattr(args[0], "__funcgrad_length__")) and not options:
-            items = counted(args[0])
-            if items and (is_abstract(items.stop) or items.stop):
-                return _of_array(args[0], beats)
-        found = list(args[0]) if len(args) == 1 else args
-        if not found:
-            return original(found, **options)
-        return functools.reduce(lambda best, new: _picked(beats(new, best), new, best), found)
+        if not (items := list(args[0]) if len(args) == 1 else args):
+            return original(items, **options)
+        return functools.reduce(lambda best, new: folds.picked(beats(new, best), new, best), items)
 
-    return extreme
-
-
-def _of_array(x: Any, beats: Callable[[Any, Any], Any]) -> Any:
-    best = x[0]
-
-    def step(new: Any) -> None:
-        nonlocal best
-        best = _picked(beats(new, best), new, best)
-
-    for_loop(x, step, None, Scope(lambda: best, lambda: best), False)
-    return best
+    return reduce
 
 
 def _to_integer(
@@ -76,21 +57,6 @@ def _bool(*args: Any) -> Any:
     return weaken(x) if args and is_traced(x := truth(*args)) else bool(*args)
 
 
-def _sum(*args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and not kwargs and (is_traced(args[0]) or hasattr(args[0], "__funcgrad_length__")):
-        return total(sum, args[0], lambda item: (item,))
-    return sum(*args, **kwargs)
-
-
-def _quantifier(original: Callable[[Any], bool], decisive: bool) -> Callable[[Any], Any]:
-    def quantify(items: Any) -> Any:
-        if not (is_abstract(items) and items.ndim == 1):
-            return original(items)
-        return weaken(np.any(items) if decisive else np.all(items))
-
-    return quantify
-
-
 def _len(x: Any) -> Any:
     return weaken(x.__funcgrad_length__()) if hasattr(x, "__funcgrad_length__") else len(x)
 
@@ -100,8 +66,7 @@ def _same(x: Any) -> Any:
 
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
-    builtins.min: _extreme(min, lambda new, best: new < best),
-    builtins.max: _extreme(max, lambda new, best: new > best),
+    **{original: _folding(original) for original in (min, max, sum, any, all, math.prod)},
     builtins.int: _to_integer(int, _same),
     builtins.round: _to_integer(round, logic.rint),
     math.floor: _to_integer(math.floor, logic.floor),
@@ -109,9 +74,6 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     math.trunc: _to_integer(math.trunc, _same),
     np.int64: _to_integer(np.int64, _same, _same),
     builtins.bool: _bool,
-    builtins.sum: _sum,
-    builtins.any: _quantifier(any, True),
-    builtins.all: _quantifier(all, False),
     builtins.len: _len,
 }
 BY_IDENTITY = {id(original): replacement for original, replacement in _REPLACEMENTS.items()}

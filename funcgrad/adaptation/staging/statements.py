@@ -73,7 +73,7 @@ def for_loop(iterable: Any, step: Callable[[Any], None], ended: Flag, scope: Sco
                 break
         return
     counted, taken, count = sequences.counted(iterable), 0, None
-    reason: Any = f"it runs over a {type(iterable).__name__}"
+    reason: Any = f"it runs over a {getattr(iterable, 'callee', type(iterable)).__name__}"
     if counted:
         count = counted.count
         reason = "it is short"
@@ -137,17 +137,3 @@ def while_loop(test: Callable[[], Any], step: Callable[[], None], ended: Flag, s
         retest()
         if unrolling:
             unrolling.after(taken + 1)
-
-
-def total(callee: Any, iterable: Any, terms: Callable[[Any], tuple[Any]]) -> Any:
-    """`sum(term for item in iterable)`, where `terms(item)` is that term in a tuple."""
-    if callee is not sum:
-        return hooks.resolve(callee)(terms(item)[0] for item in iterable)
-    result: Any = 0
-
-    def step(item: Any) -> None:
-        nonlocal result
-        result = result + terms(item)[0]
-
-    for_loop(iterable, step, None, Scope(lambda: result, lambda: result), False)
-    return result

@@ -217,7 +217,7 @@ class Driver:
 
     def _scalar(self, x: Lazy) -> Value:
         if type(x) is Apply:
-            return x.rule(self._maths, *map(self._scalar, x.operands))
+            return x.rule(self._maths, *map(self._scalar, x.operands)).cast(x.dtype)
         if type(x) is Constant:
             return self.f.constant(x.number, x.dtype)
         assert type(x) is View  # a scalar is never a concatenation
