@@ -101,7 +101,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.Subscript:
         self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, ast.Constant | ast.Slice):
+        plain = ast.Constant if self.staged else (ast.Constant, ast.Slice)
+        if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, plain):
             node.value = hook("indexable", node.value)
         return node
 

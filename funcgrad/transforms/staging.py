@@ -53,6 +53,7 @@ class Stage(Trace):
         self.known: dict[Hashable, tuple[Atom, Array]] = {}  # holds each value, so that its id is not reused
         self.keeper = Keeper(lasting=not lifting)
         self.checks: list[Tracer] = []  # results of `require` that must run whatever the outputs use
+        self.counters: dict[Var, tuple[Array, Array, int]] = {}  # inputs that count, each as a `range`'s arguments
         self.keys: set[Var] = set()  # the values that were hashed
 
     def add_input(self, of: ArrayType) -> Tracer:

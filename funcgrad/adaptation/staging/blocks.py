@@ -29,6 +29,8 @@ _MAX_DEPTH = 12  # the most times that one statement is staged within itself, by
 current: ContextVar["Block | None"] = ContextVar("current", default=None)
 # For each `try` and `with` that is running, whether it may catch an `IndexError`.
 handlers: ContextVar[tuple[bool, ...]] = ContextVar("handlers", default=())
+# The arrays that `slices` keeps its temporaries in. Every pass over the outermost statement must use the same ones.
+temporaries: ContextVar[dict[Any, Any] | None] = ContextVar("temporaries", default=None)
 
 
 class Unreachable(BaseException):
@@ -82,6 +84,7 @@ class Block:
         self.dead = self.records.keys() - {*map(id, cells(scope.live).values())}
         self.changes: dict[Place, Change] = {}
         self.writes: dict[int, tuple[Any, Atom | None]] = {}  # by id: a root handle and its value, or None if spoiled
+        self.temporaries: int = getattr(current.get(), "temporaries", 0)  # how many are in use
         self.reached = True  # whether control comes out of it
 
     def record(self, holder: Any, name: str = "") -> Record:
@@ -218,7 +221,8 @@ def attempt(stage: Callable[[], Any]) -> tuple[Any, str | None]:
     trace = running.get()[-1]
     refusals = trace.refusals
     try:
-        return stage(), None
+        with Setting(temporaries, temporaries.get() if current.get() else {}):
+            return stage(), None
     except Exception as error:
         if isinstance(error, MemoryError | Warning):
             raise

@@ -6,16 +6,17 @@ import numpy as np
 
 from funcgrad.adaptation import hooks
 from funcgrad.adaptation.staging import blocks, branches, errors, folds, numbers, purity, sequences, statements
+from funcgrad.adaptation.staging.slices import hooks as slices
 from funcgrad.adaptation.staging.state import Partial
 from funcgrad.core import journal
 
-indexable, matmul, multiply = hooks.indexable, hooks.matmul, hooks.multiply
+indexable, matmul, multiply = slices.indexable, hooks.matmul, hooks.multiply
 Scope, refuse = blocks.Scope, journal.refuse_in_block
 branch, choice, both, either = branches.branch, branches.choice, branches.both, branches.either
 truth, negation, chain, identical = branches.truth, branches.negation, branches.chain, branches.identical
 for_loop, while_loop, fold = statements.for_loop, statements.while_loop, folds.fold
 raising, catching, variable = errors.raising, errors.catching, errors.variable
-target, updating, will_rebind = purity.target, purity.updating, purity.will_rebind
+target, updating, will_rebind = slices.target, slices.updating, purity.will_rebind
 
 # Uninitialised memory would be a constant of the program, different in each trace.
 _ZEROED = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}
@@ -25,7 +26,7 @@ def resolve(callee: Any) -> Any:
     if id(callee) in numbers.BY_IDENTITY:
         return numbers.BY_IDENTITY[id(callee)]
     purity.check_call(callee)
-    return hooks.resolve(_ZEROED.get(id(callee), callee))
+    return slices.resolve(callee, hooks.resolve(_ZEROED.get(id(callee), callee)))
 
 
 def sequence(callee: Any, /, *args: Any, **kwargs: Any) -> Any:

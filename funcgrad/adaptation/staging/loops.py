@@ -119,6 +119,8 @@ class _Loop:
                 blocks.overwrite(root, fresh(number, value_of(root), state.kind_of(root)))
             self._link(self.aliases, given)
             counter = fresh("counter", self.counted.start, _COUNTER) if self.counted else None
+            if self.counted:
+                block.stage.counters[block.stage.inputs[-1]] = self.counted[:3]
             self.go_on = block.atom(self.step(self.counted.item(counter) if self.counted else None))
             if self.counted:
                 self.values["counter"][0].last = block.atom(arithmetic.add(counter, np.int64(self.counted.step)))

@@ -13,6 +13,7 @@ from funcgrad.core.journal import Unstageable
 from funcgrad.core.tracer import ArrayTracer, Tracer, is_traced, snapshot
 from funcgrad.core.types import PYTHON_DTYPES, Array, ArrayType, type_of
 from funcgrad.numpy.arrays import untraced, views
+from funcgrad.numpy.arrays.array_likes import is_lazy
 from funcgrad.ops.casts import cast, weaken
 from funcgrad.ops.families import common_dtype
 from funcgrad.ops.reuse import other_references
@@ -142,11 +143,14 @@ class Flattened:
         containers = []
 
         def is_leaf(x: Any) -> bool:
+            if is_lazy(x):
+                return True
             if not is_number(x) and not isinstance(x, tuple) and x is not None:
                 containers.append(x)
             return is_number(x) or isinstance(x, str | bytes) or callable(x)
 
         leaves, treedef = ([], None) if value is UNBOUND else tree.flatten(value, is_leaf)
+        leaves = [x.__funcgrad_carried__() if is_lazy(x) else x for x in leaves]
         others = {i: x for i, x in enumerate(leaves) if not is_number(x)}
         numbers = [*filter(is_number, leaves), defined]
         containers = [x for x in containers if not any(x is leaf for leaf in others.values())]

@@ -37,6 +37,11 @@ def is_pandas(kind: type) -> bool:
     return any((_package(base), base.__name__) in _LABELLED for base in kind.__mro__)
 
 
+def is_lazy(x: Any) -> bool:
+    """Whether `x` is one of `fg.adapt`'s arrays of traced length, which handle the operations that they are in."""
+    return hasattr(type(x), "__funcgrad_anchor__")
+
+
 @functools.cache
 def pandas_support() -> Any:
     """The package that follows pandas. It imports pandas, so it waits until a pandas object has been met."""

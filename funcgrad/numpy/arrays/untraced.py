@@ -18,7 +18,7 @@ from funcgrad.core.scopes import running
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, Untraced, is_traced
 from funcgrad.core.types import Array, Params
 from funcgrad.numpy.arrays import indexing, views
-from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.arrays.array_likes import is_lazy, is_pandas, pandas_support
 from funcgrad.numpy.arrays.operands import READY, is_abstract, operand
 from funcgrad.ops import masks, shapes
 from funcgrad.ops.casts import attach
@@ -157,6 +157,8 @@ def first_traced(items: Iterable[Any]) -> Any:
         if type(x) in READY:
             continue
         if _may_hold_arrays(x) and (found := first_traced(x)) is not None:
+            return found
+        if is_lazy(x) and (found := x.__funcgrad_anchor__()) is not None:
             return found
         if is_pandas(type(x)) and (found := pandas_support().first_tracer(x)) is not None:
             return found

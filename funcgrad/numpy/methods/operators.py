@@ -13,7 +13,7 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy.arrays import dispatch, entries, indexing
-from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support, refuse_unit
+from funcgrad.numpy.arrays.array_likes import is_lazy, is_pandas, pandas_support, refuse_unit
 from funcgrad.numpy.arrays.operands import READY, concrete, is_abstract, operand, plain
 from funcgrad.numpy.arrays.outputs import store
 from funcgrad.numpy.arrays.views import refuse_shuffling
@@ -121,7 +121,7 @@ class Common:
     def __matmul__(self: Any, other: Any) -> Array:
         if type(other) not in READY and is_pandas(type(other)):
             return pandas_support().operate("matmul", self, other)
-        return products.matmul(self, other)
+        return NotImplemented if is_lazy(other) else products.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Array:
         return products.matmul(other, self)
@@ -195,6 +195,8 @@ def _binary(primitive: Primitive) -> Callable[[Array, Any], Array]:
         if type(other) not in _AS_THEY_ARE:
             if type(other) is not np.ndarray and is_pandas(type(other)):
                 return pandas_support().apply_ufunc(primitive.forward, "__call__", self, other)
+            if is_lazy(other):
+                return NotImplemented
             try:
                 other = operand(other)
             except ArgumentError:
@@ -223,6 +225,8 @@ def _power(self: Array, other: Any) -> Array:
     if type(other) not in _AS_THEY_ARE:
         if is_pandas(type(other)):
             return pandas_support().operate("pow", self, other)
+        if is_lazy(other):
+            return NotImplemented
         other = operand(other)
     return bind(arithmetic.power, (self, other), _NO_PARAMS)
 
@@ -245,6 +249,8 @@ def _in_place(name: str, method: Callable[[Array, Any], Array]) -> Callable[[Arr
         if type(other) not in READY:
             if is_pandas(type(other)):
                 return pandas_support().operate_in_place(name, self, other)
+            if is_lazy(other):
+                return store(self, getattr(other, f"__r{name}__")(self), name)
             other = operand(other)
         return store(self, method(self, other), name)
 

@@ -11,7 +11,7 @@ from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tracer import bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy.arrays import dispatch, indexing, views
-from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support, refuse_stripping_caller
+from funcgrad.numpy.arrays.array_likes import is_lazy, is_pandas, pandas_support, refuse_stripping_caller
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.numpy.arrays.operands import READY, array, nonzero, operand
 from funcgrad.numpy.arrays.outputs import store, store_exactly
@@ -95,6 +95,8 @@ def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwarg
             refuse_stripping_caller()
         elif type(x) not in READY and is_pandas(type(x)):
             return pandas_support().apply_ufunc(ufunc, method, *inputs, **kwargs)
+        elif type(x) not in READY and is_lazy(x):
+            return NotImplemented
     try:
         if method == "__call__":
             return _call(ufunc, *inputs, **kwargs) if kwargs else dispatch.lookup(ufunc)(*inputs)
