@@ -74,9 +74,10 @@ def _fail(reached: Array, *values: Array, error: Callable[..., BaseException]) -
 
 
 def _fail_batch(batched: Sequence[bool], *args: Array, error: Callable[..., BaseException]) -> None:
-    """A batched branch sees only the values of examples that take it, so the first example will do."""
+    """The error is that of the first example that reaches it."""
     if batch_size(batched, args):
-        fail(*(x[0] if flag else x for x, flag in zip(args, batched, strict=True)), error=error)
+        first = np.argmax(args[0]) if batched[0] else 0
+        fail(*(np.take(x, first, 0) if flag else x for x, flag in zip(args, batched, strict=True)), error=error)
 
 
 # Raises `error(*values)` if its first operand is true.

@@ -74,6 +74,12 @@ def _key(key: Any) -> list[Any]:
     return [window(x) if type(x) in (Lazy, list, tuple) or getattr(x, "shape", ()) else x for x in items]
 
 
+def limits(key: Any) -> list[Any]:
+    """The starts, stops and steps of a key's slices."""
+    items = key if type(key) is tuple else (key,)
+    return [x for item in items if type(item) is slice for x in (item.start, item.stop, item.step)]
+
+
 def getitem(x: Any, key: Any) -> Any:
     selection = indexing.select(window(x), _key(key))
     found = indexing.read(selection)
@@ -83,6 +89,8 @@ def getitem(x: Any, key: Any) -> Any:
         return found.frozen().entry(())
     if any(map(is_traced, found.sizes)) or type(x) is Lazy:
         return Lazy(found)
+    if untraced.is_untraced(x) and untraced.obstacle(untraced.root_of(x)) is None:
+        untraced.promote(x, untraced.first_traced(limits(key)))
     return _as_view(found)
 
 
@@ -309,11 +317,11 @@ def _on_ordinary(function: Any, name: str, args: Sequence[Any], kwargs: dict[str
     return function(*ordinary(tuple(args), use), **{key: ordinary(x, use) for key, x in kwargs.items()})
 
 
-def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], otherwise: Any = None) -> Any:
     """A NumPy function, some of whose arguments are lazy."""
     if (result := attempt(FUNCTIONS.get(function), args, kwargs)) is not NotImplemented:
         return result
-    return _on_ordinary(function, dispatch.name_of(function), args, kwargs)
+    return _on_ordinary(otherwise or function, dispatch.name_of(function), args, kwargs)
 
 
 def _call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -379,7 +387,7 @@ class Lazy:
         return _call_ufunc(ufunc, method, *inputs, **kwargs)
 
     def __len__(self) -> int:
-        return len(ordinary(self, "it needs a Python integer for the length of"))
+        return len(ordinary(self, "Python itself counts or iterates over"))
 
     def __iter__(self) -> Iterator[Any]:
         frame = sys._getframe(1)
@@ -392,7 +400,7 @@ class Lazy:
             rest = [Stride(0, 1, axis) for axis in range(self.ndim - 1)]
             rows = (self.window.viewed([Stride(i), *rest], self.window.extents[1:]) for i in range(count))
             return (Lazy(row) if rest else row.frozen().entry(()) for row in rows)
-        return iter(ordinary(self, "Python itself iterates over"))
+        return iter(ordinary(self, "Python itself counts or iterates over"))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):

@@ -77,10 +77,24 @@ def _of_value(x: Array, depth: int = 0) -> Form:
     if is_traced(x := innermost(x)):
         if x.owner.stages:
             return _of_atom(x.owner, x.payload, depth)
-        return {Unknown(): 1}
+        return _of_batch(x.owner, x.value, depth)
     if np.ndim(x) == 0 and np.result_type(x).kind in "biu":
         return _sum((int(x), {None: 1}))
     return {Unknown(): 1}
+
+
+def _of_batch(trace: Any, values: Array, depth: int) -> Form:
+    """What holds of every example. Its unknowns are this trace's own, since another may batch the same values."""
+    unknowns = _facts_of(trace).unknowns
+
+    def own(key: Hashable, low: float, high: float) -> Unknown:
+        return unknowns.setdefault(key, Unknown(_constant(low), _constant(high)))
+
+    if type(values := innermost(values)) is np.ndarray and values.dtype == _INDEX and values.size:
+        low, high = int(values.min()), int(values.max())
+        varying = {} if low == high else {own((values.shape, (values - low).tobytes()), 0, high - low): 1}
+        return _sum((1, varying), (low, {None: 1}))  # type: ignore[arg-type]
+    return {x and own(x, *_range({x: 1})): factor for x, factor in _of_value(values, depth).items()}
 
 
 def _of_atom(stage: Any, atom: Atom, depth: int) -> Form:
@@ -92,7 +106,7 @@ def _of_atom(stage: Any, atom: Atom, depth: int) -> Form:
             form = _of_value(stage.closure[atom], depth)
         elif atom in stage.counters:
             form = _of_counter(*stage.counters[atom], stage.level)
-        elif atom in facts.makers and depth < _MAX_DEPTH and atom.type.dtype.kind in "biu" and not atom.type.shape:
+        elif atom in facts.makers and depth < _MAX_DEPTH and atom.type.dtype.kind in "biu":
             node = facts.makers[atom]
             form = _of_node(node, [_of_atom(stage, x, depth + 1) for x in node.inputs], facts)
         else:
@@ -110,7 +124,10 @@ def _of_counter(start: Array, stop: Array, step: int, rank: float) -> Form:
 
 def _of_node(node: Node, operands: list[Form], facts: _Facts) -> Form:
     primitive, low, high = node.primitive, -math.inf, math.inf
-    if node.outputs[0].type.dtype == _INDEX and all(np.can_cast(x.type.dtype, _INDEX) for x in node.inputs):
+    of = node.outputs[0].type
+    if of.dtype == _INDEX and all(
+        np.can_cast(x.type.dtype, _INDEX) and x.type.shape in ((), of.shape) for x in node.inputs
+    ):
         if primitive in _COPIES:
             return operands[0]
         signs = {arithmetic.add: (1, 1), arithmetic.subtract: (1, -1), arithmetic.negative: (-1,)}
@@ -122,7 +139,7 @@ def _of_node(node: Node, operands: list[Form], facts: _Facts) -> Form:
         low, high = _range_of(primitive, operands)
     if node.effects or primitive.multiple or (node.params and primitive not in (indexing.getitem, casts.astype)):
         return {Unknown(): 1}
-    key = primitive, repr(node.params), node.outputs[0].type, *(frozenset(x.items()) for x in operands)
+    key = primitive, repr(node.params), of, *(frozenset(x.items()) for x in operands)
     return {facts.unknowns.setdefault(key, Unknown(_constant(low), _constant(high))): 1}
 
 

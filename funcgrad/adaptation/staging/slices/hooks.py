@@ -34,9 +34,7 @@ def _have_no_values(integers: Any) -> bool:
 
 
 def _is_lazy(key: Any) -> bool:
-    items = key if type(key) is tuple else (key,)
-    limits = [x for item in items if type(item) is slice for x in (item.start, item.stop, item.step)]
-    return Lazy in map(type, items) or _have_no_values(limits)
+    return Lazy in map(type, key if type(key) is tuple else (key,)) or _have_no_values(arrays.limits(key))
 
 
 class _Indexed:
@@ -83,20 +81,19 @@ def updating(x: Any) -> Any:
 
 
 def _call(callee: Any, otherwise: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    result = NotImplemented
-    if id(callee) not in _OF_SIZES:
-        if Lazy in map(type, args):
-            result = arrays.attempt(arrays.FUNCTIONS[callee], args, kwargs)
-    elif args:
+    if id(callee) in _OF_SIZES and args:
         sizes = args if callee is np.arange else args[0] if type(args[0]) in (list, tuple) else args[:1]
-        if _have_no_values(sizes):
-            result = arrays.attempt(_OF_SIZES[id(callee)], args, kwargs)
-    return otherwise(*args, **kwargs) if result is NotImplemented else result
+        if (
+            _have_no_values(sizes)
+            and (made := arrays.attempt(_OF_SIZES[id(callee)], args, kwargs)) is not NotImplemented
+        ):
+            return made
+    return arrays.call(callee, args, kwargs, otherwise) if Lazy in map(type, args) else otherwise(*args, **kwargs)
 
 
 def resolve(callee: Any, otherwise: Any) -> Any:
     """What to call in place of `callee`, which becomes `otherwise` for ordinary arguments."""
-    if id(callee) in _OF_ARRAYS or id(callee) in _OF_SIZES:
+    if type(callee) is type(np.sum) or id(callee) in _OF_ARRAYS or id(callee) in _OF_SIZES:
         return functools.partial(_call, callee, otherwise)
     owner = getattr(callee, "__self__", None) if type(callee) in (MethodType, BuiltinFunctionType) else None
     if type(owner) in (np.ndarray, *_HANDLES) and callee == owner.dot:
