@@ -99,7 +99,7 @@ UNROLLED = {
     "s = x[:i]\nt = s[s > 1].size": "a mask indexes",
     "t = np.sum(x[:i] if i % 2 else y[i:])": "a variable keeps",
     "u = 2 * x[:i]\nfor k in range(i):\n    u[k] = y[k]\nt = u.sum()": "an inner loop or branch is the first to write",
-    "t = sum([v * v for v in x[:i]])": "Python itself counts or iterates over",
+    "t = sum(list(x[:i]))": "Python itself counts or iterates over",
 }
 
 
