@@ -27,6 +27,8 @@ def _is_formula_constant(x: Any) -> bool:
 
     Such a number is probably part of a formula. Any other may differ in the next call, so it becomes an input.
     """
+    if type(x) is np.int64:
+        return not x  # where a loop's counter starts
     return type(x) is bool or (type(x) in (int, float) and (abs(x) == np.inf or (abs(x) <= 16 and 2 * x % 1 == 0)))
 
 

@@ -249,4 +249,6 @@ def stage(
     """`body` is the function that holds the user's statements."""
     blocks.refuse_iterators(body)
     scope.adopt_arrays()
+    if counted and not is_traced(counted.start):  # its start is then part of the body, where the compiler can see it
+        counted = Counted(np.int64(0), counted.count, 1, counted.nth)
     return _Loop(counted, going, step, scope, body.__code__).stage()

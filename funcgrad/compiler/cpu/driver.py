@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from funcgrad.compiler.cpu import python_calls
 from funcgrad.compiler.cpu.maths import Maths
 from funcgrad.compiler.ir.arrays import Apply, Buffer, Constant, Lazy, View
 from funcgrad.compiler.ir.llvm import BOOL, I64, POINTER, Function, Value, Variable
@@ -36,25 +37,6 @@ _POLL = 1 << 26  # instructions between checks for Ctrl-C
 _BRIEF = 1 << 14  # a program with fewer instructions and no loop keeps the GIL
 
 
-@linker.routine
-def _call_python() -> Function:
-    """`(function, table, thread state) -> ok`. On failure it keeps the GIL, which is needed to propagate the error."""
-    f = Function(POINTER, POINTER, I64, returns=BOOL)
-    function, table, state = f.parameters
-    with f.when(~state.equals(0)):
-        f.call("PyEval_RestoreThread", state)
-    address = f.call("PyLong_FromVoidPtr", table, returns=POINTER)
-    result = f.call("PyObject_CallOneArg", function, address, returns=POINTER)
-    f.call("Py_DecRef", address)
-    with f.when(result.is_null()):
-        f.leave(f.constant(False, BOOL))
-    f.call("Py_DecRef", result)
-    with f.when(~state.equals(0)):
-        f.call("PyEval_SaveThread", returns=I64)
-    f.leave(f.constant(True, BOOL))
-    return f
-
-
 def _work(statements: Sequence[Statement]) -> int:
     """The instructions in one pass through a block. Nested loops are left out, since they poll for Ctrl-C too."""
     return sum(
@@ -76,6 +58,7 @@ class Driver:
         self._arena, self._count = arena, arguments
         self._longest = max((len(s.views()) for s in walk(statements)), default=0)
         self._in_loop = self._in_outlined = self._in_strip = False
+        self._in_task = False  # if so, `_python` is the context of `python_calls`
 
         f = Function(POINTER, POINTER, returns=BOOL)
         self._begin("run", f, f.parameters[0], f.parameters[1], f.constant(0))
@@ -121,7 +104,34 @@ class Driver:
         inner._in_strip, inner._in_loop, inner._in_outlined, inner._state = True, False, False, g.constant(0)
         inner._pointer(strips.index).store(inner._strip)
         inner._block(strips.body, None)
-        self.f.call(threads.run_tasks(), linker.pointer_to(self.f, name), self._pointers, strips.tasks)
+        self._run_tasks(name, self._pointers, strips.tasks)
+
+    def _run_tasks(self, name: str, arguments: Value, count: int, idle: str | None = None) -> None:
+        f = self.f
+        waiting = linker.pointer_to(f, idle) if idle else f.address(0)
+        f.call(threads.run_tasks(), linker.pointer_to(f, name), arguments, count, waiting)
+
+    def _interruptible(self, strips: Strips) -> None:
+        """Emit a parallel block whose tasks may raise, or run for any length of time."""
+        f, name, inner = self.f, f"task{len(self.functions)}", copy.copy(self)
+        g = Function(POINTER, I64, returns=BOOL)
+        context, strip = g.parameters
+        inner._begin(name, g, context, g.load_first(context, python_calls.POINTERS), strip)
+        inner._in_task, inner._in_loop, inner._in_outlined, inner._state = True, False, False, g.constant(0)
+        inner._leave_unless(python_calls.status(context) < python_calls.STOPPED)
+        inner._pointer(strips.index).store(strip)
+        inner._block(strips.body, None)
+        g.leave(g.constant(True, BOOL))
+        shared = f.allocate(I64, python_calls.CONTEXT_SIZE)
+        words = self._pointers, self._python, self._state, python_calls.thread_number(f), python_calls.RUNNING, 0
+        for i, word in enumerate([*words, self._owners]):
+            shared.at(i, I64).store(f.integer(word))
+        self._run_tasks(name, shared, strips.tasks, python_calls.poll())
+        with f.when(python_calls.status(shared).equals(python_calls.STOPPED), rare=True):
+            shared.at(python_calls.STATUS, I64).store(f.constant(python_calls.ALONE))
+            with f.loop(0, strips.tasks) as task:
+                f.call(name, shared, task, returns=BOOL)
+        self._leave_unless(python_calls.status(shared) < python_calls.STOPPED)
 
     def _leave_unless(self, ok: Value) -> None:
         if not self._in_strip:
@@ -150,7 +160,7 @@ class Driver:
                 case Loop():
                     self._loop(statement)
                 case Strips():
-                    self._strips(statement)
+                    (self._interruptible if statement.interruptible else self._strips)(statement)
                 case Outlined():
                     self._outlined(statement)
                 case StopUnless() if stop_unless:
@@ -179,7 +189,10 @@ class Driver:
             [f.constant(number), self._owners, *map(self._pointer, self.callbacks[number].operands)]
         ):
             self._table.at(i, I64).store(value)
-        self._leave_unless(f.call(_call_python(), self._python, self._table, self._state, returns=BOOL))
+        if self._in_task:
+            self._leave_unless(f.call(python_calls.call_from_task(), self._python, self._table, returns=BOOL))
+        else:
+            self._leave_unless(f.call(python_calls.call_python(), self._python, self._table, self._state, returns=BOOL))
 
     def _native(self, native: Native, inline: bool) -> None:
         f = self.f
@@ -195,7 +208,7 @@ class Driver:
         self.functions[name] = g
         if native.tasks == 1:
             return f.call(name, self._table, 0)
-        return f.call(threads.run_tasks(), linker.pointer_to(f, name), self._table, native.tasks)
+        return self._run_tasks(name, self._table, native.tasks)
 
     def _pointer(self, view: View) -> Value:
         return self._start(view.buffer).at(view.offset, view.dtype)

@@ -129,12 +129,16 @@ class StopUnless:
 
 @attrs.frozen(eq=False)
 class Strips:
-    """A parallel loop that runs `body` once per task. Each has its number in `index`, and private temporaries."""
+    """A parallel loop that runs `body` once per task. Each has its number in `index`, and private temporaries.
+
+    If it is `interruptible`, its tasks may have guards and loops of unknown length, and may be run a second time.
+    """
 
     index: View
     tasks: int
     work: int
     body: list["Statement"]
+    interruptible: bool = False
 
     def views(self) -> list[View]:
         return [self.index]
@@ -156,6 +160,13 @@ Statement: TypeAlias = Kernel | Native | Callback | When | Loop | StopUnless | S
 
 def body_of(statement: Statement) -> list[Statement]:
     return statement.body if isinstance(statement, When | Loop | Strips | Outlined) else []
+
+
+def calls_python(statements: Sequence[Statement], except_to_raise: bool = False) -> bool:
+    skipped = {s for s in statements if except_to_raise and isinstance(s, When) and s.rare}
+    return any(
+        isinstance(s, Callback) or calls_python(body_of(s), except_to_raise) for s in statements if s not in skipped
+    )
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:

@@ -13,7 +13,7 @@ from funcgrad.compiler.ir.plan import (
     Strips,
     When,
     body_of,
-    walk,
+    calls_python,
 )
 from funcgrad.compiler.ir.printer import listing
 
@@ -58,7 +58,7 @@ def _faults(statement: Statement, written: set[Buffer], in_loop: bool) -> Iterat
         yield "a condition is not one boolean"
     if isinstance(statement, StopUnless) and not in_loop:
         yield "a loop's exit is not directly in its body"
-    if isinstance(statement, Strips) and any(isinstance(inner, Callback) for inner in walk(statement.body)):
+    if isinstance(statement, Strips) and calls_python(statement.body, statement.interruptible):
         yield "a worker thread would call Python"
     if isinstance(kernel, Kernel):
         written.update(store.dest.buffer.root for store in kernel.stores)

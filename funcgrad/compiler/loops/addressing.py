@@ -136,7 +136,15 @@ class _Block:
         else:
             if _is_view(node, step):
                 self.views[out] = step
-            if node.primitive is indexing.getitem and _is_direct(found := self._from_root(step)):
+            found = self._from_root(step)
+            if (
+                (last := self.writes.get(found.array))
+                and not out.type.shape
+                and last[1:3] == found[1:3]
+                and not last.combine
+            ):
+                node = node._replace(primitive=casts.attach, inputs=(last.part,), params={})  # it was just written
+            elif node.primitive is indexing.getitem and _is_direct(found):
                 params = {"path": found.path, "shape": out.type.shape}
                 node = node._replace(primitive=accesses.read, inputs=(found.array, *found.indices), params=params)
         self.nodes.append(node)

@@ -85,9 +85,10 @@ def strides(body: Graph, consts: int) -> dict[int, int]:
     makers, found = _makers(body), {}
     for i, last in enumerate(body.outputs, consts):
         node = makers.get(_original(last, makers))
-        if node and node.primitive is arithmetic.add and last.type == INDEX and isinstance(node.inputs[1], Literal):
-            if _original(node.inputs[0], makers) is body.inputs[i] and (stride := int(node.inputs[1].value)):
-                found[i] = stride
+        if node and node.primitive is arithmetic.add and last.type == INDEX:
+            before, stride = node.inputs
+            if _original(before, makers) is body.inputs[i] and isinstance(stride, Literal) and stride.value:
+                found[i] = int(stride.value)
     return found
 
 

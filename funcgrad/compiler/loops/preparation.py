@@ -9,6 +9,8 @@ from funcgrad.control.bodies import cut
 from funcgrad.control.loops import while_p
 from funcgrad.control.pruning import pruned
 from funcgrad.core.graph import Atom, Graph, Node, Var
+from funcgrad.core.nans import replayed_source
+from funcgrad.core.scopes import Setting
 from funcgrad.core.types import Array
 from funcgrad.ops import masks
 from funcgrad.transforms.flat import chosen, spread
@@ -34,7 +36,8 @@ def _sweeps(loop: Node, adjoint: Node) -> tuple[list[Node], list[Node]]:
         return [*map(masks.dense, chosen(ds, wanted), chosen(params["body"].in_types, wanted))]
 
     operands = loop.outputs[0], *loop.inputs, *adjoint.inputs[1 + len(wanted) :]
-    nodes = spliced(derive(backward, [x.type.strong() for x in operands]), operands, adjoint.outputs, loop)
+    with Setting(replayed_source, loop.source):
+        nodes = spliced(derive(backward, [x.type.strong() for x in operands]), operands, adjoint.outputs, loop)
     return [*(Node(stacks.open_stack, (), {"stack": stack}, (), loop.source) for stack in opened), loop], nodes
 
 

@@ -44,8 +44,17 @@ def free_values(nodes: Sequence[Node], available: Iterable[Atom], invariant: Ite
 def choose(nodes: Sequence[Node], read: set[Atom], free: Collection[Atom]) -> tuple[list[Node], set[Atom]]:
     """The forward nodes to run again so that a backward step has the values `read`, and the values that it then needs.
 
-    A cheap node is run again if its arguments take no more room than its result.
+    A cheap node is run again if its arguments take no more room than its result, or follow from what is saved anyway.
     """
+    again, needed = _walk_back(nodes, read, free)
+    derived = set(free)
+    for node in nodes:
+        if _is_cheap(node) and all(atom in derived or atom in needed for atom in _variables(node)):
+            derived.update(node.outputs)
+    return (again, needed) if (needed - {*free}).isdisjoint(derived) else _walk_back(nodes, read, derived)
+
+
+def _walk_back(nodes: Sequence[Node], read: set[Atom], free: Collection[Atom]) -> tuple[list[Node], set[Atom]]:
     needed, again = set(read), []
     for node in reversed(nodes):
         if needed.isdisjoint(node.outputs):

@@ -1,7 +1,7 @@
 """Reverse mode through nested loops and branches, with stacks.
 
-Each body is taped with the ordinary rules. Its forward sweep ends by pushing the residuals, and its backward sweep starts
-by popping them. An array's cotangent is handed into each inner loop or branch and back, so it is updated where it lies.
+Each body is taped with the ordinary rules. Its forward sweep ends by pushing the residuals, and its backward sweep
+starts by popping them. An array's cotangent goes into each inner loop or branch and back, and is updated where it lies.
 """
 
 import functools
@@ -18,7 +18,9 @@ from funcgrad.control.cond import cond_p
 from funcgrad.control.loops import while_p
 from funcgrad.control.pruning import used_inputs
 from funcgrad.core.graph import Atom, Graph, Node, Var, derivation, needed_nodes
+from funcgrad.core.nans import replayed_source
 from funcgrad.core.primitive import Primitive
+from funcgrad.core.scopes import Setting
 from funcgrad.core.tracer import tracer_of_type
 from funcgrad.core.types import Array, ArrayType, Params, type_of
 from funcgrad.ops import masks
@@ -133,10 +135,11 @@ class _Sweeps(Tape):
         node = self.nodes[place]
         operands = [tracer_of_type(self.stage, None, x, x.type) if type(x) is Var else x.value for x in node.inputs]
         free = tuple(type(x) is not Var or x in self.free for x in node.inputs)
-        if node.primitive is cond_p:
-            params, ds = _pull_cond(node.params, operands, active, free, gs, take, self.opened)
-        else:
-            params, ds = pull_loop(node.params, operands, steps, active, free, gs[1:], take, self.opened)
+        with Setting(replayed_source, node.source):
+            if node.primitive is cond_p:
+                params, ds = _pull_cond(node.params, operands, active, free, gs, take, self.opened)
+            else:
+                params, ds = pull_loop(node.params, operands, steps, active, free, gs[1:], take, self.opened)
         self.nodes[place] = node._replace(params=params)
         return ds
 

@@ -7,7 +7,7 @@ from typing import Any
 from funcgrad.compiler.ir.arrays import TINY, AnyLength, Constant, Lazy, View, size_of, unaliased
 from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import BOOL, F64, I64
-from funcgrad.compiler.ir.plan import Callback, Loop, StopUnless, Strips, walk
+from funcgrad.compiler.ir.plan import Loop, StopUnless, Strips, calls_python
 from funcgrad.compiler.lowering.in_place import branch_updates, carry_updates
 from funcgrad.compiler.lowering.operations import Operations, unmarked
 from funcgrad.control.imperative import accesses_sparsely
@@ -95,14 +95,14 @@ class Loops(Operations):
             self.raise_if(self.map(_wrapped_around, BOOL, init[i], loop.last[i]), OverflowError, TOO_LONG)
 
     @contextmanager
-    def strips(self, tasks: int, work: int) -> Iterator[View]:
+    def strips(self, tasks: int, work: int, interruptible: bool = False) -> Iterator[View]:
         """A parallel block that runs once for each task. It yields the task's number."""
-        with self.nested(lambda body: Strips(index, tasks, work, body)):
+        with self.nested(lambda body: Strips(index, tasks, work, body, interruptible)):
             index, self._strips_depth = self.empty(ArrayType((), I64)), self.depth
             self.strip, self.strip_count = index, tasks
             yield index
             self._strips_depth, self.strip, self.strip_count = None, None, 1
-            if any(isinstance(statement, Callback) for statement in walk(self.blocks[-1].statements)):
+            if calls_python(self.blocks[-1].statements, interruptible):
                 raise StripsCallPython
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from funcgrad.compiler.ir.arrays import Constant, Lazy, View, along, size_of
+from funcgrad.compiler.ir.arrays import AnyLength, Constant, Lazy, View, along, size_of
 from funcgrad.compiler.ir.llvm import BOOL, I64
 from funcgrad.compiler.loops.addressing import addressed
 from funcgrad.compiler.loops.preparation import prepared
@@ -31,6 +31,8 @@ def scan(e: Loops, body: Graph, groups: Sequence[Sequence[Lazy]], length: int, r
     given, sums = _Operands(e.in_memory(fixed), init, e.in_memory(xs), ys), len(body.outputs) - len(init) - len(ys)
     if is_imperative(body):
         body = pruned(addressed(prepared(body)))
+        if not init and e.strip_mining and e.target.threads > 1 and length > 1:
+            return _shared_among_threads(e, body, given, length, sums)
     elif e.strip_mining and (strip_mining := plan_strips(body, len(fixed), len(init), sums, length, e.target)):
         return _in_strips(e, body, given, length, reverse, strip_mining)
     totals = [e.start_reduction(of, "add") for of in cut(body.out_types, len(init), sums)[1]]
@@ -51,6 +53,23 @@ def _steps(
             e.store_result(e.row(y, t), row)
         loop.advance(carry)
     return loop.last
+
+
+def _shared_among_threads(e: Loops, body: Graph, given: _Operands, length: int, sums: int) -> list[Lazy]:
+    """Emit a scan without a carry, such as a batch of loops, as one run of its steps for each thread."""
+    tasks = e.target.threads if isinstance(length, AnyLength) else min(e.target.threads, length)
+    parts, steps = [e.empty(of.stacked(tasks)) for of in body.out_types[:sums]], e.count_of(length)
+    with e.strips(tasks, 1, interruptible=True) as strip:
+        first, end = (e.map(_share, I64, strip, Constant.of(i, I64), steps, Constant.of(tasks, I64)) for i in range(2))
+        totals = [e.start_reduction(of, "add") for of in body.out_types[:sums]]
+        _steps(e, body, given, totals, length, False, (e.copy(first), e.copy(e.map(_minus, I64, end, first))))
+        for part, total in zip(parts, totals, strict=True):
+            e.store(e.row(part, strip), total)
+    return [e.reduce(part, [0], part.shape[1:], "add") for part in parts]
+
+
+def _share(m: Any, strip: Any, offset: Any, steps: Any, tasks: Any) -> Any:
+    return (strip + offset) * steps // tasks
 
 
 def _in_strips(

@@ -17,7 +17,7 @@ from funcgrad.compiler.runtime import linker
 # Offsets, in 64-bit words, of the pool's shared state, spaced to avoid false sharing. `_OPEN` packs the range of
 # unclaimed tasks as `first << 32 | end`. From `_WORKERS` on, each worker has a lock and an "asleep" flag.
 _OPEN, _FUNCTION, _ARGUMENTS, _DONE, _BUSY, _WORKERS = 0, 1, 2, 16, 32, 48
-_SPINS = 20_000
+_SPINS, _IDLE_SPINS = 20_000, 1 << 20
 
 _memory = linker.immortal(np.zeros(_WORKERS + 2 * host.MAX_THREADS + 16, np.int64))
 _pool = _memory[-_memory.ctypes.data % 128 // 8 :]
@@ -65,9 +65,12 @@ def _claim_all(f: Function, from_front: bool) -> None:
 
 @linker.routine
 def run_tasks() -> Function:
-    """`(function, arguments, count)`: call `function(arguments, task)` for every task."""
-    f = Function(POINTER, POINTER, I64)
-    function, arguments, count = f.parameters
+    """`(function, arguments, count, idle)`: call `function(arguments, task)` for every task.
+
+    While the caller waits for the others, it calls `idle(arguments)` now and then, unless that is null.
+    """
+    f = Function(POINTER, POINTER, I64, POINTER)
+    function, arguments, count, idle = f.parameters
     with f.when(_update("xchg", _word(f, _BUSY), 1).equals(1)):  # another caller has the pool
         with f.loop(0, count) as task:
             f.call(function, arguments, task)
@@ -83,9 +86,13 @@ def run_tasks() -> Function:
             f.call("PyThread_release_lock", lock.load(POINTER))
     f.call(function, arguments, 0)
     _claim_all(f, from_front=True)
+    spins = Variable(f.constant(0))
     with f.forever() as stop_unless:
         stop_unless(_read(_word(f, _DONE)) < count - 1)
         _pause(f)
+        spins.set(spins.get() + 1)
+        with f.when((spins.get() & _IDLE_SPINS - 1).equals(0) & ~idle.is_null(), rare=True):
+            f.call(idle, arguments)
     _write(_word(f, _BUSY), 0)
     return f
 

@@ -105,7 +105,7 @@ def contents(x: Any) -> Any:
 
 
 def as_constant(x: Any) -> Array:
-    """`contents`, but as one number if all the entries are that, as in `np.zeros(n)`. A program then fills it itself."""
+    """`contents`, but as one number if all the entries are equal, as in `np.zeros(n)`, for a program to fill in."""
     entries = contents(x)
     first = entries.ravel()[:1]
     uniform = entries.size > 1 and entries.tobytes() == first.tobytes() * entries.size
