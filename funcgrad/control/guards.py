@@ -18,7 +18,7 @@ from funcgrad.ops.guards import guard
 from funcgrad.transforms.effects import Run
 from funcgrad.transforms.replay import Replay
 from funcgrad.transforms.staging import Stage
-from funcgrad.watching.places import OBJECTS, Place
+from funcgrad.watching.places import OBJECTS, Key, Place
 
 MAX_GUARDS = 1000  # in one trace
 REPAIR = (
@@ -100,7 +100,7 @@ class Recorder:
             self.obstacle = Obstacle(f"{reason}fg.adapt(f), or convert with np.array, which copies", broken.source)
         return self.obstacle is not None
 
-    def _abandon(self, reason: str, lasting: bool = True) -> NoReturn:
+    def abandon(self, reason: str, lasting: bool = True) -> NoReturn:
         self.obstacle = self.obstacle or Obstacle(reason, user_source(), lasting)
         raise _Abandoned
 
@@ -110,7 +110,7 @@ class Recorder:
     def _plain_input(self, var: Var) -> Array:
         return None if is_traced(value := innermost(self._input(var))) else value
 
-    def __call__(self, x: Tracer, use: str, converts: bool) -> Array:
+    def resolve(self, x: Tracer, use: str, converts: bool) -> Array:
         if self.obstacle:  # compiled code has swallowed the exception
             raise _Abandoned
         var, traces = x.payload, running.get()
@@ -128,7 +128,7 @@ class Recorder:
             if speculative:
                 return x
             # Python would have raised this earlier, perhaps into a handler. Only running the function can tell.
-            self._abandon("an operation raises an error that the function catches. Test its operands instead", False)
+            self.abandon("an operation raises an error that the function catches. Test its operands instead", False)
         self.speculative |= speculative
         if converts:
             self.converted.append(var)
@@ -165,7 +165,7 @@ class Recorder:
     def _guard(self, var: Var, use: str) -> None:
         self._count += 1
         if self._count > MAX_GUARDS:
-            self._abandon(f"one call needs more than {MAX_GUARDS} values in Python, the last for {use}. {REPAIR}")
+            self.abandon(f"one call needs more than {MAX_GUARDS} values in Python, the last for {use}. {REPAIR}")
         expected = np.array(self._plain.value(var))
         expected.flags.writeable = False
         with capturing(None):
@@ -194,17 +194,23 @@ def outside_writes(run: Run[Any], recorder: Recorder) -> Obstacle | None:
     if arrays:
         reason = "a traced value becomes a plain one, and an array from outside is written. Write into a .copy() of it"
         return Obstacle(reason, recorder.conversion)
-    if any(map(_gained_float, run.changes.values())):
+    if any(_gained_float(*change) for change in run.changes.items()):
         message = "a traced value became a plain one, and the function stores a number outside itself. That happens "
         warn(StateWarning, f"{message}only while jit traces it. Return the number instead.", recorder.conversion)
     return None
 
 
-def _gained_float(place: Place) -> bool:
-    now, before = (x if place.kind == OBJECTS else [x] for x in (place.read(), place.before))
-    old = set(map(id, before))
-    new = tree.leaves([x for x in now if id(x) not in old])
-    return any(issubclass(type(x), float | np.inexact | np.ndarray) for x in new)
+def _gained_float(key: Key, place: Place) -> bool:
+    """Whether a changed place holds a new float or array, and so is no mere count."""
+    if key[1] == "length":  # of a container that the function only adds to
+        owner = place.read.__self__  # type: ignore[attr-defined]
+        new = [*(owner.values() if isinstance(owner, dict) else owner)][place.before :]
+    elif place.kind == OBJECTS:
+        old = set(map(id, place.before))
+        new = [x for x in place.read() if id(x) not in old]
+    else:
+        new = [place.read()]
+    return any(issubclass(type(x), float | np.inexact | np.ndarray) for x in tree.leaves(new))
 
 
 class Guarded(NamedTuple):

@@ -16,7 +16,7 @@ from funcgrad.core.origins import is_library
 from funcgrad.core.tracer import capturing, example_of, innermost, is_traced, snapshot
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.array_likes import COMPARISONS, OPERATORS, is_called_from
-from funcgrad.numpy.arrays.operands import array, concrete, operand
+from funcgrad.numpy.arrays.operands import array, concrete, operand, resolved
 from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.ops.casts import attach
 from funcgrad.ops.checks import require
@@ -210,6 +210,8 @@ class Column(ExtensionArray):
             data = self.data
             if not is_traced(missing := data != data):
                 return missing
+            if not is_traced(known := resolved(missing, "finding the NaNs")):
+                return np.array(known)
             if (example := example_of(missing)) is None:
                 concrete(missing, "finding the NaNs", "Use fillna, where or np.isnan.")
             one = _checked(data.dtype.type(1), missing == example, _MOVED_NANS)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from funcgrad.core.errors import TracingError
 from funcgrad.core.graph import Atom, Graph, Literal, Node, Var
 from funcgrad.core.nans import current_source
 from funcgrad.core.primitive import Primitive
+from funcgrad.core.scopes import running
 from funcgrad.core.tracer import Trace, Tracer, capturing, example_of, is_traced, snapshot, tracer_of_type
 from funcgrad.core.types import Array, ArrayType, Params, type_of
 from funcgrad.ops import casts, shapes
@@ -30,6 +31,15 @@ def _is_formula_constant(x: Any) -> bool:
     return type(x) is bool or (type(x) in (int, float) and (abs(x) == np.inf or (abs(x) <= 16 and 2 * x % 1 == 0)))
 
 
+class Resolver(Protocol):
+    """It takes over `resolve`, for a stage that can guard its values."""
+
+    def resolve(self, x: Tracer, use: str, converts: bool) -> Array: ...
+
+    def abandon(self, reason: str) -> NoReturn:
+        """End the trace, and have the function run uncompiled."""
+
+
 class Stage(Trace):
     """A tracer's payload is its `Var`.
 
@@ -38,7 +48,7 @@ class Stage(Trace):
     """
 
     keeps_values, stages = False, True
-    resolver: Callable[[Tracer, str, bool], Array] | None = None  # takes over `resolve`, for a stage that can guard
+    resolver: Resolver | None = None
     _of_examples: Replay | None = None
     _of_closure: Replay | None = None
 
@@ -131,7 +141,12 @@ class Stage(Trace):
     def resolve(self, tracer: Tracer, use: str, converts: bool = False) -> Array:
         """A value that depends only on what the function closes over is computed again, outside it."""
         if self.resolver:
-            return self.resolver(tracer, use, converts)
+            return self.resolver.resolve(tracer, use, converts)
+        if not self.lifting:  # a function with custom rules, whose one graph must serve every transform of it
+            around = [trace.resolver for trace in running.get() if trace.stages and trace.runs_users_code]
+            if around and around[-1]:
+                around[-1].abandon(f"{use} needs a value inside a function with custom rules. Use np.where or fg.cond")
+            return tracer
         self._of_closure = self._of_closure or Replay(self.nodes, self.closure.get)
         # The function may be a branch that is not taken, so its errors, effects and loops must stay inside it.
         with suppress(Exception):

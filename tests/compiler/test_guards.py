@@ -410,6 +410,14 @@ def test_each_operation_is_computed_once_while_tracing():
     assert len(calls) <= 5 * 30  # a few for each step, where starting again at each test would make 465
 
 
+def test_a_branch_in_a_function_with_custom_rules_runs_uncompiled():
+    steep = fg.custom_vjp(lambda x: 2 * x if x > 0 else 3 * x)
+    steep.defvjp(lambda x: (steep(x), x > 0), lambda positive, g: (2 * g if positive else 3 * g,))
+    compiled = fg.jit(fg.grad(steep))
+    with pytest.warns(CompileWarning, match="custom rules"):
+        assert [compiled(1.0), compiled(-1.0)] == [2, 3]
+
+
 def test_jit_inside_jit():
     inner = fg.jit(branch)
     outer = fg.jit(lambda x: inner(x) * inner(-x) + inner(X) + fg.jit(lambda: branch(2 * x))())

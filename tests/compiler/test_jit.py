@@ -331,9 +331,10 @@ def slicing(x):
 
 
 @pytest.mark.parametrize("f", [branching, masking, counting, ranging, slicing])
-def test_what_depends_on_data_raises_with_the_line(f):
+def test_what_depends_on_data_is_guarded_or_raises_with_the_line(f):
+    np.testing.assert_array_equal(fg.jit(f)(V), f(V))
     with pytest.raises(fg.errors.TracingError, match=f"test_jit.py:{f.__code__.co_firstlineno + 1}"):
-        fg.jit(f)(V)
+        fg.jit(lambda rows: fg.scan(lambda _, row: (None, f(row)), None, rows))(V[None])
 
 
 def written(x, i):

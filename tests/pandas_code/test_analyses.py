@@ -38,9 +38,11 @@ def test_under_adapt(name):
 
 
 @pytest.mark.parametrize("name", EAGER)
-def test_what_cannot_be_compiled_raises(name):
-    with pytest.raises(fg.errors.TracingError):
-        fg.jit(EAGER[name])(P, survey())
+def test_what_depends_on_the_values_is_guarded(name):
+    f, d = EAGER[name], survey()
+    compiled = fg.jit(fg.value_and_grad(f))
+    check(compiled(P, d), f, d)
+    np.testing.assert_allclose(compiled(P[::-1].copy(), d)[0], f(P[::-1], d), rtol=1e-9)
 
 
 @pytest.mark.parametrize("given", ["closed over", "mixed argument", "numeric argument"])

@@ -114,7 +114,7 @@ OWN_ARITHMETIC = [P.view(Degrees), np.ma.array(P, mask=[0, 1, 0]), P.reshape(1, 
 
 
 @pytest.mark.parametrize("a", OWN_ARITHMETIC, ids=lambda a: type(a).__name__)
-@pytest.mark.parametrize("transform", [fg.grad, fg.jit])
+@pytest.mark.parametrize("transform", [fg.grad, lambda f: fg.jit(fg.grad(f))], ids=["grad", "jit"])
 def test_a_subclass_with_its_own_arithmetic_raises_only_when_it_meets_a_traced_value(a, transform):
     for meet in (lambda x: x * a, lambda x: a + x, lambda x: np.multiply(a, x), lambda x: np.dot(a, x)):
         with pytest.raises((ArgumentError, TracingError)):

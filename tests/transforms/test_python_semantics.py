@@ -112,8 +112,7 @@ def test_a_list_times_a_traced_int_is_a_longer_list():
         return sum([x[0]] * x.astype(int)[2])
 
     assert fg.grad(f)(X).tolist() == [4, 0, 0]
-    with pytest.raises(TracingError, match="static_argnums"):
-        fg.jit(lambda n: sum([0.5] * n))(3)
+    assert fg.jit(lambda n: sum([0.5] * n))(3) == 1.5
 
 
 def test_comparisons_add_up_in_native_code_and_in_loops():
@@ -318,7 +317,7 @@ def test_a_traced_number_in_a_key_whose_entry_is_appended():
         fg.jit(f)(1)
 
 
-@pytest.mark.parametrize("transform", [fg.grad, fg.jit])
+@pytest.mark.parametrize("transform", [fg.grad, fg.checkpoint])
 def test_a_swallowed_refusal_warns(transform):
     def f(x):
         with contextlib.suppress(Exception):

@@ -32,7 +32,7 @@ def frames(f, *args):
 @pytest.mark.parametrize("transform", [fg.grad, fg.jit, fg.hessian, fg.checkpoint, lambda f: fg.jit(fg.grad(f))])
 def test_only_the_users_frames_remain(transform):
     assert frames(transform(mismatched), np.ones(3)) == ["mismatched"]
-    assert frames(transform(converted), np.ones(3)) == ["converted"]
+    assert frames(fg.vmap(transform(converted)), np.ones((2, 3))) == ["converted"]
     assert frames(transform(in_a_loop), np.ones(3)) == ["in_a_loop", "<lambda>", "mismatched"]
 
 
