@@ -12,7 +12,6 @@ from funcgrad.control.labels import with_shared_labels
 from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.graph import Graph, derivation
-from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Tree, shape_of
@@ -32,7 +31,7 @@ from funcgrad.transforms.staging import derive
 
 T = TypeVar("T")
 
-_OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # errors that an untaken branch may raise
+OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # errors that an untaken branch may raise
 
 
 def _linearize(wanted: Sequence[bool], keep: Any, *args: Array, if_true: Graph, if_false: Graph) -> Any:
@@ -102,15 +101,6 @@ def _batch(batched: Sequence[bool], p: Array, *args: Array, if_true: Graph, if_f
     return merged, [True] * len(merged)
 
 
-def _lower(e: Emitter, p: Lazy, *operands: Lazy, if_true: Graph, if_false: Graph) -> list[Lazy]:
-    outs = [*map(e.empty, if_true.out_types)]
-    for branch, taken in ((if_true, True), (if_false, False)):
-        with e.when(p, taken, operands) as given:
-            for out, result in zip(outs, e.inline(branch, given), strict=True):
-                e.store_result(out, result)
-    return outs
-
-
 cond_p: Primitive = Primitive(
     "cond",
     lambda p, *args, if_true, if_false: fresh((if_true if p else if_false)(*args), args),
@@ -118,7 +108,7 @@ cond_p: Primitive = Primitive(
     linearize=_linearize,
     jvp=_jvp,
     batch=_batch,
-    lower=_lower,
+    lower=lambda e, p, *operands, if_true, if_false: e.cond(p, if_true, if_false, operands),
     multiple=True,
     nests=True,
 )
@@ -182,7 +172,7 @@ def cond(p: Array, if_true: Callable[..., T], if_false: Callable[..., T], *opera
     taken = run.result
     # The other branch is staged only to check its types and to give a Python scalar its dtype.
     if any(of.weak for of in taken.out_types) or ((reads := effects.glance(other)).is_exact() and not reads.writes):
-        with suppress(*_OUT_OF_DOMAIN):
+        with suppress(*OUT_OF_DOMAIN):
             untaken = staged(other)
             effects.refuse_conditional_writes(untaken, run, untaken=True)
             taken = _matched(taken, untaken.result)[0] if p else _matched(untaken.result, taken)[1]
