@@ -8,14 +8,17 @@ import numpy as np
 from funcgrad.control import bodies
 from funcgrad.core import tree
 from funcgrad.core.errors import ConversionError, Source, StateWarning, user_source, warn
-from funcgrad.core.graph import Atom, Graph, Literal, Var
+from funcgrad.core.graph import Atom, Graph, Literal, Node, Var
+from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import Tracer, capturing, innermost, is_traced, tracer_of_type
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.lending import Loan
 from funcgrad.ops import casts, indexing, logic, shapes
+from funcgrad.ops.checks import check_index, fail
 from funcgrad.ops.guards import guard
 from funcgrad.transforms.effects import Run
+from funcgrad.transforms.printing import print_p
 from funcgrad.transforms.replay import Replay
 from funcgrad.transforms.staging import Stage
 from funcgrad.watching.places import OBJECTS, Key, Place
@@ -30,6 +33,7 @@ _MOVES = {
     *(casts.weaken, casts.astype, casts.attach, casts.stop_gradient),
     *(shapes.reshape, shapes.transpose, shapes.broadcast, indexing.getitem),
 }
+_REPEATABLE = {guard, check_index, fail}  # the effects that leave no sign unless they raise
 _ROUNDINGS = {logic.floor, logic.ceil, logic.trunc, logic.rint, logic.sign}
 
 
@@ -47,6 +51,12 @@ class _Abandoned(BaseException):
 
 def is_differentiated(x: Array) -> bool:
     return is_traced(x) and x.owner.keeps_values
+
+
+def _effects(node: Node) -> set[Primitive]:
+    if node.primitive.effect or not node.effects:
+        return {node.primitive} if node.effects else set()
+    return {effect for body in node.subgraphs() for inner in body.nodes for effect in _effects(inner)}
 
 
 def _same(x: Array, expected: Array) -> Array:
@@ -88,6 +98,9 @@ class Recorder:
             if not self._is_obstructed():
                 raise
         return 0 if self._is_obstructed() else result
+
+    def made(self, graph: Graph) -> bool:
+        return graph.inputs == (*self._stage.closure, *self._stage.inputs)
 
     def close(self) -> None:
         """Break the cycle with the stage, so that the arguments and examples are freed at once."""
@@ -143,8 +156,8 @@ class Recorder:
     def _check_effects(self) -> None:
         """Run the effects so far, since after one that raises the values mean nothing."""
         for node in self._stage.nodes[self._checked :]:
-            if node.effects and node.primitive is not guard and node.outputs:
-                self._plain.value(node.outputs[0])
+            if not _effects(node) <= {guard, print_p}:
+                self._plain.perform(node)
         self._checked = len(self._stage.nodes)
 
     def _exact_sources(self, var: Var) -> Iterator[Var]:
@@ -232,7 +245,8 @@ def split(graph: Graph, recorder: Recorder) -> Guarded | None:
     wanted: set[Atom] = set()
     nodes = []
     for node in reversed(before):
-        if node.primitive is guard or not wanted.isdisjoint(node.outputs):
+        # A `raise` may be all that keeps a later loop from running for ever.
+        if _effects(node) & {guard, fail} or not wanted.isdisjoint(node.outputs):
             wanted.update(node.inputs)
             nodes.append(node)
     needs = [i for i, var in enumerate(graph.inputs) if var in wanted]
@@ -241,5 +255,5 @@ def split(graph: Graph, recorder: Recorder) -> Guarded | None:
         Graph([graph.inputs[i] for i in needs], nodes[::-1], []),
         needs,
         recorder.dropped(),
-        not recorder.speculative and not any(node.effects and node.primitive is not guard for node in before),
+        not recorder.speculative and all(_effects(node) <= _REPEATABLE for node in before),
     )

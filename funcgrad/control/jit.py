@@ -309,7 +309,7 @@ class Jitted(Wrapper):
         """Trace the function. `others` are the valid paths for such arguments, on none of which this call lies."""
         key, leaves, in_def, statics = call
         f, complete = self._function, self._with_statics(statics)
-        recorders: list[guards.Recorder] = []
+        recorders: list[guards.Recorder] = []  # one for each time that the function is run
 
         def prepare(tracers: Sequence[Array]) -> list[Array]:
             recorders.append(guards.Recorder(running.get()[-1], leaves))
@@ -325,7 +325,7 @@ class Jitted(Wrapper):
         options["precise"] = key in self._traces or len(self._known_paths(key)) > len(others)
         try:
             run = bodies.stage_body("jit", recorded, in_def, types_of(leaves), lambda: leaves, **options)
-            trace = Traced(run, leaves, recorders[0])
+            trace = Traced(run, leaves, next(recorder for recorder in recorders if recorder.made(run.result.graph)))
         finally:
             while recorders:
                 recorders.pop().close()

@@ -16,6 +16,7 @@ from funcgrad.core.origins import is_library
 from funcgrad.core.tracer import capturing, example_of, innermost, is_traced, snapshot
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.array_likes import COMPARISONS, OPERATORS, is_called_from
+from funcgrad.numpy.arrays.lending import lent
 from funcgrad.numpy.arrays.operands import array, concrete, operand, resolved
 from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.ops.casts import attach
@@ -259,13 +260,15 @@ class Column(ExtensionArray):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if is_called_from("pandas.io.formats"):
             return np.array([str(x) for x in self], object)
-        if is_traced(self.data):
-            snapshot(self.data)  # it raises if the transform has returned
+        data = snapshot(self.data) if is_traced(self.data) else self.data  # it raises if the transform has returned
+        if is_traced(data) and data.dtype.kind in "biu":  # keys and codes, which `jit` can guard
+            data = lent(self.data, "a plain array")
+        if is_traced(data):
             raise ConversionError(
                 f"this call needs a traced column as a plain array, and {self.data.owner.name} would lose it. "
                 "Take each column's .to_numpy() and go on with NumPy. Or transform fg.adapt(f), which follows more."
             )
-        return np.array(self.data, dtype, copy=copy)
+        return np.array(data, dtype, copy=copy)
 
     def __funcgrad_array__(self) -> Array:
         return self.data

@@ -52,9 +52,17 @@ class Replay:
 
     def value(self, var: Var, allowed: Callable[[Node], bool] = lambda _: True) -> Array:
         """None if it needs an input that has no value, or a node that is not allowed."""
+        values = self._values([var], allowed)
+        return None if values is None else values[var]
+
+    def perform(self, node: Node) -> None:
+        """Run a node for the error that it may raise, if its inputs have values."""
+        if (values := self._values(node.inputs, lambda _: True)) is not None:
+            quietly(self._run, [node], values, collections.Counter(node.inputs))
+
+    def _values(self, atoms: Sequence[Atom], allowed: Callable[[Node], bool]) -> dict[Atom, Array] | None:
         values: dict[Atom, Array] = {}
-        uses: collections.Counter[Atom] = collections.Counter([var])
-        pending: list[Atom] = [var]
+        uses, pending = collections.Counter(atoms), list(atoms)
         needed: set[int] = set()
         while pending:
             if (atom := pending.pop()) in values:
@@ -76,7 +84,7 @@ class Replay:
                 pending += node.inputs
         if needed:
             quietly(self._run, [self._nodes[i] for i in sorted(needed)], values, uses)
-        return values[var]
+        return values
 
     def _run(self, nodes: Sequence[Node], values: dict[Atom, Array], uses: collections.Counter[Atom]) -> None:
         for node in nodes:

@@ -190,6 +190,25 @@ def test_an_error_on_the_way_to_a_test_is_the_functions_own():
     assert [compiled(X, i) for i in (0, 1, 9, 0)] == [1, 2, 3, 1]
 
 
+def halved_below(x, tolerance):
+    if tolerance < 0:
+        raise ValueError("a negative tolerance")
+    while x[0] > tolerance:
+        x = x / 2
+    return np.sum(x[x > 0.01] ** 2)
+
+
+def test_a_compiled_raise_comes_before_the_guards_after_it():
+    compiled = fg.jit(fg.adapt(halved_below))
+    for run, reference in (compiled, halved_below), (fg.grad(compiled), fg.grad(halved_below)):
+        for tolerance in -1.0, 0.1, -1.0, 0.01, 0.1:
+            if tolerance > 0:
+                same(run(X, tolerance), reference(X, tolerance))
+            else:
+                with pytest.raises(ValueError, match="negative"):
+                    run(X, tolerance)
+
+
 def test_tracing_gives_no_floating_point_warning():
     with warnings.catch_warnings(action="error"):
         assert fg.jit(lambda x: 1.0 if np.log(x[1]) > 0 else 2.0)(X) == 2

@@ -62,11 +62,15 @@ def test_a_change_to_a_long_column_of_text_is_noticed():
     assert f(1.0) == 10_001
 
 
-def test_nans_that_move_in_a_compiled_function_raise():
-    f = fg.jit(lambda p: np.sqrt(WEIGHTS - p).dropna().iloc[0])
-    assert f(0.0) == 1
-    with pytest.raises(TracingError, match="which entries are NaN"), np.errstate(invalid="ignore"):
-        f(1.5)
+def test_nans_that_move_in_a_compiled_function_trace_again_and_in_a_loop_raise():
+    def first(p):
+        return np.sqrt(WEIGHTS - p).dropna().iloc[0]
+
+    f = fg.jit(first)
+    with np.errstate(invalid="ignore"):
+        assert [f(0.0), f(1.5), f(0.0)] == [1, first(1.5), 1]
+        with pytest.raises(TracingError, match="which entries are NaN"):
+            fg.scan(lambda _, p: (None, first(p)), None, np.array([0.0, 1.5]))
 
 
 def test_a_refusal_names_the_method_and_a_repair():

@@ -88,7 +88,10 @@ def is_stale_key(x: Array) -> bool:
 
 
 def _to_float(self: Tracer) -> float:
-    return float(_to_number(self))
+    try:
+        return float(_to_number(self))
+    except ConversionError:  # catching it attaches the traceback, which is lost if compiled code drops the error
+        raise
 
 
 def _to_complex(self: Tracer) -> complex:
