@@ -257,11 +257,15 @@ class Column(ExtensionArray):
             return np.asarray(self, dtype)
         return data.astype(data.dtype if dtype is None else dtype, copy=copy)
 
+    @classmethod
+    def _from_factorized(cls, values: np.ndarray, original: "Column") -> Any:
+        return values.astype(original.data.dtype)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if is_called_from("pandas.io.formats"):
             return np.array([str(x) for x in self], object)
         data = snapshot(self.data) if is_traced(self.data) else self.data  # it raises if the transform has returned
-        if is_traced(data) and data.dtype.kind in "biu":  # keys and codes, which `jit` can guard
+        if is_traced(data) and data.dtype.kind == "b":  # a test's outcome as a key, which `jit` can guard
             data = lent(self.data, "a plain array")
         if is_traced(data):
             raise ConversionError(
