@@ -18,8 +18,9 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.numpy import replacements
 from funcgrad.numpy.arrays import untraced
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
-from funcgrad.numpy.arrays.entries import INTEGERS
+from funcgrad.numpy.arrays.entries import INTEGERS, NUMBERS, position
 from funcgrad.numpy.arrays.operands import READY
+from funcgrad.numpy.methods.scalars import TRACERS
 from funcgrad.numpy.methods.untraced_arrays import call_method
 from funcgrad.ops.reuse import Box
 
@@ -27,6 +28,7 @@ HOOKS = sys.modules[__name__]
 _BY_IDENTITY = {id(original): replacement for original, replacement in scalars.REPLACEMENTS.items()}
 _TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)}
 _UNCHANGED = {id(f) for f in (abs, bool, enumerate, int, len, max, min, range, sum, zip, math.floor, math.ceil)}
+_NEVER_ADOPTED = READY - {np.ndarray}
 _TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.inspection"
 _TRACER_METHODS = {"item": scalars.item, "tolist": scalars.tolist}
 # Equal code objects can come from different files, so each file has its own entry.
@@ -160,7 +162,7 @@ class _Table:
         self.array = array
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) in INTEGERS or untraced.first_traced([key]) is None:
+        if type(key) in INTEGERS or position(key, self.array.ndim) or untraced.first_traced([key]) is None:
             return self.array[key]
         return untraced.looked_up(self.array, key)
 
@@ -195,7 +197,7 @@ def matmul(a: Any, b: Any) -> Any:
 def multiply(a: Any, b: Any) -> Any:
     """For SciPy's sparse matrices, unlike its sparse arrays, `*` is the matrix product."""
     if type(a) in READY and type(b) in READY:
-        return a * b
+        return b.__rmul__(a) if type(b) in TRACERS and type(a) in NUMBERS else a * b  # NumPy is slow to defer
     if _sparse_times_traced(a, b) and not any(isinstance(x, sys.modules["scipy.sparse"].sparray) for x in (a, b)):
         return matmul(a, b)
     return a * b
@@ -203,7 +205,7 @@ def multiply(a: Any, b: Any) -> Any:
 
 def write_target(box: list[Any]) -> Any:
     """The value of a local variable, in a form that traced data can be written into if nothing else refers to it."""
-    if type(box[0]) in READY and type(box[0]) is not np.ndarray:
+    if type(box[0]) in _NEVER_ADOPTED:
         return box.pop()
     if is_pandas(type(box[0])):
         return pandas_support().write_target(Box(box.pop()))

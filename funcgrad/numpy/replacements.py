@@ -13,7 +13,7 @@ import numpy as np
 
 from funcgrad.core.scopes import running
 from funcgrad.core.types import Array
-from funcgrad.numpy.arrays import dispatch, views
+from funcgrad.numpy.arrays import dispatch, entries, views
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
 from funcgrad.numpy.arrays.operands import array, copy_mode, operand
 from funcgrad.numpy.arrays.untraced import adopted, apply, first_traced
@@ -22,7 +22,7 @@ from funcgrad.numpy.methods.untraced_arrays import WRITE_FIRST_ARGUMENT
 from funcgrad.ops.reuse import Box
 
 FUNCTION_TYPES = FunctionType, BuiltinFunctionType, type(np.sum)
-_SCALARS = scalars.NUMBERS | scalars.TRACERS
+_SCALARS = entries.NUMBERS | scalars.TRACERS
 _UFUNC_METHODS = "__call__", "reduce", "accumulate", "reduceat", "outer", "at"
 # To these a list is several arrays, which need not have one shape.
 _OF_SEQUENCES = {

@@ -5,32 +5,35 @@ The entries of the tape and the rules are the usual ones. Only the search for ne
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+from numpy import float64, ndarray, ones, zeros  # by name, since Python cannot cache the lookup of `np.float64`
 
-from funcgrad.core.primitive import Primitive, Rule
+from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Trace, WeakTracer
-from funcgrad.core.types import Array, ArrayType, Params
+from funcgrad.core.types import Array, ArrayType, Params, type_of
 from funcgrad.ops.indexing import Index, Scattered, Unwrite, getitem, setitem
 from funcgrad.transforms import cotangents
-from funcgrad.transforms.cotangents import Slot, Total
+from funcgrad.transforms.cotangents import SCALARS, Slot, Total
+from funcgrad.transforms.tape_activity import Activities, faults
 
-_NO_PARAMS: Params = {}
-_PLAIN = frozenset({np.float64, np.float32, np.ndarray})
+_ON_SCALARS: Params = {}  # no parameters, in a dict that marks the entries from `record_scalar`
+_PLAIN = SCALARS | {ndarray}
+_DOUBLE = type_of(0.0).dtype
 
 
 @functools.cache
-def _rules(primitive: Primitive) -> list[tuple[Rule, Callable[[tuple], tuple]]]:
-    """For each argument, its rule and a function that picks what the rule reads from `(*args, out)`."""
+def _rules(primitive: Primitive) -> tuple[Any, ...]:
+    """For the first argument and the last, its rule and a function that picks what that reads from `(*args, out)`."""
 
     def picker(reads: tuple[int, ...]) -> Any:
         if len(reads) == 1:  # `itemgetter` would not make a tuple of one item
             return operator.itemgetter(slice(reads[0], reads[0] + 1 or None))
         return operator.itemgetter(*reads or [slice(0)])
 
-    return [(rule, picker(reads)) for rule, reads in primitive.vjps]  # type: ignore[misc, union-attr]
+    vjps: Any = primitive.vjps
+    return vjps[0].rule, picker(vjps[0].reads), vjps[-1].rule, picker(vjps[-1].reads)
 
 
 class Read:
@@ -44,41 +47,86 @@ class Read:
     def __call__(self, g: Any) -> tuple[Scattered]:
         return (Scattered(g, (), self.at),)
 
-    def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]]) -> Rule | None:
-        """Pull it in place, or else return the pullback for the tape to apply."""
+    def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]], first_result: int) -> bool:
+        """Pull it in place. If the cotangents do not allow that, nothing is done and the result is False."""
         if (g := sums.get(number)) is None:
-            return None
-        total = sums.get(parents[0][1][0])
-        if type(total) is not Total or type(g) not in _PLAIN:
-            return self
+            return True
+        parent, shape, dtype = parents[0][1]
+        if type(g) not in _PLAIN and type(g) is not Total:
+            return False
+        if (total := sums.get(parent)) is None:
+            total = sums[parent] = Total(zeros(shape, dtype), zeros(shape, bool) if parent >= first_result else None)
+        elif type(total) is not Total:
+            return False
         del sums[number]
+        g, mask = (g.value, g.mask) if type(g) is Total else (g, None)
         total.value[self.at] += g
         if total.mask is not None:
-            total.mask[self.at] = True
-        return None
+            total.mask[self.at] = True if mask is None else total.mask[self.at] | mask
+        return True
 
 
 class Write:
-    """The pullback of a write of one entry."""
+    """The pullback of a write of one entry, or of the write of a view's new value into its parent."""
 
     __slots__ = ("at",)
 
     def __init__(self, at: Index) -> None:
         self.at = at
 
-    def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]]) -> Rule | None:
-        """Pull it in place, or else return the pullback for the tape to apply."""
-        at, (before, shape, dtype) = self.at, parents[0][1]
+    def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]], first_result: int) -> bool:
+        """As `Read.pull`."""
+        at, (before, shape, _) = self.at, parents[0][1]
         if before in sums or (total := cotangents.taken_as_total(sums, number, shape)) is None:
-            return Unwrite(True, (True, len(parents) > 1), (ArrayType(shape, dtype), ArrayType((), dtype)), (), at)
+            return False
         if total.mask is None:
-            total.mask = np.ones(shape, bool)
-        if len(parents) > 1 and total.mask[at]:
-            part, d = parents[1][1][0], total.value[at]
-            sums[part] = cotangents.add(sums[part], d) if part in sums else d
+            total.mask = ones(shape, bool)
+        if len(parents) > 1:
+            part, d, mask = parents[1][1][0], total.value[at], total.mask[at]
+            if type(d) is ndarray:  # nothing else has used a view's new value
+                sums[part] = Total(d.copy("K"), mask.copy("K"))
+            elif mask:
+                sums[part] = cotangents.add(sums[part], d) if part in sums else d
         total.value[at], total.mask[at] = 0.0, False
         sums[before] = total
-        return None
+        return True
+
+    def in_general(self, parents: list[tuple[int, Slot]]) -> Unwrite:
+        whole, traced = ArrayType(*parents[0][1][1:]), len(parents) > 1
+        part = ArrayType(parents[1][1][1] if traced else (), whole.dtype)
+        return Unwrite(True, (True, traced), (whole, part), (), self.at)
+
+
+_IN_PLACE = frozenset({Read, Write})
+
+
+def pull_run(entries: list[tuple[Any, ...]], sums: dict, known: Activities, first_result: int) -> bool:
+    """Pop and pull entries for as long as each is the quick path's and has a plain cotangent. Are any left?"""
+    while entries:
+        number, edges, params, _ = entry = entries[-1]
+        if params is _ON_SCALARS:
+            if type(g := sums.pop(number, None)) in SCALARS:
+                entries.pop()
+                for rule, saved, (parent, _, dtype) in edges:
+                    d = rule(g) if not saved else rule(g, saved[0]) if len(saved) == 1 else rule(g, *saved)
+                    if d is None:
+                        continue
+                    if known.faults != faults.count:
+                        d = known.cleared(d, parent, entry)
+                    if type(d) is not float64 or dtype is not _DOUBLE:
+                        d = cotangents.fit(d, (), dtype)
+                    if parent in sums:
+                        earlier = sums[parent]
+                        d = earlier + d if type(earlier) is type(d) is float64 else cotangents.add(earlier, d)
+                    sums[parent] = d
+                continue
+            if g is not None:
+                sums[number] = g
+                return True
+        elif type(edges) not in _IN_PLACE or not edges.pull(sums, number, params, first_result):
+            return True
+        entries.pop()
+    return False
 
 
 class QuickRecording(Trace):
@@ -91,16 +139,16 @@ class QuickRecording(Trace):
         self, primitive: Primitive, values: tuple, left: Slot | None, right: Slot | None, weak: bool
     ) -> Array:
         """The result of an elementwise operation. `values` is `(*args, out)`, and an untraced argument has no slot."""
-        rules, edges = _rules(primitive), []
-        if left:
-            rule, pick = rules[0]
-            edges.append((rule, pick(values), left))
-        if right:
-            rule, pick = rules[1]
-            edges.append((rule, pick(values), right))
+        first, pick_first, second, pick_second = _rules(primitive)
+        if right is None:
+            edges: tuple = ((first, pick_first(values), left),)
+        elif left is None:
+            edges = ((second, pick_second(values), right),)
+        else:
+            edges = (first, pick_first(values), left), (second, pick_second(values), right)
         number, out = next(self.numbers), values[-1]
-        self.entries.append((number, edges, _NO_PARAMS, primitive))
-        dtype = out.dtype
+        self.entries.append((number, edges, _ON_SCALARS, primitive))
+        dtype = _DOUBLE if type(out) is float64 else out.dtype
         if weak:
             return WeakTracer(self, float(out), (number, (), dtype), (), dtype)
         return ScalarTracer(self, out, (number, (), dtype), (), dtype)
@@ -108,12 +156,12 @@ class QuickRecording(Trace):
     def record_read(self, x: Array, at: Index) -> Array:
         out, number, dtype = x.value[at], next(self.numbers), x._dtype
         self.entries.append((number, Read(at), [(0, x.payload)], getitem))
-        if type(out) is np.ndarray:
+        if type(out) is ndarray:
             return ArrayTracer(self, out, (number, out.shape, dtype), out.shape, dtype)
         return ScalarTracer(self, out, (number, (), dtype), (), dtype)
 
     def record_write(self, x: Array, at: Index, part: Slot | None) -> Slot:
-        """The slot of `x` once one entry has been overwritten."""
+        """The slot of `x` once it has been overwritten at `at`."""
         number = next(self.numbers)
         self.entries.append((number, Write(at), [(0, x.payload), (1, part)] if part else [(0, x.payload)], setitem))
         return number, x._shape, x._dtype

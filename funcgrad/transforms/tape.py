@@ -19,9 +19,9 @@ from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.ops.reuse import Box, giving_up
 from funcgrad.transforms import activity, cotangents, magnitudes, nan_checks
 from funcgrad.transforms.activity import known_entries
-from funcgrad.transforms.cotangents import SCALARS, SUMS, Slot, Wide, settled
+from funcgrad.transforms.cotangents import SUMS, Slot, Wide, settled
 from funcgrad.transforms.magnitudes import MAGNITUDES, Magnitude
-from funcgrad.transforms.scalars import QuickRecording, Read, Write
+from funcgrad.transforms.scalars import QuickRecording, Write, pull_run
 from funcgrad.transforms.tape_activity import Activities, faults, saved_by_both
 
 
@@ -164,7 +164,7 @@ class Tape(QuickRecording):
         while entries and self.keeps_lines:
             with in_rule(self.origins[len(entries) - 1][1]):
                 self._pull_entry(sums, known, *entries.pop())
-        while entries:
+        while pull_run(entries, sums, known, self.first_result):
             self._pull_entry(sums, known, *entries.pop())
         return [settled(d, wide=wide) if type(d := slot and sums.get(slot[0])) in SUMS else d for slot in self.inputs]
 
@@ -172,11 +172,9 @@ class Tape(QuickRecording):
         self, sums: dict, known: Activities, number: Any, edges: Any, params: Any, primitive: Primitive
     ) -> None:
         if primitive.vjps is None:
-            if type(edges) is Read or type(edges) is Write:
-                edges = edges.pull(sums, number, params)
-            return None if edges is None else self._pull_joint(sums, number, edges, params)
+            return self._pull_joint(sums, number, edges.in_general(params) if type(edges) is Write else edges, params)
         g, apply = sums.pop(number, None), None
-        if type(g) not in SCALARS and (type(g) is not np.ndarray or g.size > cotangents.SMALL):
+        if type(g) is not np.ndarray or g.size > cotangents.SMALL:
             if g is None:
                 return None
             g = settled(g, wide=primitive.pointwise)

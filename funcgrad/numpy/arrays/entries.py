@@ -6,10 +6,15 @@ import numpy as np
 
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, WeakTracer, capturing_trace, check_unsealed
 from funcgrad.core.types import Array
-from funcgrad.ops.indexing import Index
-from funcgrad.ops.reuse import other_references
+from funcgrad.numpy.arrays import views
+from funcgrad.ops.casts import cast
+from funcgrad.ops.indexing import Index, getitem
+from funcgrad.ops.reuse import other_references, reused_or_copied
 
+_ARRAY = np.ndarray  # Python cannot cache a lookup in NumPy's namespace
 INTEGERS = frozenset({int, np.int64, np.int32})
+NUMBERS = INTEGERS | {float, np.float64, np.float32}
+_DEEPEST = 3  # views of views. The general path shortens longer chains
 # For each dtype, the numbers that an array takes without any rounding to follow or warn of.
 _TAKES: dict[np.dtype, set[type]] = {np.dtype(float): {np.float64, float, int}, np.dtype(np.float32): {np.float32}}
 
@@ -26,30 +31,47 @@ def position(key: Any, ndim: int) -> Index | None:
     return key
 
 
+def _slices(link: views.View) -> bool:
+    return link.primitive is getitem and not link.arrays
+
+
 def is_quick(x: Array) -> bool:
     """Whether the quick path applies to `x`, which is brought up to date if it is a view."""
     if type(x) is not ArrayTracer or capturing_trace():
         return False
-    if x.link is not None:
-        x.link.sync(x)
-    return x.owner.quick and type(x.value) is np.ndarray and x._dtype in _TAKES
+    if (link := x.link) is not None and x.version != (root := link.root).version:
+        if link.parent is root and _slices(link) and is_quick(root):
+            x.rebind(views.linked(root.owner.record_read(root, link.params["index"]), root, getitem, (), link.params))
+            x.version = root.version
+        else:
+            link.sync(x)
+    return x.owner.quick and type(x.value) is _ARRAY and x._dtype in _TAKES
 
 
-def write(x: Array, at: Index, number: Any) -> bool:
-    """`x[at] = number`. If the quick path does not apply, nothing is done and the result is False."""
-    if x.link is not None or not is_quick(x):
+def write(x: Array, at: Index, part: Any) -> bool:
+    """`x[at] = part` for one entry. If the quick path does not apply, nothing is done and the result is False."""
+    if not is_quick(x):
         return False
-    slot = None
-    if (type(number) is ScalarTracer or type(number) is WeakTracer) and number.owner is x.owner:
-        number, slot = number.value, number.payload
-    if type(number) not in _TAKES[x._dtype]:
-        return False
-    in_place = not other_references(x) and x.value.base is None and x.value.flags.writeable
-    if not (in_place or x.value.flags.c_contiguous):
-        return False
-    check_unsealed(x)
-    value = x.value if in_place else x.value.copy()
-    value[at] = number
-    x.value, x.payload = value, x.owner.record_write(x, at, slot)
-    x.version += 1
+    root, depth = x, 0
+    while (link := root.link) is not None:
+        root, depth = link.parent, depth + 1
+        if depth > _DEEPEST or not _slices(link) or not is_quick(root) or root.owner is not x.owner:
+            return False
+    traced = (type(part) is ScalarTracer or type(part) is WeakTracer) and part.owner is x.owner
+    if (kind := type(part.value if traced else part)) not in _TAKES[x._dtype]:
+        if kind not in NUMBERS:
+            return False
+        part = cast(part, x._dtype)
+    check_unsealed(root)
+    part, slot = (part.value, part.payload) if traced else (part, None)
+    while True:  # a view's new value is written into its parent in turn
+        in_place = x is root and not other_references(x) and x.value.base is None and x.value.flags.writeable
+        value = x.value if in_place else reused_or_copied(x.value)
+        value[at] = part
+        part, slot = value, x.owner.record_write(x, at, slot)
+        if x is root:
+            break
+        x, at = x.link.parent, x.link.params["index"]
+    root.value, root.payload = part, slot
+    root.version += 1
     return True

@@ -1,5 +1,6 @@
 """The quick path for arithmetic on scalars whose values are plain. Anything else takes the general operator."""
 
+import functools
 import math
 import operator
 import sys
@@ -13,17 +14,18 @@ from funcgrad.core.tracer import ScalarTracer, WeakTracer, capturing_trace
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.array_likes import refuse_stripping_caller
+from funcgrad.numpy.arrays.entries import NUMBERS
 from funcgrad.numpy.routines.mathematical import ufuncs
 from funcgrad.ops import arithmetic, logic
 
 Method = Callable[..., Any]
 
 _FLOATS = frozenset({np.float64, np.float32, float})
-_DOUBLES = frozenset({np.float64, np.int64, float, int})  # among which every operation is done in float64
-NUMBERS = _FLOATS | _DOUBLES
+_DOUBLES = NUMBERS - {np.float32}  # among which every operation is done in float64
 TRACERS = frozenset({ScalarTracer, WeakTracer})
 _WEAK = frozenset({WeakTracer, float, int})
-_TINY = sys.float_info.min
+_TINY, _HUGE = sys.float_info.min, math.inf
+_double, _BOOLS = np.float64, (np.False_, np.True_)
 
 _ARITHMETIC = {
     **{"add": arithmetic.add, "sub": arithmetic.subtract, "mul": arithmetic.multiply, "truediv": arithmetic.divide},
@@ -35,7 +37,8 @@ _COMPARISONS = {
 }
 # Python's operators round as these ufuncs do, in a tenth of the time.
 _IN_PYTHON = {
-    (_ARITHMETIC | _COMPARISONS)[name]: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", *_COMPARISONS)
+    (_ARITHMETIC | _COMPARISONS)[name]: getattr(operator, name)
+    for name in ("add", "sub", "mul", "truediv", *_COMPARISONS)
 }
 # The ufuncs of floats that are one primitive each, with a rule for every argument or for none.
 UFUNCS: dict[Any, Primitive] = {
@@ -46,43 +49,82 @@ UFUNCS: dict[Any, Primitive] = {
 }
 
 
-def unary(primitive: Primitive, x: Array, weak: bool) -> Array | None:
-    """`primitive(x)` for a scalar tracer, or None if the quick path does not apply."""
-    if type(a := x.value) not in _FLOATS or not x.owner.quick or capturing_trace():
-        return None
-    out = primitive.forward(a)
-    if not primitive.vjps:
-        return out.item() if weak else out
-    return x.owner.record_scalar(primitive, (a, out), x.payload, None, weak)
+def _unary(primitive: Primitive, general: Method, weak: bool = False) -> Method:
+    def apply(self: Array) -> Array:
+        if type(x := self.value) not in _FLOATS or not self.owner.quick or capturing_trace():
+            return general(self)
+        out = primitive.forward(x)
+        if not primitive.vjps:
+            return out.item() if weak else out
+        return self.owner.record_scalar(primitive, (x, out), self.payload, None, weak)
+
+    return apply
 
 
-def binary(primitive: Primitive, x: Any, y: Any, weak: bool) -> Array | None:
-    """`primitive(x, y)`, of which one is a scalar tracer, or None if the quick path does not apply."""
-    if type(x) in TRACERS:
-        trace, a, left = x.owner, x.value, x.payload
-        if type(y) not in TRACERS:
-            b, right = y, None
-        elif y.owner is trace:
-            b, right = y.value, y.payload
+def _binary(primitive: Primitive, general: Method, weak: bool = False, reflected: bool = False) -> Method:
+    in_python, forward, differentiable = _IN_PYTHON.get(primitive), primitive.forward, bool(primitive.vjps)
+
+    def apply(self: Array, other: Any) -> Array:
+        trace, x, left, kind = self.owner, self.value, self.payload, type(other)
+        if not trace.quick or capturing_trace():
+            return general(self, other)
+        if (kind is ScalarTracer or kind is WeakTracer) and other.owner is trace:
+            y, right = other.value, other.payload
         else:
-            return None
-    else:
-        trace, a, left, b, right = y.owner, x, None, y.value, y.payload
-    if not trace.quick or capturing_trace():
-        return None
-    if type(a) in _DOUBLES and type(b) in _DOUBLES and b and primitive in _IN_PYTHON:
-        out = _IN_PYTHON[primitive](float(a), float(b))
-        if type(out) is bool:
-            return out if weak else np.True_ if out else np.False_
-        # Outside this range NumPy may have a warning to give.
-        out = np.float64(out) if _TINY < abs(out) < math.inf else primitive.forward(a, b)
-    elif type(a) in NUMBERS and type(b) in NUMBERS:
-        out = primitive.forward(a, b)
-    else:
-        return None
-    if not primitive.vjps:
-        return out.item() if weak else out
-    return trace.record_scalar(primitive, (a, b, out), left, right, weak)
+            y, right = other, None
+        if reflected:
+            x, left, y, right = y, right, x, left
+        if in_python and type(x) in _DOUBLES and type(y) in _DOUBLES and (y or primitive is not arithmetic.divide):
+            out = in_python(float(x), float(y))
+            if not differentiable:
+                return out if weak and kind in _WEAK else _BOOLS[out]
+            # Near 0 and infinity NumPy may have a warning to give, unless an operand is 0.
+            out = _double(out) if _TINY < out < _HUGE or _TINY < -out < _HUGE or out == x == 0 else forward(x, y)
+        elif type(x) in NUMBERS and type(y) in NUMBERS:
+            out = forward(x, y)
+            if not differentiable:
+                return out.item() if weak and kind in _WEAK else out
+        else:
+            return general(self, other)
+        return trace.record_scalar(primitive, (x, y, out), left, right, weak and kind in _WEAK)
+
+    return apply
+
+
+def _power(general: Method, weak: bool) -> Method:
+    square, power = _unary(arithmetic.square, lambda x: general(x, 2), weak), _binary(arithmetic.power, general, weak)
+    return lambda self, other: square(self) if type(other) is int and other == 2 else power(self, other)
+
+
+def quickened(general: Mapping[str, Method], weak: bool) -> dict[str, Method]:
+    """Operators by name, each with the quick path in front if it has one. With `weak`, they are a Python number's."""
+    return {
+        **general,
+        **{name: _binary(p, general[name], weak) for name, p in (_ARITHMETIC | _COMPARISONS).items()},
+        **{f"r{name}": _binary(p, general[f"r{name}"], weak, reflected=True) for name, p in _ARITHMETIC.items()},
+        "pow": _power(general["pow"], weak),
+        "neg": _unary(arithmetic.negative, general["neg"], weak),
+        "abs": _unary(arithmetic.absolute, general["abs"], weak),
+    }
+
+
+@functools.cache
+def _ufunc_method(ufunc: Any, reflected: bool) -> Method:
+    """A ufunc as a method of its first argument, or of its second. It gives None if the quick path does not apply."""
+    if ufunc.nin == 1:
+        return _unary(UFUNCS[ufunc], lambda *_: None)
+    return _binary(UFUNCS[ufunc], lambda *_: None, reflected=reflected)
+
+
+def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    """A NumPy scalar's operators come this way too, when the tracer is on their right."""
+    if method == "__call__" and not kwargs and ufunc in UFUNCS:
+        out = _ufunc_method(ufunc, False)(*inputs) if inputs[0] is self else _ufunc_method(ufunc, True)(self, inputs[0])
+        if out is not None:
+            return out
+    if np.ndarray in map(type, inputs):
+        refuse_stripping_caller()  # it looks at our caller
+    return ufuncs.array_ufunc(self, ufunc, method, *inputs, **kwargs)
 
 
 def math_call(function: Method, primitive: Primitive, args: tuple) -> Array | None:
@@ -98,65 +140,12 @@ def math_call(function: Method, primitive: Primitive, args: tuple) -> Array | No
         slots.append(slot)
     if trace is None:
         return function(*args)
-    if len(args) != primitive.forward.nin or np.float32 in map(type, values) or not trace.quick or capturing_trace():  # type: ignore[attr-defined]
+    ufunc: Any = primitive.forward
+    if len(args) != ufunc.nin or not trace.quick or capturing_trace():
         return None
     function(*values)  # for its errors: math.sqrt(-1) raises where np.sqrt gives NaN
-    values = [*map(np.float64, values)]
-    out = primitive.forward(*values)
+    values = [*map(_double, values)]
+    out = ufunc(*values)
     if not primitive.vjps:
         return out.item()
     return trace.record_scalar(primitive, (*values, out), slots[0], slots[1] if len(slots) > 1 else None, True)
-
-
-def _unary(primitive: Primitive, general: Method, weak: bool) -> Method:
-    return lambda self: general(self) if (out := unary(primitive, self, weak)) is None else out
-
-
-def _binary(primitive: Primitive, general: Method, weak: bool) -> Method:
-    def apply(self: Array, other: Any) -> Array:
-        out = binary(primitive, self, other, weak and type(other) in _WEAK)
-        return general(self, other) if out is None else out
-
-    return apply
-
-
-def _reflected(primitive: Primitive, general: Method, weak: bool) -> Method:
-    def apply(self: Array, other: Any) -> Array:
-        out = binary(primitive, other, self, weak and type(other) in _WEAK)
-        return general(self, other) if out is None else out
-
-    return apply
-
-
-def _power(general: Method, weak: bool) -> Method:
-    def apply(self: Array, other: Any) -> Array:
-        if type(other) is int and other == 2:
-            out = unary(arithmetic.square, self, weak)
-        else:
-            out = binary(arithmetic.power, self, other, weak and type(other) in _WEAK)
-        return general(self, other) if out is None else out
-
-    return apply
-
-
-def quickened(general: Mapping[str, Method], weak: bool) -> dict[str, Method]:
-    """Operators by name, each with the quick path in front if it has one. With `weak`, they are a Python number's."""
-    return {
-        **general,
-        **{name: _binary(p, general[name], weak) for name, p in (_ARITHMETIC | _COMPARISONS).items()},
-        **{f"r{name}": _reflected(p, general[f"r{name}"], weak) for name, p in _ARITHMETIC.items()},
-        "pow": _power(general["pow"], weak),
-        "neg": _unary(arithmetic.negative, general["neg"], weak),
-        "abs": _unary(arithmetic.absolute, general["abs"], weak),
-    }
-
-
-def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    """A NumPy scalar's operators come this way too, when the tracer is on their right."""
-    if method == "__call__" and not kwargs and (primitive := UFUNCS.get(ufunc)):
-        out = unary(primitive, self, False) if len(inputs) == 1 else binary(primitive, inputs[0], inputs[1], False)
-        if out is not None:
-            return out
-    if np.ndarray in map(type, inputs):
-        refuse_stripping_caller()  # it looks at our caller
-    return ufuncs.array_ufunc(self, ufunc, method, *inputs, **kwargs)

@@ -14,7 +14,6 @@ from funcgrad.numpy.arrays import dispatch, entries, untraced
 from funcgrad.numpy.arrays.indexing import Flat
 from funcgrad.numpy.arrays.untraced import apply, contents, first_traced, is_untraced, lend
 from funcgrad.numpy.arrays.views import refuse_shuffling
-from funcgrad.numpy.methods.scalars import NUMBERS
 from funcgrad.ops.casts import attach
 
 WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
@@ -83,7 +82,7 @@ def _getitem(self: Array, key: Any) -> Array:
 
 
 def _setitem(self: Array, key: Any, value: Any) -> None:
-    if type(value) in NUMBERS and _is_one_entry(self, key):
+    if type(value) in entries.NUMBERS and _is_one_entry(self, key):
         self.value[key] = value
         return
     if type(key) is int and type(value) is Untraced and is_untraced(self) and value.payload.parent is self:
