@@ -196,8 +196,11 @@ def matmul(a: Any, b: Any) -> Any:
 
 def multiply(a: Any, b: Any) -> Any:
     """For SciPy's sparse matrices, unlike its sparse arrays, `*` is the matrix product."""
-    if type(a) in READY and type(b) in READY:
-        return b.__rmul__(a) if type(b) in TRACERS and type(a) in NUMBERS else a * b  # NumPy is slow to defer
+    left, right = type(a), type(b)
+    if left in TRACERS and (right in TRACERS or right in NUMBERS):
+        return a.__mul__(b)  # sooner than through `*`, above all where a NumPy scalar would have to defer
+    if left in READY and right in READY:
+        return b.__rmul__(a) if right in TRACERS and left in NUMBERS else a * b
     if _sparse_times_traced(a, b) and not any(isinstance(x, sys.modules["scipy.sparse"].sparray) for x in (a, b)):
         return matmul(a, b)
     return a * b

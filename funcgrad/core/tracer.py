@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # A trace that starts later is nested deeper, so one counter orders the traces of every thread.
 _levels = itertools.count()
+_new = object.__new__
 _capturing: ContextVar["Trace | None"] = ContextVar("capturing", default=None)
 capturing_trace = _capturing.get
 _seal: ContextVar[tuple[int, str]] = ContextVar("seal", default=(-1, ""))
@@ -187,6 +188,15 @@ def tracer_on(trace: Trace, value: Array, payload: Any) -> Tracer:
     if issubclass(kind, np.generic):
         return ScalarTracer(trace, value, payload, (), value.dtype)
     return tracer_of_type(trace, value, payload, type_of(value))
+
+
+def scalar_tracer(kind: type[ScalarTracer], trace: Trace, value: Array, payload: Any, dtype: np.dtype) -> Tracer:
+    """`kind(trace, value, payload, (), dtype)` in half the time. Nothing writes a scalar, so its age does not count."""
+    tracer = _new(kind)
+    tracer.owner, tracer.value, tracer.payload = trace, value, payload
+    tracer._shape, tracer._dtype, tracer.link = (), dtype, None
+    tracer.version = tracer.born = 0
+    return tracer
 
 
 def tracer_of_type(trace: Trace, value: Array, payload: Any, of: ArrayType) -> Tracer:

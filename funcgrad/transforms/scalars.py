@@ -8,11 +8,12 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from numpy import float64, ndarray, ones, zeros  # by name, since Python cannot cache the lookup of `np.float64`
+import numpy as np
+from numpy import float32, float64, ndarray  # Python cannot cache a lookup in NumPy's namespace
 
-from funcgrad.core.primitive import Primitive
-from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Trace, WeakTracer
-from funcgrad.core.types import Array, ArrayType, Params, type_of
+from funcgrad.core.primitive import Primitive, Rule
+from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Trace, WeakTracer, scalar_tracer
+from funcgrad.core.types import Array, ArrayType, Params
 from funcgrad.ops.indexing import Index, Scattered, Unwrite, getitem, setitem
 from funcgrad.transforms import cotangents
 from funcgrad.transforms.cotangents import SCALARS, Slot, Total
@@ -20,7 +21,7 @@ from funcgrad.transforms.tape_activity import Activities, faults
 
 _ON_SCALARS: Params = {}  # no parameters, in a dict that marks the entries from `record_scalar`
 _PLAIN = SCALARS | {ndarray}
-_DOUBLE = type_of(0.0).dtype
+_DOUBLE = np.dtype(float)
 
 
 @functools.cache
@@ -36,16 +37,13 @@ def _rules(primitive: Primitive) -> tuple[Any, ...]:
     return vjps[0].rule, picker(vjps[0].reads), vjps[-1].rule, picker(vjps[-1].reads)
 
 
-class Read:
-    """The pullback of a basic index."""
+class Read(tuple):
+    """A basic index, as the pullback of reading there."""
 
-    __slots__ = ("at",)
-
-    def __init__(self, at: Index) -> None:
-        self.at = at
+    __slots__ = ()
 
     def __call__(self, g: Any) -> tuple[Scattered]:
-        return (Scattered(g, (), self.at),)
+        return (Scattered(g, (), tuple(self)),)
 
     def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]], first_result: int) -> bool:
         """Pull it in place. If the cotangents do not allow that, nothing is done and the result is False."""
@@ -55,32 +53,31 @@ class Read:
         if type(g) not in _PLAIN and type(g) is not Total:
             return False
         if (total := sums.get(parent)) is None:
-            total = sums[parent] = Total(zeros(shape, dtype), zeros(shape, bool) if parent >= first_result else None)
+            total = sums[parent] = Total(
+                np.zeros(shape, dtype), np.zeros(shape, bool) if parent >= first_result else None
+            )
         elif type(total) is not Total:
             return False
         del sums[number]
         g, mask = (g.value, g.mask) if type(g) is Total else (g, None)
-        total.value[self.at] += g
+        total.value[self] += g
         if total.mask is not None:
-            total.mask[self.at] = True if mask is None else total.mask[self.at] | mask
+            total.mask[self] = True if mask is None else total.mask[self] | mask
         return True
 
 
-class Write:
-    """The pullback of a write of one entry, or of the write of a view's new value into its parent."""
+class Write(tuple):
+    """A basic index, as the pullback of writing one entry there, or a view's new value."""
 
-    __slots__ = ("at",)
-
-    def __init__(self, at: Index) -> None:
-        self.at = at
+    __slots__ = ()
 
     def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]], first_result: int) -> bool:
         """As `Read.pull`."""
-        at, (before, shape, _) = self.at, parents[0][1]
+        at, (before, shape, _) = tuple(self), parents[0][1]
         if before in sums or (total := cotangents.taken_as_total(sums, number, shape)) is None:
             return False
         if total.mask is None:
-            total.mask = ones(shape, bool)
+            total.mask = np.ones(shape, bool)
         if len(parents) > 1:
             part, d, mask = parents[1][1][0], total.value[at], total.mask[at]
             if type(d) is ndarray:  # nothing else has used a view's new value
@@ -91,42 +88,38 @@ class Write:
         sums[before] = total
         return True
 
-    def in_general(self, parents: list[tuple[int, Slot]]) -> Unwrite:
+    def in_general(self, parents: list[tuple[int, Slot]]) -> Rule:
         whole, traced = ArrayType(*parents[0][1][1:]), len(parents) > 1
         part = ArrayType(parents[1][1][1] if traced else (), whole.dtype)
-        return Unwrite(True, (True, traced), (whole, part), (), self.at)
+        return Unwrite(True, (True, traced), (whole, part), (), tuple(self))
 
 
 _IN_PLACE = frozenset({Read, Write})
 
 
-def pull_run(entries: list[tuple[Any, ...]], sums: dict, known: Activities, first_result: int) -> bool:
-    """Pop and pull entries for as long as each is the quick path's and has a plain cotangent. Are any left?"""
+def pull_quickly(entries: list[tuple[Any, ...]], sums: dict, known: Activities, first_result: int) -> Iterator[tuple]:
+    """Pop all the entries. Pull those of the quick path whose cotangents are plain, and yield the others in turn."""
     while entries:
-        number, edges, params, _ = entry = entries[-1]
-        if params is _ON_SCALARS:
-            if type(g := sums.pop(number, None)) in SCALARS:
-                entries.pop()
-                for rule, saved, (parent, _, dtype) in edges:
-                    d = rule(g) if not saved else rule(g, saved[0]) if len(saved) == 1 else rule(g, *saved)
-                    if d is None:
-                        continue
-                    if known.faults != faults.count:
-                        d = known.cleared(d, parent, entry)
-                    if type(d) is not float64 or dtype is not _DOUBLE:
-                        d = cotangents.fit(d, (), dtype)
-                    if parent in sums:
-                        earlier = sums[parent]
-                        d = earlier + d if type(earlier) is type(d) is float64 else cotangents.add(earlier, d)
-                    sums[parent] = d
-                continue
-            if g is not None:
-                sums[number] = g
-                return True
-        elif type(edges) not in _IN_PLACE or not edges.pull(sums, number, params, first_result):
-            return True
-        entries.pop()
-    return False
+        number, edges, params, _ = entry = entries.pop()
+        if params is not _ON_SCALARS:
+            if type(edges) not in _IN_PLACE or not edges.pull(sums, number, params, first_result):
+                yield entry
+        elif type(g := sums.pop(number, None)) is float64 or type(g) is float32:
+            for rule, saved, (parent, _, dtype) in edges:
+                d = rule(g) if not saved else rule(g, saved[0]) if len(saved) == 1 else rule(g, *saved)
+                if d is None:
+                    continue
+                if known.faults != faults.count:
+                    d = known.cleared(d, parent, entry)
+                if type(d) is not float64 or dtype is not _DOUBLE:
+                    d = cotangents.fit(d, (), dtype)
+                if parent in sums:
+                    earlier = sums[parent]
+                    d = earlier + d if type(earlier) is type(d) is float64 else cotangents.add(earlier, d)
+                sums[parent] = d
+        elif g is not None:
+            sums[number] = g
+            yield entry
 
 
 class QuickRecording(Trace):
@@ -150,15 +143,15 @@ class QuickRecording(Trace):
         self.entries.append((number, edges, _ON_SCALARS, primitive))
         dtype = _DOUBLE if type(out) is float64 else out.dtype
         if weak:
-            return WeakTracer(self, float(out), (number, (), dtype), (), dtype)
-        return ScalarTracer(self, out, (number, (), dtype), (), dtype)
+            return scalar_tracer(WeakTracer, self, float(out), (number, (), dtype), dtype)
+        return scalar_tracer(ScalarTracer, self, out, (number, (), dtype), dtype)
 
     def record_read(self, x: Array, at: Index) -> Array:
         out, number, dtype = x.value[at], next(self.numbers), x._dtype
         self.entries.append((number, Read(at), [(0, x.payload)], getitem))
         if type(out) is ndarray:
             return ArrayTracer(self, out, (number, out.shape, dtype), out.shape, dtype)
-        return ScalarTracer(self, out, (number, (), dtype), (), dtype)
+        return scalar_tracer(ScalarTracer, self, out, (number, (), dtype), dtype)
 
     def record_write(self, x: Array, at: Index, part: Slot | None) -> Slot:
         """The slot of `x` once it has been overwritten at `at`."""

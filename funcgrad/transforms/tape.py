@@ -21,7 +21,7 @@ from funcgrad.transforms import activity, cotangents, magnitudes, nan_checks
 from funcgrad.transforms.activity import known_entries
 from funcgrad.transforms.cotangents import SUMS, Slot, Wide, settled
 from funcgrad.transforms.magnitudes import MAGNITUDES, Magnitude
-from funcgrad.transforms.scalars import QuickRecording, Write, pull_run
+from funcgrad.transforms.scalars import QuickRecording, Write, pull_quickly
 from funcgrad.transforms.tape_activity import Activities, faults, saved_by_both
 
 
@@ -164,8 +164,8 @@ class Tape(QuickRecording):
         while entries and self.keeps_lines:
             with in_rule(self.origins[len(entries) - 1][1]):
                 self._pull_entry(sums, known, *entries.pop())
-        while pull_run(entries, sums, known, self.first_result):
-            self._pull_entry(sums, known, *entries.pop())
+        for entry in pull_quickly(entries, sums, known, self.first_result):
+            self._pull_entry(sums, known, *entry)
         return [settled(d, wide=wide) if type(d := slot and sums.get(slot[0])) in SUMS else d for slot in self.inputs]
 
     def _pull_entry(

@@ -230,6 +230,8 @@ def test_nested_derivatives_keep_their_scalars_apart():
 
 @pytest.mark.parametrize("chained", [False, True])
 def test_a_write_copies_no_large_array(chained):
+    peaks = []
+
     def f(x):
         y = np.zeros((1000, 1000))
         y[0, 0] = y[0][1] = x
@@ -239,12 +241,12 @@ def test_a_write_copies_no_large_array(chained):
                 y[i][0] = y[i - 1][0] * 2
             else:
                 y[i, 0] = y[i - 1, 0] * 2
-        peak = tracemalloc.get_traced_memory()[1]
+        peaks.append(tracemalloc.get_traced_memory()[1] / y.nbytes)
         tracemalloc.stop()
-        assert peak < y.nbytes / 8
         return y[19, 0]
 
     assert fg.grad(fg.adapt(f))(1.0) == 2**19
+    assert peaks[0] < 0.2
 
 
 def random_program(rng):

@@ -7,9 +7,9 @@ import numpy as np
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, WeakTracer, capturing_trace, check_unsealed
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import views
+from funcgrad.ops import reuse
 from funcgrad.ops.casts import cast
 from funcgrad.ops.indexing import Index, getitem
-from funcgrad.ops.reuse import other_references, reused_or_copied
 
 _ARRAY = np.ndarray  # Python cannot cache a lookup in NumPy's namespace
 INTEGERS = frozenset({int, np.int64, np.int32})
@@ -48,7 +48,7 @@ def is_quick(x: Array) -> bool:
     return x.owner.quick and type(x.value) is _ARRAY and x._dtype in _TAKES
 
 
-def write(x: Array, at: Index, part: Any) -> bool:
+def write(x: Any, at: Index, part: Any) -> bool:
     """`x[at] = part` for one entry. If the quick path does not apply, nothing is done and the result is False."""
     if not is_quick(x):
         return False
@@ -65,8 +65,8 @@ def write(x: Array, at: Index, part: Any) -> bool:
     check_unsealed(root)
     part, slot = (part.value, part.payload) if traced else (part, None)
     while True:  # a view's new value is written into its parent in turn
-        in_place = x is root and not other_references(x) and x.value.base is None and x.value.flags.writeable
-        value = x.value if in_place else reused_or_copied(x.value)
+        in_place = x is root and not reuse.other_references(x) and x.value.base is None and x.value.flags.writeable
+        value = x.value if in_place else reuse.reused_or_copied(x.value)
         value[at] = part
         part, slot = value, x.owner.record_write(x, at, slot)
         if x is root:

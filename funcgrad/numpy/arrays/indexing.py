@@ -105,7 +105,7 @@ def _parse(key: Any) -> tuple[Index, bool]:
 
 def getitem(x: Array, key: Any) -> Array:
     quick = entries.is_quick(x)
-    if quick and (at := entries.position(key, len(x._shape))):
+    if quick and (at := (key,) if type(key) is int and len(x._shape) == 1 else entries.position(key, len(x._shape))):
         return x.owner.record_read(x, at)
     items, advanced = _parse(key)
     if not advanced:
