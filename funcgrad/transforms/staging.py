@@ -1,7 +1,8 @@
 """Staging: running a function once on types alone, to get its graph."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +17,7 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import Trace, Tracer, capturing, example_of, is_traced, snapshot, tracer_of_type
 from funcgrad.core.types import Array, ArrayType, Params, type_of
 from funcgrad.ops import casts, shapes
+from funcgrad.transforms.replay import Replay
 
 on_record: ContextVar[Callable[[], None] | None] = ContextVar("on_record", default=None)  # called at each new node
 
@@ -36,6 +38,10 @@ class Stage(Trace):
     """
 
     keeps_values, stages = False, True
+    resolver: Callable[[Tracer, str, bool], Array] | None = None  # takes over `resolve`, for a stage that can guard
+    literal_ints = False  # whether integers are compiled in, so that the compiler can bound the indices
+    _of_examples: Replay | None = None
+    _of_closure: Replay | None = None
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None, lifting: bool = False) -> None:
         super().__init__(name, function)
@@ -47,6 +53,7 @@ class Stage(Trace):
         self.known: dict[Hashable, tuple[Atom, Array]] = {}  # holds each value, so that its id is not reused
         self.keeper = Keeper(lasting=not lifting)
         self.checks: list[Tracer] = []  # results of `require` that must run whatever the outputs use
+        self.keys: set[Var] = set()  # the values that were hashed
 
     def add_input(self, of: ArrayType) -> Tracer:
         self.inputs.append(Var(of.strong()))
@@ -59,7 +66,7 @@ class Stage(Trace):
     def _tracer(self, var: Var) -> Tracer:
         return tracer_of_type(self, None, var, var.type)
 
-    def _record(self, primitive: Primitive, inputs: Sequence[Atom], params: Params) -> tuple[Var, ...]:
+    def record_node(self, primitive: Primitive, inputs: Sequence[Atom], params: Params) -> tuple[Var, ...]:
         types = primitive.shape(*(atom.type for atom in inputs), **params)
         outputs = tuple(map(Var, types if primitive.multiple else [types]))
         self.nodes.append(Node(primitive, tuple(inputs), params, outputs, current_source()))
@@ -68,11 +75,11 @@ class Stage(Trace):
         return outputs
 
     def _weakened(self, var: Var) -> Var:
-        return self._record(casts.weaken, [var], {})[0]
+        return self.record_node(casts.weaken, [var], {})[0]
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         args = casts.without_long_ints(primitive, args, params)
-        results = [*map(self._tracer, self._record(primitive, [*map(self.atom, args)], params))]
+        results = [*map(self._tracer, self.record_node(primitive, [*map(self.atom, args)], params))]
         return results if primitive.multiple else results[0]
 
     def atom(self, x: Array) -> Atom:
@@ -88,11 +95,11 @@ class Stage(Trace):
         if type(x) is np.ndarray and (entries := compact(x)).size < x.size:
             single = entries.reshape(()).copy()[()] if entries.size == 1 else entries.copy()
             inner = Literal(single) if entries.size == 1 and single in (0, 1) else self.atom(single)
-            return self._record(shapes.broadcast, [inner], {"shape": x.shape})[0]
+            return self.record_node(shapes.broadcast, [inner], {"shape": x.shape})[0]
         if type(x) is np.ndarray and self.lifting and placement.external_types:
             placement.handler.check_constant(x, self.name)
         kept = float(x) if casts.is_long(x) else self.keeper.keep(x)
-        if self.lifting and not _is_formula_constant(x):
+        if self.lifting and not (_is_formula_constant(x) or (self.literal_ints and type(kept) in (int, np.int64))):
             return self._lifted((id(x), id(kept)), kept, x)
         if type(kept) is np.ndarray:
             kept.flags.writeable = False
@@ -111,15 +118,27 @@ class Stage(Trace):
         atom = self.atom(x if is_traced(x) or self.lifting else casts.strong(x))
         if isinstance(atom, Literal):
             return Literal(casts.strong(atom.value))
-        return self._record(casts.astype, [atom], {"dtype": atom.type.dtype})[0] if atom.type.weak else atom
+        return self.record_node(casts.astype, [atom], {"dtype": atom.type.dtype})[0] if atom.type.weak else atom
 
     def example(self, tracer: Tracer) -> Array:
         if self.examples is None:
             return None
-        values = [example_of(x) for x in (*self.closure.values(), *self.examples())]
-        if any(x is None for x in values):
-            return None
-        return Graph([*self.closure, *self.inputs], self.nodes, [tracer.payload]).silent(*map(casts.strong, values))[0]
+        if self._of_examples is None:
+            given = dict(zip(self.inputs, self.examples(), strict=True))
+            source = functools.cache(lambda var: example_of(given[var] if var in given else self.closure[var]))
+            self._of_examples = Replay(self.nodes, source)
+        return self._of_examples.value(tracer.payload)
+
+    def resolve(self, tracer: Tracer, use: str, converts: bool = False) -> Array:
+        """A value that depends only on what the function closes over is computed again, outside it."""
+        if self.resolver:
+            return self.resolver(tracer, use, converts)
+        self._of_closure = self._of_closure or Replay(self.nodes, self.closure.get)
+        # The function may be a branch that is not taken, so its errors, effects and loops must stay inside it.
+        with suppress(Exception):
+            value = self._of_closure.value(tracer.payload, lambda node: not (node.effects or node.primitive.nests))
+            return tracer if value is None else value
+        return tracer
 
 
 def stage(

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.tracer import ArrayTracer, ScalarTracer, WeakTracer, capturing_trace, check_unsealed
+from funcgrad.core.journal import before_write
+from funcgrad.core.tracer import ArrayTracer, ScalarTracer, WeakTracer, capturing_trace
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import views
 from funcgrad.ops import reuse
@@ -62,7 +63,7 @@ def write(x: Any, at: Index, part: Any) -> bool:
         if kind not in NUMBERS:
             return False
         part = cast(part, x._dtype)
-    check_unsealed(root)
+    before_write(root)
     part, slot = (part.value, part.payload) if traced else (part, None)
     while True:  # a view's new value is written into its parent in turn
         in_place = x is root and not reuse.other_references(x) and x.value.base is None and x.value.flags.writeable

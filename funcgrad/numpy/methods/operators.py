@@ -8,15 +8,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from funcgrad.core.errors import ArgumentError, TracingError
+from funcgrad.core.journal import refuse_in_block
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy.arrays import dispatch, entries, indexing
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support, refuse_unit
-from funcgrad.numpy.arrays.operands import READY, concrete, operand, plain
+from funcgrad.numpy.arrays.operands import READY, concrete, is_abstract, operand, plain
 from funcgrad.numpy.arrays.outputs import store
 from funcgrad.numpy.arrays.views import refuse_shuffling
-from funcgrad.numpy.methods import numbers
+from funcgrad.numpy.methods import conversions, numbers
 from funcgrad.numpy.methods.conversions import INTEGER_REPAIR
 from funcgrad.numpy.routines.linear_algebra import products
 from funcgrad.numpy.routines.manipulation import rearranging
@@ -25,6 +26,7 @@ from funcgrad.ops import arithmetic, floats, logic
 from funcgrad.ops.casts import weaken
 from funcgrad.watching import spelling
 
+_SPELLS = "it turns a traced value into text"
 _NO_PARAMS: dict[str, Any] = {}
 _AS_THEY_ARE = READY - {np.ndarray}
 _BRANCH_REPAIR = "Use np.where or fg.cond in place of `if`, and fg.while_loop in place of `while`."
@@ -55,19 +57,31 @@ class Common:
     unit = property(refuse_unit)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return dispatch.call(function, args, kwargs)
+        try:
+            return dispatch.call(function, args, kwargs)
+        except TracingError as refusal:
+            return dispatch.despite(refusal, function, function, args, kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise TracingError("a traced value cannot be pickled. Save what the transform returns instead.")
 
-    def __bool__(self) -> bool:
-        return bool(concrete(self, "a Python `if`, `while`, `and` or `or`", _BRANCH_REPAIR))
+    def __bool__(self: Any) -> bool:
+        if is_traced(value := plain(self)):
+            if self.size != 1:
+                return bool(np.broadcast_to(False, self.shape))  # for NumPy's error
+            truth = value if value.dtype.kind == "b" else value != 0
+            value = concrete(truth, "a Python `if`, `while`, `and` or `or`", _BRANCH_REPAIR)
+        return bool(value)
 
     def __int__(self) -> int:
-        return int(concrete(self, "a Python integer", INTEGER_REPAIR))
+        return conversions.whole_part(self)
 
-    def __index__(self) -> int:
-        return operator.index(concrete(self, "a Python integer", INTEGER_REPAIR))
+    def __index__(self: Any) -> int:
+        if is_traced(value := plain(self)):
+            if not self.weak or self.dtype.kind != "b":  # NumPy tries this on any index, so refuse before guarding
+                operator.index(np.broadcast_to(self.dtype.type(0), self.shape))
+            value = concrete(value, "a Python integer", INTEGER_REPAIR)
+        return operator.index(value)
 
     def __copy__(self, *_: Any) -> Array:
         return snapshot(self)
@@ -76,6 +90,7 @@ class Common:
 
     def __format__(self: Any, spec: str) -> str:
         if is_traced(value := plain(self)):
+            refuse_in_block(_SPELLS)
             return spelling.spell(self, _label(self), lambda example: format(example, spec))
         return format(value, spec)
 
@@ -83,13 +98,16 @@ class Common:
         return format(self, "")
 
     def __repr__(self: Any) -> str:
-        value = self if self.owner.finished else plain(self)
+        if is_traced(value := self if self.owner.finished else plain(self)):
+            refuse_in_block(_SPELLS)
         return spelling.spell(self, _label(self), repr) if is_traced(value) else f"{_label(self)}({value})"
 
     def __pos__(self: Any) -> Array:
         return numbers.as_number(self) if self.weak else ufuncs.positive(self)
 
     def __round__(self: Any, decimals: int | None = None) -> Array:
+        if decimals is None and is_abstract(self) and not self.shape and self.dtype.kind == "f":
+            return conversions.whole_part(np.rint(self), "Use np.round.")
         if decimals is None or not is_traced(innermost(self)):
             return round(concrete(self, "a Python integer", "Use np.round."), decimals)
         return weaken(np.round(self, decimals)) if self.weak else np.round(self, decimals)
@@ -213,6 +231,8 @@ def _equality(primitive: Primitive) -> Callable[[Array, Any], Any]:
     compare = _binary(primitive)
 
     def apply(self: Array, other: Any) -> Any:
+        if self.owner.stages and conversions.is_stale_key(self):
+            return primitive is logic.not_equal
         if other is None or isinstance(other, str):
             return NotImplemented if self.weak else np.full(self.shape, primitive is logic.not_equal)[()]
         return compare(self, other)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.journal import rolling
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import Untraced, capturing_trace
 from funcgrad.core.types import Array, Params
@@ -66,7 +67,7 @@ def _attribute(name: str) -> property:
 
 def _is_one_entry(x: Array, key: Any) -> bool:
     """Whether `key` names one entry of a plain handle, whose own trace is the innermost and takes quick paths."""
-    if not (x.owner.quick and entries.position(key, len(x._shape))) or capturing_trace():
+    if not (x.owner.quick and entries.position(key, len(x._shape))) or capturing_trace() or rolling.get():
         return False
     return running.get()[-1:] == (x.owner,) and is_untraced(x)
 
