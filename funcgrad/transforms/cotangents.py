@@ -112,7 +112,7 @@ def taken_as_total(sums: dict, number: int, shape: Shape) -> Total | None:
     """Pop a sum in a form that may be overwritten. One that is absent or traced stays, and gives None."""
     if type(sums.get(number)) is Total:
         return sums.pop(number)
-    if number not in sums or not _is_plain(sums[number]):
+    if sums.get(number) is None or not _is_plain(sums[number]):
         return None
     box = Box(sums.pop(number))
     return giving_up(box, shape, _as_total, box, shape, True)

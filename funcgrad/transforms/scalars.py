@@ -1,125 +1,30 @@
-"""A tape's quick path: recording operations on plain scalars, and reading and writing entries of plain arrays.
+"""A tape's quick path: recording operations on plain scalars, and reads and writes of entries of plain arrays.
 
-The entries of the tape and the rules are the usual ones. Only the search for nested traces and kept arrays is left out.
+Each makes a *brief* entry of the tape, which is one of:
+
+- `(number, name, left, right, x, y, out)` for an elementwise primitive, with a slot or None for each argument;
+- `(number, "getitem", slot, index)`;
+- `(number, "setitem", slot, index, part)`, with the slot of what is written, or None.
+
+Unlike a full entry it holds no function or list, so Python's garbage collector soon stops visiting it.
 """
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-from numpy import float32, float64, ndarray  # Python cannot cache a lookup in NumPy's namespace
+from numpy import dtype, float64, ndarray  # Python cannot cache a lookup in NumPy's namespace
 
-from funcgrad.core.primitive import Primitive, Rule
+from funcgrad.core.primitive import OUT, Rule, registry
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Trace, WeakTracer, scalar_tracer
-from funcgrad.core.types import Array, ArrayType, Params
+from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops.indexing import Index, Scattered, Unwrite, getitem, setitem
-from funcgrad.transforms import cotangents
-from funcgrad.transforms.cotangents import SCALARS, Slot, Total
-from funcgrad.transforms.tape_activity import Activities, faults
+from funcgrad.transforms.cotangents import Slot
 
-_ON_SCALARS: Params = {}  # no parameters, in a dict that marks the entries from `record_scalar`
-_PLAIN = SCALARS | {ndarray}
-_DOUBLE = np.dtype(float)
-
-
-@functools.cache
-def _rules(primitive: Primitive) -> tuple[Any, ...]:
-    """For the first argument and the last, its rule and a function that picks what that reads from `(*args, out)`."""
-
-    def picker(reads: tuple[int, ...]) -> Any:
-        if len(reads) == 1:  # `itemgetter` would not make a tuple of one item
-            return operator.itemgetter(slice(reads[0], reads[0] + 1 or None))
-        return operator.itemgetter(*reads or [slice(0)])
-
-    vjps: Any = primitive.vjps
-    return vjps[0].rule, picker(vjps[0].reads), vjps[-1].rule, picker(vjps[-1].reads)
-
-
-class Read(tuple):
-    """A basic index, as the pullback of reading there."""
-
-    __slots__ = ()
-
-    def __call__(self, g: Any) -> tuple[Scattered]:
-        return (Scattered(g, (), tuple(self)),)
-
-    def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]], first_result: int) -> bool:
-        """Pull it in place. If the cotangents do not allow that, nothing is done and the result is False."""
-        if (g := sums.get(number)) is None:
-            return True
-        parent, shape, dtype = parents[0][1]
-        if type(g) not in _PLAIN and type(g) is not Total:
-            return False
-        if (total := sums.get(parent)) is None:
-            total = sums[parent] = Total(
-                np.zeros(shape, dtype), np.zeros(shape, bool) if parent >= first_result else None
-            )
-        elif type(total) is not Total:
-            return False
-        del sums[number]
-        g, mask = (g.value, g.mask) if type(g) is Total else (g, None)
-        total.value[self] += g
-        if total.mask is not None:
-            total.mask[self] = True if mask is None else total.mask[self] | mask
-        return True
-
-
-class Write(tuple):
-    """A basic index, as the pullback of writing one entry there, or a view's new value."""
-
-    __slots__ = ()
-
-    def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]], first_result: int) -> bool:
-        """As `Read.pull`."""
-        at, (before, shape, _) = tuple(self), parents[0][1]
-        if before in sums or (total := cotangents.taken_as_total(sums, number, shape)) is None:
-            return False
-        if total.mask is None:
-            total.mask = np.ones(shape, bool)
-        if len(parents) > 1:
-            part, d, mask = parents[1][1][0], total.value[at], total.mask[at]
-            if type(d) is ndarray:  # nothing else has used a view's new value
-                sums[part] = Total(d.copy("K"), mask.copy("K"))
-            elif mask:
-                sums[part] = cotangents.add(sums[part], d) if part in sums else d
-        total.value[at], total.mask[at] = 0.0, False
-        sums[before] = total
-        return True
-
-    def in_general(self, parents: list[tuple[int, Slot]]) -> Rule:
-        whole, traced = ArrayType(*parents[0][1][1:]), len(parents) > 1
-        part = ArrayType(parents[1][1][1] if traced else (), whole.dtype)
-        return Unwrite(True, (True, traced), (whole, part), (), tuple(self))
-
-
-_IN_PLACE = frozenset({Read, Write})
-
-
-def pull_quickly(entries: list[tuple[Any, ...]], sums: dict, known: Activities, first_result: int) -> Iterator[tuple]:
-    """Pop all the entries. Pull those of the quick path whose cotangents are plain, and yield the others in turn."""
-    while entries:
-        number, edges, params, _ = entry = entries.pop()
-        if params is not _ON_SCALARS:
-            if type(edges) not in _IN_PLACE or not edges.pull(sums, number, params, first_result):
-                yield entry
-        elif type(g := sums.pop(number, None)) is float64 or type(g) is float32:
-            for rule, saved, (parent, _, dtype) in edges:
-                d = rule(g) if not saved else rule(g, saved[0]) if len(saved) == 1 else rule(g, *saved)
-                if d is None:
-                    continue
-                if known.faults != faults.count:
-                    d = known.cleared(d, parent, entry)
-                if type(d) is not float64 or dtype is not _DOUBLE:
-                    d = cotangents.fit(d, (), dtype)
-                if parent in sums:
-                    earlier = sums[parent]
-                    d = earlier + d if type(earlier) is type(d) is float64 else cotangents.add(earlier, d)
-                sums[parent] = d
-        elif g is not None:
-            sums[number] = g
-            yield entry
+DOUBLE = dtype(float)
+READ, WRITE = getitem.name, setitem.name
+_FIRST_SLOT, _FIRST_ARGUMENT = 2, 4
 
 
 class QuickRecording(Trace):
@@ -128,33 +33,58 @@ class QuickRecording(Trace):
     entries: list[tuple[Any, ...]]
     numbers: Iterator[int]
 
-    def record_scalar(
-        self, primitive: Primitive, values: tuple, left: Slot | None, right: Slot | None, weak: bool
-    ) -> Array:
-        """The result of an elementwise operation. `values` is `(*args, out)`, and an untraced argument has no slot."""
-        first, pick_first, second, pick_second = _rules(primitive)
-        if right is None:
-            edges: tuple = ((first, pick_first(values), left),)
-        elif left is None:
-            edges = ((second, pick_second(values), right),)
-        else:
-            edges = (first, pick_first(values), left), (second, pick_second(values), right)
-        number, out = next(self.numbers), values[-1]
-        self.entries.append((number, edges, _ON_SCALARS, primitive))
-        dtype = _DOUBLE if type(out) is float64 else out.dtype
+    def record_scalar(self, name: str, left: Any, right: Any, x: Any, y: Any, out: Any, weak: bool) -> Array:
+        """The result of the elementwise primitive `name`. If it is unary, `right` and `y` are None."""
+        number, of = next(self.numbers), DOUBLE if type(out) is float64 else out.dtype
+        self.entries.append((number, name, left, right, x, y, out))
         if weak:
-            return scalar_tracer(WeakTracer, self, float(out), (number, (), dtype), dtype)
-        return scalar_tracer(ScalarTracer, self, out, (number, (), dtype), dtype)
+            return scalar_tracer(WeakTracer, self, float(out), (number, (), of), of)
+        return scalar_tracer(ScalarTracer, self, out, (number, (), of), of)
 
     def record_read(self, x: Array, at: Index) -> Array:
-        out, number, dtype = x.value[at], next(self.numbers), x._dtype
-        self.entries.append((number, Read(at), [(0, x.payload)], getitem))
+        out, number, of = x.value[at], next(self.numbers), x._dtype
+        self.entries.append((number, READ, x.payload, at))
         if type(out) is ndarray:
-            return ArrayTracer(self, out, (number, out.shape, dtype), out.shape, dtype)
-        return scalar_tracer(ScalarTracer, self, out, (number, (), dtype), dtype)
+            return ArrayTracer(self, out, (number, out.shape, of), out.shape, of)
+        return scalar_tracer(ScalarTracer, self, out, (number, (), of), of)
 
     def record_write(self, x: Array, at: Index, part: Slot | None) -> Slot:
-        """The slot of `x` once it has been overwritten at `at`."""
+        """The slot of `x` once it has been overwritten at `at`, with one entry or with a view's new value."""
         number = next(self.numbers)
-        self.entries.append((number, Write(at), [(0, x.payload), (1, part)] if part else [(0, x.payload)], setitem))
+        self.entries.append((number, WRITE, x.payload, at, part))
         return number, x._shape, x._dtype
+
+
+@functools.cache
+def rules_of(name: str) -> list[tuple[int, Rule, int, Callable[[tuple], Any]]]:
+    """For each argument: where a brief entry has its slot, its rule, how many values that reads, and their getter."""
+    vjps: Any = registry[name].vjps
+    rules = []
+    for place, (rule, reads) in enumerate(vjps, _FIRST_SLOT):
+        places = [-1 if read == OUT else _FIRST_ARGUMENT + read for read in reads]
+        rules.append((place, rule, len(places), operator.itemgetter(*places) if places else lambda _: ()))
+    return rules
+
+
+def in_full(entry: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An entry of a tape as the general path records it."""
+    if type(entry[1]) is not str:
+        return entry
+    number, name, slot, at = entry[:4]
+    if name is READ:
+        return number, lambda g: (Scattered(g, (), at),), [(0, slot)], getitem
+    if name is WRITE:
+        part = entry[4]
+        types = ArrayType(*slot[1:]), ArrayType(part[1] if part else (), slot[2])
+        return (
+            number,
+            Unwrite(True, (True, bool(part)), types, (), at),
+            [(0, slot), (1, part)][: 1 + bool(part)],
+            setitem,
+        )
+    edges = [
+        (rule, [get(entry)] if count == 1 else get(entry), entry[place])
+        for place, rule, count, get in rules_of(name)
+        if entry[place]
+    ]
+    return number, edges, {}, registry[name]

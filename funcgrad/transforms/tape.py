@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # Python cannot cache a lookup in NumPy's namespace
 
 from funcgrad.core.constants import Keeper
 from funcgrad.core.errors import Source
@@ -21,7 +22,8 @@ from funcgrad.transforms import activity, cotangents, magnitudes, nan_checks
 from funcgrad.transforms.activity import known_entries
 from funcgrad.transforms.cotangents import SUMS, Slot, Wide, settled
 from funcgrad.transforms.magnitudes import MAGNITUDES, Magnitude
-from funcgrad.transforms.scalars import QuickRecording, Write, pull_quickly
+from funcgrad.transforms.scalar_pulls import pull_quickly
+from funcgrad.transforms.scalars import QuickRecording
 from funcgrad.transforms.tape_activity import Activities, faults, saved_by_both
 
 
@@ -29,7 +31,8 @@ class Tape(QuickRecording):
     """A tracer's payload is its `Slot`. An entry of the tape is one of:
 
     - `(number, edges, params, primitive)`, with an edge `(rule, saved, slot)` per traced argument;
-    - `(numbers, pullback, parents, primitive)` for a joint rule, with a `(position, slot)` per traced argument.
+    - `(numbers, pullback, parents, primitive)` for a joint rule, with a `(position, slot)` per traced argument;
+    - a brief entry, which `transforms/scalars.py` describes.
     """
 
     # Few tapes need these, so each is made on first use.
@@ -103,7 +106,7 @@ class Tape(QuickRecording):
             edges.append((rule, saved, slot))
         number, shape = next(self.numbers), out.shape
         self.entries.append((number, edges, params, primitive))
-        if type(out) is np.ndarray:
+        if type(out) is ndarray:
             return ArrayTracer(self, out, (number, shape, dtype), shape, dtype)
         out = tracer_on(self, out, (number, shape, dtype))
         if nested:
@@ -172,15 +175,18 @@ class Tape(QuickRecording):
         self, sums: dict, known: Activities, number: Any, edges: Any, params: Any, primitive: Primitive
     ) -> None:
         if primitive.vjps is None:
-            return self._pull_joint(sums, number, edges.in_general(params) if type(edges) is Write else edges, params)
+            return self._pull_joint(sums, number, edges, params)
         g, apply = sums.pop(number, None), None
-        if type(g) is not np.ndarray or g.size > cotangents.SMALL:
+        if type(g) is not ndarray or g.size > cotangents.SMALL:
             if g is None:
                 return None
             g = settled(g, wide=primitive.pointwise)
             apply = primitive.pointwise and cotangents.applier(g)
         for rule, saved, (parent, shape, dtype) in edges:
-            d = apply(rule, g, saved, params) if apply else rule(g, *saved, **params)
+            if apply:
+                d = apply(rule, g, saved, params)
+            else:  # a call with stars costs as much as a rule on a small array
+                d = rule(g, *saved, **params) if params or len(saved) > 1 else rule(g, saved[0]) if saved else rule(g)
             if d is not None:
                 if known.faults != faults.count:
                     d = known.cleared(d, parent, (number, edges, params, primitive))

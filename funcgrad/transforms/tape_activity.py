@@ -16,6 +16,7 @@ from funcgrad.ops.norms import root
 from funcgrad.transforms import activity, magnitudes
 from funcgrad.transforms.activity import Activity, Edge
 from funcgrad.transforms.cotangents import Slot
+from funcgrad.transforms.scalars import in_full
 
 _RECENT = 64  # the entries that `saved_by_both` searches, so that its cost does not grow with the tape
 
@@ -51,7 +52,7 @@ class Activities:
         if number not in self.found:
             new = itertools.takewhile(lambda entry: _number(entry) not in self.found, reversed(self.entries))
             for entry in [*reversed([*new]), *popped]:
-                self.found[_number(entry)] = self._of_entry(*entry)
+                self.found[_number(entry)] = self._of_entry(*in_full(entry))
         return self.found.get(number)
 
     def cleared(self, d: Derivative, parent: int, entry: tuple[Any, ...]) -> Derivative:
@@ -115,7 +116,7 @@ def _operands(edges: Any, params: Any, primitive: Primitive) -> tuple[list[tuple
 
 def saved_by_both(entries: list[tuple[Any, ...]], x: Array, y: Array) -> list[tuple[Array, Array]] | None:
     """If the same recent operations made `x` and `y` from the same values, the pairs of what their rules saved."""
-    recent = {_number(entry): entry[1:] for entry in entries[-_RECENT:]}
+    recent = {_number(entry): in_full(entry)[1:] for entry in entries[-_RECENT:]}
     pending, seen, pairs = [(x.payload, y.payload)], set(), []
     while pending:
         a, b = slots = pending.pop()

@@ -5,6 +5,7 @@ import pytest
 
 import funcgrad as fg
 from funcgrad.ops import reuse
+from funcgrad.transforms import cotangents
 from funcgrad.transforms.tape import Tape
 
 SIZE, STEPS = 3 * reuse.SMALL, 30
@@ -81,12 +82,10 @@ def test_the_array_is_not_copied_at_each_step(f, stack, monkeypatch):
         copies.append(out is not x and x.size >= SIZE)
         return out
 
-    def counting_quick_writes(*args):  # which ask for no copy where they need none
-        copies.append(False)
-        return record_write(*args)
-
-    record_write = Tape.record_write
-    monkeypatch.setattr(Tape, "record_write", counting_quick_writes)
+    # The quick path's writes, in both passes, ask for no copy where they need none.
+    for owner, name in ((Tape, "record_write"), (cotangents, "taken_as_total")):
+        write = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, write=write: copies.append(False) or write(*args))
     monkeypatch.setattr(reuse, "reused_or_copied", counting)
     STACKS[stack](f)(X)
     assert len(copies) >= STEPS

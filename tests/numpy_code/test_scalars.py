@@ -77,8 +77,7 @@ def over_nans(x):
     y = np.zeros(3)
     with np.errstate(invalid="ignore"):
         roots = np.sqrt(x)
-        for i in range(3):
-            y[i] = np.log(x[0, i])
+        y[0], y[1], y[2] = map(np.log, x[0])
     y[2], roots[0, 2], roots[1][1] = x[1, 0] ** 2, 0.0, x[0, 0]
     return np.sum(y) + np.sum(roots)
 

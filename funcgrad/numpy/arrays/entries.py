@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # Python cannot cache a lookup in NumPy's namespace
 
 from funcgrad.core.journal import before_write
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, WeakTracer, capturing_trace
@@ -12,7 +13,6 @@ from funcgrad.ops import reuse
 from funcgrad.ops.casts import cast
 from funcgrad.ops.indexing import Index, getitem
 
-_ARRAY = np.ndarray  # Python cannot cache a lookup in NumPy's namespace
 INTEGERS = frozenset({int, np.int64, np.int32})
 NUMBERS = INTEGERS | {float, np.float64, np.float32}
 _DEEPEST = 3  # views of views. The general path shortens longer chains
@@ -46,7 +46,7 @@ def is_quick(x: Array) -> bool:
             x.version = root.version
         else:
             link.sync(x)
-    return x.owner.quick and type(x.value) is _ARRAY and x._dtype in _TAKES
+    return x.owner.quick and type(x.value) is ndarray and x._dtype in _TAKES
 
 
 def write(x: Any, at: Index, part: Any) -> bool:

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray  # Python cannot cache a lookup in NumPy's namespace
 
 from funcgrad.core.primitive import Primitive, registry
-from funcgrad.core.tracer import ScalarTracer, WeakTracer, capturing_trace
+from funcgrad.core.tracer import ArrayTracer, ScalarTracer, WeakTracer, capturing_trace
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.array_likes import refuse_stripping_caller
@@ -25,7 +26,7 @@ _DOUBLES = NUMBERS - {np.float32}  # among which every operation is done in floa
 TRACERS = frozenset({ScalarTracer, WeakTracer})
 _WEAK = frozenset({WeakTracer, float, int})
 _TINY, _HUGE = sys.float_info.min, math.inf
-_double, _BOOLS = np.float64, (np.False_, np.True_)
+_BOOLS = np.False_, np.True_
 
 _ARITHMETIC = {
     **{"add": arithmetic.add, "sub": arithmetic.subtract, "mul": arithmetic.multiply, "truediv": arithmetic.divide},
@@ -56,7 +57,7 @@ def _unary(primitive: Primitive, general: Method, weak: bool = False) -> Method:
         out = primitive.forward(x)
         if not primitive.vjps:
             return out.item() if weak else out
-        return self.owner.record_scalar(primitive, (x, out), self.payload, None, weak)
+        return self.owner.record_scalar(primitive.name, self.payload, None, x, None, out, weak)
 
     return apply
 
@@ -65,9 +66,9 @@ def _binary(primitive: Primitive, general: Method, weak: bool = False, reflected
     in_python, forward, differentiable = _IN_PYTHON.get(primitive), primitive.forward, bool(primitive.vjps)
 
     def apply(self: Array, other: Any) -> Array:
-        trace, x, left, kind = self.owner, self.value, self.payload, type(other)
-        if not trace.quick or capturing_trace():
+        if (kind := type(other)) is ArrayTracer or not (trace := self.owner).quick or capturing_trace():
             return general(self, other)
+        x, left = self.value, self.payload
         if (kind is ScalarTracer or kind is WeakTracer) and other.owner is trace:
             y, right = other.value, other.payload
         else:
@@ -79,14 +80,14 @@ def _binary(primitive: Primitive, general: Method, weak: bool = False, reflected
             if not differentiable:
                 return out if weak and kind in _WEAK else _BOOLS[out]
             # Near 0 and infinity NumPy may have a warning to give, unless an operand is 0.
-            out = _double(out) if _TINY < out < _HUGE or _TINY < -out < _HUGE or out == x == 0 else forward(x, y)
+            out = float64(out) if _TINY < out < _HUGE or _TINY < -out < _HUGE or out == x == 0 else forward(x, y)
         elif type(x) in NUMBERS and type(y) in NUMBERS:
             out = forward(x, y)
             if not differentiable:
                 return out.item() if weak and kind in _WEAK else out
         else:
             return general(self, other)
-        return trace.record_scalar(primitive, (x, y, out), left, right, weak and kind in _WEAK)
+        return trace.record_scalar(primitive.name, left, right, x, y, out, weak and kind in _WEAK)
 
     return apply
 
@@ -118,12 +119,12 @@ def _ufunc_method(ufunc: Any, reflected: bool) -> Method:
 
 def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     """A NumPy scalar's operators come this way too, when the tracer is on their right."""
-    if method == "__call__" and not kwargs and ufunc in UFUNCS:
+    if ndarray in map(type, inputs):
+        refuse_stripping_caller()  # here, since it looks at our caller
+    elif method == "__call__" and not kwargs and ufunc in UFUNCS:
         out = _ufunc_method(ufunc, False)(*inputs) if inputs[0] is self else _ufunc_method(ufunc, True)(self, inputs[0])
         if out is not None:
             return out
-    if np.ndarray in map(type, inputs):
-        refuse_stripping_caller()  # it looks at our caller
     return ufuncs.array_ufunc(self, ufunc, method, *inputs, **kwargs)
 
 
@@ -144,8 +145,9 @@ def math_call(function: Method, primitive: Primitive, args: tuple) -> Array | No
     if len(args) != ufunc.nin or not trace.quick or capturing_trace():
         return None
     function(*values)  # for its errors: math.sqrt(-1) raises where np.sqrt gives NaN
-    values = [*map(_double, values)]
+    values = [*map(float64, values)]
     out = ufunc(*values)
     if not primitive.vjps:
         return out.item()
-    return trace.record_scalar(primitive, (*values, out), slots[0], slots[1] if len(slots) > 1 else None, True)
+    right, y = (slots[1], values[1]) if len(args) > 1 else (None, None)
+    return trace.record_scalar(primitive.name, slots[0], right, values[0], y, out, True)
