@@ -8,17 +8,20 @@ import numpy as np
 from funcgrad.control import bodies
 from funcgrad.core import tree
 from funcgrad.core.errors import ConversionError, Source, StateWarning, user_source, warn
-from funcgrad.core.graph import Atom, Graph, Literal, Var
+from funcgrad.core.graph import Atom, Graph, Literal, Node, Var
+from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import Tracer, capturing, innermost, is_traced, tracer_of_type
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.lending import Loan
 from funcgrad.ops import casts, indexing, logic, shapes
+from funcgrad.ops.checks import check_index, fail
 from funcgrad.ops.guards import guard
 from funcgrad.transforms.effects import Run
+from funcgrad.transforms.printing import print_p
 from funcgrad.transforms.replay import Replay
 from funcgrad.transforms.staging import Stage
-from funcgrad.watching.places import OBJECTS, Place
+from funcgrad.watching.places import OBJECTS, Key, Place
 
 MAX_GUARDS = 1000  # in one trace
 REPAIR = (
@@ -30,6 +33,7 @@ _MOVES = {
     *(casts.weaken, casts.astype, casts.attach, casts.stop_gradient),
     *(shapes.reshape, shapes.transpose, shapes.broadcast, indexing.getitem),
 }
+_REPEATABLE = {guard, check_index, fail}  # the effects that leave no sign unless they raise
 _ROUNDINGS = {logic.floor, logic.ceil, logic.trunc, logic.rint, logic.sign}
 
 
@@ -47,6 +51,12 @@ class _Abandoned(BaseException):
 
 def is_differentiated(x: Array) -> bool:
     return is_traced(x) and x.owner.keeps_values
+
+
+def _effects(node: Node) -> set[Primitive]:
+    if node.primitive.effect or not node.effects:
+        return {node.primitive} if node.effects else set()
+    return {effect for body in node.subgraphs() for inner in body.nodes for effect in _effects(inner)}
 
 
 def _same(x: Array, expected: Array) -> Array:
@@ -89,6 +99,9 @@ class Recorder:
                 raise
         return 0 if self._is_obstructed() else result
 
+    def made(self, graph: Graph) -> bool:
+        return graph.inputs == (*self._stage.closure, *self._stage.inputs)
+
     def close(self) -> None:
         """Break the cycle with the stage, so that the arguments and examples are freed at once."""
         self._stage.resolver = self._stage.loans = None
@@ -100,7 +113,7 @@ class Recorder:
             self.obstacle = Obstacle(f"{reason}fg.adapt(f), or convert with np.array, which copies", broken.source)
         return self.obstacle is not None
 
-    def _abandon(self, reason: str, lasting: bool = True) -> NoReturn:
+    def abandon(self, reason: str, lasting: bool = True) -> NoReturn:
         self.obstacle = self.obstacle or Obstacle(reason, user_source(), lasting)
         raise _Abandoned
 
@@ -110,7 +123,7 @@ class Recorder:
     def _plain_input(self, var: Var) -> Array:
         return None if is_traced(value := innermost(self._input(var))) else value
 
-    def __call__(self, x: Tracer, use: str, converts: bool) -> Array:
+    def resolve(self, x: Tracer, use: str, converts: bool) -> Array:
         if self.obstacle:  # compiled code has swallowed the exception
             raise _Abandoned
         var, traces = x.payload, running.get()
@@ -128,7 +141,7 @@ class Recorder:
             if speculative:
                 return x
             # Python would have raised this earlier, perhaps into a handler. Only running the function can tell.
-            self._abandon("an operation raises an error that the function catches. Test its operands instead", False)
+            self.abandon("an operation raises an error that the function catches. Test its operands instead", False)
         self.speculative |= speculative
         if converts:
             self.converted.append(var)
@@ -143,8 +156,8 @@ class Recorder:
     def _check_effects(self) -> None:
         """Run the effects so far, since after one that raises the values mean nothing."""
         for node in self._stage.nodes[self._checked :]:
-            if node.effects and node.primitive is not guard and node.outputs:
-                self._plain.value(node.outputs[0])
+            if not _effects(node) <= {guard, print_p}:
+                self._plain.perform(node)
         self._checked = len(self._stage.nodes)
 
     def _exact_sources(self, var: Var) -> Iterator[Var]:
@@ -165,7 +178,7 @@ class Recorder:
     def _guard(self, var: Var, use: str) -> None:
         self._count += 1
         if self._count > MAX_GUARDS:
-            self._abandon(f"one call needs more than {MAX_GUARDS} values in Python, the last for {use}. {REPAIR}")
+            self.abandon(f"one call needs more than {MAX_GUARDS} values in Python, the last for {use}. {REPAIR}")
         expected = np.array(self._plain.value(var))
         expected.flags.writeable = False
         with capturing(None):
@@ -194,17 +207,23 @@ def outside_writes(run: Run[Any], recorder: Recorder) -> Obstacle | None:
     if arrays:
         reason = "a traced value becomes a plain one, and an array from outside is written. Write into a .copy() of it"
         return Obstacle(reason, recorder.conversion)
-    if any(map(_gained_float, run.changes.values())):
+    if any(_gained_float(*change) for change in run.changes.items()):
         message = "a traced value became a plain one, and the function stores a number outside itself. That happens "
         warn(StateWarning, f"{message}only while jit traces it. Return the number instead.", recorder.conversion)
     return None
 
 
-def _gained_float(place: Place) -> bool:
-    now, before = (x if place.kind == OBJECTS else [x] for x in (place.read(), place.before))
-    old = set(map(id, before))
-    new = tree.leaves([x for x in now if id(x) not in old])
-    return any(issubclass(type(x), float | np.inexact | np.ndarray) for x in new)
+def _gained_float(key: Key, place: Place) -> bool:
+    """Whether a changed place holds a new float or array, and so is no mere count."""
+    if key[1] == "length":  # of a container that the function only adds to
+        owner = place.read.__self__  # type: ignore[attr-defined]
+        new = [*(owner.values() if isinstance(owner, dict) else owner)][place.before :]
+    elif place.kind == OBJECTS:
+        old = set(map(id, place.before))
+        new = [x for x in place.read() if id(x) not in old]
+    else:
+        new = [place.read()]
+    return any(issubclass(type(x), float | np.inexact | np.ndarray) for x in tree.leaves(new))
 
 
 class Guarded(NamedTuple):
@@ -226,7 +245,8 @@ def split(graph: Graph, recorder: Recorder) -> Guarded | None:
     wanted: set[Atom] = set()
     nodes = []
     for node in reversed(before):
-        if node.primitive is guard or not wanted.isdisjoint(node.outputs):
+        # A `raise` may be all that keeps a later loop from running for ever.
+        if _effects(node) & {guard, fail} or not wanted.isdisjoint(node.outputs):
             wanted.update(node.inputs)
             nodes.append(node)
     needs = [i for i, var in enumerate(graph.inputs) if var in wanted]
@@ -235,5 +255,5 @@ def split(graph: Graph, recorder: Recorder) -> Guarded | None:
         Graph([graph.inputs[i] for i in needs], nodes[::-1], []),
         needs,
         recorder.dropped(),
-        not recorder.speculative and not any(node.effects and node.primitive is not guard for node in before),
+        not recorder.speculative and all(_effects(node) <= _REPEATABLE for node in before),
     )

@@ -16,7 +16,8 @@ from funcgrad.core.origins import is_library
 from funcgrad.core.tracer import capturing, example_of, innermost, is_traced, snapshot
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.array_likes import COMPARISONS, OPERATORS, is_called_from
-from funcgrad.numpy.arrays.operands import array, concrete, operand
+from funcgrad.numpy.arrays.lending import lent
+from funcgrad.numpy.arrays.operands import array, concrete, operand, resolved
 from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.ops.casts import attach
 from funcgrad.ops.checks import require
@@ -210,6 +211,8 @@ class Column(ExtensionArray):
             data = self.data
             if not is_traced(missing := data != data):
                 return missing
+            if not is_traced(known := resolved(missing, "finding the NaNs")):
+                return np.array(known)
             if (example := example_of(missing)) is None:
                 concrete(missing, "finding the NaNs", "Use fillna, where or np.isnan.")
             one = _checked(data.dtype.type(1), missing == example, _MOVED_NANS)
@@ -254,16 +257,22 @@ class Column(ExtensionArray):
             return np.asarray(self, dtype)
         return data.astype(data.dtype if dtype is None else dtype, copy=copy)
 
+    @classmethod
+    def _from_factorized(cls, values: np.ndarray, original: "Column") -> Any:
+        return values.astype(original.data.dtype)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if is_called_from("pandas.io.formats"):
             return np.array([str(x) for x in self], object)
-        if is_traced(self.data):
-            snapshot(self.data)  # it raises if the transform has returned
+        data = snapshot(self.data) if is_traced(self.data) else self.data  # it raises if the transform has returned
+        if is_traced(data) and data.dtype.kind == "b":  # a test's outcome as a key, which `jit` can guard
+            data = lent(self.data, "a plain array")
+        if is_traced(data):
             raise ConversionError(
                 f"this call needs a traced column as a plain array, and {self.data.owner.name} would lose it. "
                 "Take each column's .to_numpy() and go on with NumPy. Or transform fg.adapt(f), which follows more."
             )
-        return np.array(self.data, dtype, copy=copy)
+        return np.array(data, dtype, copy=copy)
 
     def __funcgrad_array__(self) -> Array:
         return self.data

@@ -1,6 +1,12 @@
-"""A tape's quick path: recording operations on plain scalars, and reading and writing entries of plain arrays.
+"""A tape's quick path: recording operations on plain scalars, and reads and writes of entries of plain arrays.
 
-The entries of the tape and the rules are the usual ones. Only the search for nested traces and kept arrays is left out.
+Each makes a *brief* entry of the tape, which is one of:
+
+- `(number, name, left, right, x, y, out)` for an elementwise primitive, with a slot or None for each argument;
+- `(number, "getitem", slot, index)`;
+- `(number, "setitem", slot, index, part)`, with the slot of what is written, or None.
+
+Unlike a full entry it holds no function or list, so Python's garbage collector soon stops visiting it.
 """
 
 import functools
@@ -8,77 +14,17 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
+from numpy import dtype, float64, ndarray  # Python cannot cache a lookup in NumPy's namespace
 
-from funcgrad.core.primitive import Primitive, Rule
-from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Trace, WeakTracer
-from funcgrad.core.types import Array, ArrayType, Params
+from funcgrad.core.primitive import OUT, Rule, registry
+from funcgrad.core.tracer import ArrayTracer, ScalarTracer, Trace, WeakTracer, scalar_tracer
+from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops.indexing import Index, Scattered, Unwrite, getitem, setitem
-from funcgrad.transforms import cotangents
-from funcgrad.transforms.cotangents import Slot, Total
+from funcgrad.transforms.cotangents import Slot
 
-_NO_PARAMS: Params = {}
-_PLAIN = frozenset({np.float64, np.float32, np.ndarray})
-
-
-@functools.cache
-def _rules(primitive: Primitive) -> list[tuple[Rule, Callable[[tuple], tuple]]]:
-    """For each argument, its rule and a function that picks what the rule reads from `(*args, out)`."""
-
-    def picker(reads: tuple[int, ...]) -> Any:
-        if len(reads) == 1:  # `itemgetter` would not make a tuple of one item
-            return operator.itemgetter(slice(reads[0], reads[0] + 1 or None))
-        return operator.itemgetter(*reads or [slice(0)])
-
-    return [(rule, picker(reads)) for rule, reads in primitive.vjps]  # type: ignore[misc, union-attr]
-
-
-class Read:
-    """The pullback of a basic index."""
-
-    __slots__ = ("at",)
-
-    def __init__(self, at: Index) -> None:
-        self.at = at
-
-    def __call__(self, g: Any) -> tuple[Scattered]:
-        return (Scattered(g, (), self.at),)
-
-    def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]]) -> Rule | None:
-        """Pull it in place, or else return the pullback for the tape to apply."""
-        if (g := sums.get(number)) is None:
-            return None
-        total = sums.get(parents[0][1][0])
-        if type(total) is not Total or type(g) not in _PLAIN:
-            return self
-        del sums[number]
-        total.value[self.at] += g
-        if total.mask is not None:
-            total.mask[self.at] = True
-        return None
-
-
-class Write:
-    """The pullback of a write of one entry."""
-
-    __slots__ = ("at",)
-
-    def __init__(self, at: Index) -> None:
-        self.at = at
-
-    def pull(self, sums: dict, number: int, parents: list[tuple[int, Slot]]) -> Rule | None:
-        """Pull it in place, or else return the pullback for the tape to apply."""
-        at, (before, shape, dtype) = self.at, parents[0][1]
-        if before in sums or (total := cotangents.taken_as_total(sums, number, shape)) is None:
-            return Unwrite(True, (True, len(parents) > 1), (ArrayType(shape, dtype), ArrayType((), dtype)), (), at)
-        if total.mask is None:
-            total.mask = np.ones(shape, bool)
-        if len(parents) > 1 and total.mask[at]:
-            part, d = parents[1][1][0], total.value[at]
-            sums[part] = cotangents.add(sums[part], d) if part in sums else d
-        total.value[at], total.mask[at] = 0.0, False
-        sums[before] = total
-        return None
+DOUBLE = dtype(float)
+READ, WRITE = getitem.name, setitem.name
+_FIRST_SLOT, _FIRST_ARGUMENT = 2, 4
 
 
 class QuickRecording(Trace):
@@ -87,33 +33,58 @@ class QuickRecording(Trace):
     entries: list[tuple[Any, ...]]
     numbers: Iterator[int]
 
-    def record_scalar(
-        self, primitive: Primitive, values: tuple, left: Slot | None, right: Slot | None, weak: bool
-    ) -> Array:
-        """The result of an elementwise operation. `values` is `(*args, out)`, and an untraced argument has no slot."""
-        rules, edges = _rules(primitive), []
-        if left:
-            rule, pick = rules[0]
-            edges.append((rule, pick(values), left))
-        if right:
-            rule, pick = rules[1]
-            edges.append((rule, pick(values), right))
-        number, out = next(self.numbers), values[-1]
-        self.entries.append((number, edges, _NO_PARAMS, primitive))
-        dtype = out.dtype
+    def record_scalar(self, name: str, left: Any, right: Any, x: Any, y: Any, out: Any, weak: bool) -> Array:
+        """The result of the elementwise primitive `name`. If it is unary, `right` and `y` are None."""
+        number, of = next(self.numbers), DOUBLE if type(out) is float64 else out.dtype
+        self.entries.append((number, name, left, right, x, y, out))
         if weak:
-            return WeakTracer(self, float(out), (number, (), dtype), (), dtype)
-        return ScalarTracer(self, out, (number, (), dtype), (), dtype)
+            return scalar_tracer(WeakTracer, self, float(out), (number, (), of), of)
+        return scalar_tracer(ScalarTracer, self, out, (number, (), of), of)
 
     def record_read(self, x: Array, at: Index) -> Array:
-        out, number, dtype = x.value[at], next(self.numbers), x._dtype
-        self.entries.append((number, Read(at), [(0, x.payload)], getitem))
-        if type(out) is np.ndarray:
-            return ArrayTracer(self, out, (number, out.shape, dtype), out.shape, dtype)
-        return ScalarTracer(self, out, (number, (), dtype), (), dtype)
+        out, number, of = x.value[at], next(self.numbers), x._dtype
+        self.entries.append((number, READ, x.payload, at))
+        if type(out) is ndarray:
+            return ArrayTracer(self, out, (number, out.shape, of), out.shape, of)
+        return scalar_tracer(ScalarTracer, self, out, (number, (), of), of)
 
     def record_write(self, x: Array, at: Index, part: Slot | None) -> Slot:
-        """The slot of `x` once one entry has been overwritten."""
+        """The slot of `x` once it has been overwritten at `at`, with one entry or with a view's new value."""
         number = next(self.numbers)
-        self.entries.append((number, Write(at), [(0, x.payload), (1, part)] if part else [(0, x.payload)], setitem))
+        self.entries.append((number, WRITE, x.payload, at, part))
         return number, x._shape, x._dtype
+
+
+@functools.cache
+def rules_of(name: str) -> list[tuple[int, Rule, int, Callable[[tuple], Any]]]:
+    """For each argument: where a brief entry has its slot, its rule, how many values that reads, and their getter."""
+    vjps: Any = registry[name].vjps
+    rules = []
+    for place, (rule, reads) in enumerate(vjps, _FIRST_SLOT):
+        places = [-1 if read == OUT else _FIRST_ARGUMENT + read for read in reads]
+        rules.append((place, rule, len(places), operator.itemgetter(*places) if places else lambda _: ()))
+    return rules
+
+
+def in_full(entry: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An entry of a tape as the general path records it."""
+    if type(entry[1]) is not str:
+        return entry
+    number, name, slot, at = entry[:4]
+    if name is READ:
+        return number, lambda g: (Scattered(g, (), at),), [(0, slot)], getitem
+    if name is WRITE:
+        part = entry[4]
+        types = ArrayType(*slot[1:]), ArrayType(part[1] if part else (), slot[2])
+        return (
+            number,
+            Unwrite(True, (True, bool(part)), types, (), at),
+            [(0, slot), (1, part)][: 1 + bool(part)],
+            setitem,
+        )
+    edges = [
+        (rule, [get(entry)] if count == 1 else get(entry), entry[place])
+        for place, rule, count, get in rules_of(name)
+        if entry[place]
+    ]
+    return number, edges, {}, registry[name]
