@@ -229,11 +229,18 @@ def _last_writes(shape: Shape, arrays: Sequence[Array]) -> Array:
     """Which entries of a part survive the assignment: where an index repeats, the last one wins."""
     index_shape, leading = _index_shape(arrays), shape[: len(arrays)]
     turn = np.arange(math.prod(index_shape)).reshape(index_shape)
+    trailing = (1,) * (len(shape) - len(arrays))
+    if any(map(is_traced, arrays)) and turn.size**2 < math.prod(leading):  # comparing all pairs is then cheaper
+        repeated = turn.reshape(-1, 1) < turn.reshape(-1)
+        for i, size in zip(arrays, leading, strict=True):
+            flat = np.broadcast_to(i % size, index_shape).reshape(-1)
+            repeated = repeated & (flat[:, None] == flat)
+        return ~np.any(repeated, axis=1).reshape(index_shape + trailing)
     if any(map(is_traced, arrays)):
         owner = setitem(masks.filled(leading, 0, turn.dtype), turn, *arrays, index=())
     else:  # only the entries that are written are read, or even given memory
         _assign(owner := np.empty(leading, turn.dtype), turn, arrays, ())
-    return (getitem(owner, *arrays, index=()) == turn).reshape(index_shape + (1,) * (len(shape) - len(arrays)))
+    return (getitem(owner, *arrays, index=()) == turn).reshape(index_shape + trailing)
 
 
 def _lower_add_at(e: Emitter, out: Lazy, x: Lazy, part: Lazy, *arrays: Lazy, index: Index) -> None:

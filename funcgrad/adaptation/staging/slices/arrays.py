@@ -80,14 +80,15 @@ def limits(key: Any) -> list[Any]:
     return [x for item in items if type(item) is slice for x in (item.start, item.stop, item.step)]
 
 
-def getitem(x: Any, key: Any) -> Any:
+def getitem(x: Any, key: Any, updated: bool = False) -> Any:
+    """A view that is to be `updated` stays lazy, since a scatter's derivative must look for repeated positions."""
     selection = indexing.select(window(x), _key(key))
     found = indexing.read(selection)
     if selection.indices:
         return _new(found)
     if not found.extents:
         return found.frozen().entry(())
-    if any(map(is_traced, found.sizes)) or type(x) is Lazy:
+    if any(map(is_traced, found.sizes)) or type(x) is Lazy or updated:
         return Lazy(found)
     if untraced.is_untraced(x) and untraced.obstacle(untraced.root_of(x)) is None:
         untraced.promote(x, untraced.first_traced(limits(key)))

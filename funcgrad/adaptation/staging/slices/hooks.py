@@ -40,15 +40,15 @@ def _is_lazy(key: Any) -> bool:
 class _Indexed:
     """Stands for an array that is about to be indexed, or to have an item or an attribute assigned."""
 
-    def __init__(self, array: Any, otherwise: Any) -> None:
-        vars(self)["<arrays>"] = array, otherwise
+    def __init__(self, array: Any, otherwise: Any, updated: bool = False) -> None:
+        vars(self)["<arrays>"] = array, otherwise, updated
 
     def __getitem__(self, key: Any) -> Any:
-        array, otherwise = _arrays(self)
-        return arrays.getitem(array, key) if _is_lazy(key) else otherwise[key]
+        array, otherwise, updated = _arrays(self)
+        return arrays.getitem(array, key, updated) if _is_lazy(key) else otherwise[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        array, _ = _arrays(self)
+        array = _arrays(self)[0]
         if type(value) is Lazy or _is_lazy(key):
             return arrays.setitem(array, key, value)
         return array.__setitem__(key, value)
@@ -63,7 +63,7 @@ class _Indexed:
         setattr(_arrays(self)[0], name, value)
 
 
-def _arrays(x: _Indexed) -> tuple[Any, Any]:
+def _arrays(x: _Indexed) -> tuple[Any, Any, bool]:
     return vars(x)["<arrays>"]
 
 
@@ -73,7 +73,7 @@ def indexable(x: Any) -> Any:
 
 
 def target(x: Any) -> Any:
-    return _Indexed(x, x) if type(x) in _HANDLES and hooks.is_staging() else purity.target(x)
+    return _Indexed(x, x, True) if type(x) in _HANDLES and hooks.is_staging() else purity.target(x)
 
 
 def updating(x: Any) -> Any:
