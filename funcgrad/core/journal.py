@@ -123,8 +123,7 @@ class Rolling:
     def __init__(self, refusal: TracingError | None = None) -> None:
         self.refusal = refusal  # that an earlier run met. If there is one, no statement is staged in this run
         self.used = False
-        self.compiled: set[Source] = set()
-        self.unrolled: dict[Source, str] = {}  # with the reasons
+        self.loops: dict[Source, str | None] = {}  # why each was unrolled, or None if it was compiled
         self.merged: dict[int, Any] = {}  # by id: containers that may be one another, and so must not change
 
 

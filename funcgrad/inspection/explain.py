@@ -10,9 +10,11 @@ from funcgrad.compiler import program
 from funcgrad.compiler.ir import host, plan
 from funcgrad.compiler.ir.printer import listing
 from funcgrad.compiler.lowering.emitter import NotNative
+from funcgrad.control.adjoint import adjoint_p
 from funcgrad.control.jit import Jitted, Traced, jit_p
 from funcgrad.core.errors import Source
 from funcgrad.core.graph import Graph, Node
+from funcgrad.core.journal import Rolling, on_rolled
 from funcgrad.core.nans import explaining
 from funcgrad.core.scopes import Setting
 from funcgrad.inspection.unrolling import Unrolling
@@ -52,6 +54,8 @@ def _as_loop(node: Node) -> str | None:
         return f"a loop of {_counted(node.params['length'], 'step')}"
     if "test" in node.params:
         return "a loop that runs until its test fails"
+    if node.primitive is adjoint_p:
+        return "the backward sweep of a loop"
     if "reverse" in node.params and node.primitive.nests:
         return f"the steps of {node.primitive.name}"
     return None
@@ -62,8 +66,18 @@ def _loops(graph: Graph, how: str, nested: bool = False) -> Iterator[Remark]:
         if loop := _as_loop(node):
             order = ", in reverse" if node.params.get("reverse") else ""
             yield Remark(f"{how}: {loop}{order}{', inside another loop' * nested}", node.source)
-        for body in node.subgraphs():
+        for body in () if node.primitive is adjoint_p else node.subgraphs():
             yield from _loops(body, how, nested or bool(loop))
+
+
+def _unrolled(counts: Sequence[tuple[Source, int]], reasons: dict[Source, str | None]) -> Iterator[Remark]:
+    """`reasons` has the loops that `adapt` saw, with None for those that it compiled."""
+    for source, count in counts:
+        if source not in reasons:
+            why = "it is Python's own. fg.adapt compiles `for` and `while` statements"
+            yield Remark(f"unrolled into {_counted(count, 'operation')}, because {why}", source)
+        elif reasons[source] is not None:
+            yield Remark(f"unrolled, because {reasons[source]}", source)
 
 
 def _calls(block: Sequence[plan.Statement], when: str = "once a call") -> Iterator[tuple[bool, Remark]]:
@@ -102,7 +116,7 @@ class Explanation:
         plan: the text of the kernels and loops.
     """
 
-    def __init__(self, name: str, trace: Traced, unrolled: Sequence[tuple[Source, int]]) -> None:
+    def __init__(self, name: str, trace: Traced, unrolled: Sequence[Remark]) -> None:
         self._name, self._reusable = name, bool(trace.watches)
         self.guards: list[Remark] = []
         self.loops: list[Remark] = []
@@ -123,8 +137,7 @@ class Explanation:
         others = [remark for remark in self.guards if not remark.text.endswith(TITLE)]
         self.guards = [Remark(f"takes another path if this differs: {use}", line) for use, line in paths] + others
         self.loops = [*_loops(trace.graph, how)]
-        why = "because it is Python's own. fg.scan or fg.fori_loop would compile its body once"
-        self.loops += [Remark(f"unrolled into {_counted(n, 'operation')}, {why}", source) for source, n in unrolled]
+        self.loops += unrolled
         places = trace.watches[0].places.values() if trace.watches else ()
         self.watched = sorted({use.name.removeprefix(CELL) for place in places for use in place.uses} - {""})
         self.watch_seconds = min(timeit.repeat(trace.holds, number=1, repeat=5))
@@ -174,8 +187,10 @@ def explain(f: Callable[..., Any]) -> Callable[..., Explanation]:
         if type(function) is Jitted and function is not f:  # a compiled method
             args = f.__self__, *args  # type: ignore[attr-defined]
         compiled = function if type(function) is Jitted else Jitted(f, (), ())
-        with Setting(explaining, True), (unrolling := Unrolling()):
+        records: list[Rolling] = []
+        with Setting(explaining, True), Setting(on_rolled, records.append), (unrolling := Unrolling()):
             trace = compiled.trace_for(args, kwargs)
-        return Explanation(getattr(f, "__name__", type(f).__name__), trace, unrolling.counts())
+        reasons = {source: reason for record in records for source, reason in record.loops.items()}
+        return Explanation(getattr(f, "__name__", type(f).__name__), trace, [*_unrolled(unrolling.counts(), reasons)])
 
     return explained

@@ -31,7 +31,7 @@ def _compiled(counted: Counted | None, going: Any, step: Callable[[Any], Any], s
         commit()
         if (record := journal.rolling.get()) and (source := user_source()):
             record.used = True
-            record.compiled.add(source)
+            record.loops[source] = None
     return reason
 
 
@@ -43,7 +43,7 @@ class _Unrolling:
         self.nodes = next((trace.nodes for trace in reversed(running.get()) if trace.stages), [])
         self.start, self.warned = len(self.nodes), False
         if (record := journal.rolling.get()) and self.source:
-            record.unrolled[self.source] = reason
+            record.loops[self.source] = reason
 
     def after(self, taken: int) -> None:
         operations = len(self.nodes) - self.start
