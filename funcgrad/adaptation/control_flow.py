@@ -10,6 +10,7 @@ A set of variables is passed as a lambda that names them, whose closure then hol
 """
 
 import ast
+import copy
 import itertools
 import sys
 from collections.abc import Iterable, Sequence
@@ -133,6 +134,7 @@ class Statements:
 
     def _compound(self, node: Any, live: Names, targets: Targets) -> list[ast.stmt]:
         live |= targets.on_break | targets.on_continue
+        node = copy.deepcopy(node)  # the statements around it are still to be analysed
         if getattr(node, "orelse", None) and jumps(node.body):
             node.orelse = [located(ast.If(load(self._skipping), [], node.orelse), node.orelse[0])]
         for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):

@@ -72,6 +72,12 @@ def refuse_in_block(reason: str) -> None:
         raise Unstageable(reason)
 
 
+def note_spelling() -> None:
+    refuse_in_block("it turns a traced value into text")
+    if record := rolling.get():
+        record.spelled = True
+
+
 def rivals(root: Any) -> tuple[Any, ...]:
     return getattr(root, "rivals", ())
 
@@ -120,9 +126,10 @@ def spoil_rivals(root: Any) -> None:
 class Rolling:
     """What became of Python's loops and branches in one run of the outermost function that is staged or batched."""
 
-    def __init__(self, refusal: TracingError | None = None) -> None:
+    def __init__(self, refusal: Exception | None = None) -> None:
         self.refusal = refusal  # that an earlier run met. If there is one, no statement is staged in this run
         self.used = False
+        self.spelled = False  # whether a traced value has become a placeholder in some text
         self.loops: dict[Source, str | None] = {}  # why each was unrolled, or None if it was compiled
         self.merged: dict[int, Any] = {}  # by id: containers that may be one another, and so must not change
 
@@ -139,8 +146,8 @@ def rolled_if_possible(call: Callable[[], T]) -> T:
     try:
         with Setting(rolling, record := Rolling()):
             result = call()
-    except TracingError as first:
-        if not record.used:
+    except Exception as first:
+        if not (record.used and (record.spelled or isinstance(first, TracingError))):
             raise
         for trace, refusals in earlier.items():
             trace.refusals = refusals

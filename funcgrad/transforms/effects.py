@@ -52,7 +52,7 @@ class Run(Generic[T]):
         observer = None if reads.guessing else Observer(reads)
         spelling = Spelling(truthful=_rerunning.get())
         with sealing(transform), spelling, observer or nullcontext():
-            self.result = rolled_if_possible(call)
+            self.result = call()
         self.spelled = spelling.source
         reads.finish()
         self.changes = reads.places.changes()
@@ -107,6 +107,18 @@ def run_once(
     With `watched`, everything that it reads is recorded, and state that stops changing by the second run is allowed.
     Such a result is valid for this call only, and has no watches. With `precise` too, only lines that ran count.
     """
+    return rolled_if_possible(lambda: _checked(transform, call, roots, summary, repeats, watched, precise))
+
+
+def _checked(
+    transform: str,
+    call: Callable[[], T],
+    roots: Sequence[Any],
+    summary: Callable[[Numbering, T], Hashable],
+    repeats: Callable[[T], bool],
+    watched: bool,
+    precise: bool,
+) -> Run[T]:
     limit = math.inf if watched else _LIMIT
     if _rerunning.get() and not watched:
         return Run(transform, call, glance())

@@ -107,7 +107,7 @@ def test_benchmark_programs(name):
 def test_errors_are_the_users_own(transform):
     f = transform(fg.adapt(cases.checked))
     f(np.ones(8))
-    with pytest.raises(AssertionError, match=r"entry 6 is 12\.0"):
+    with pytest.raises(AssertionError, match=r"entry 5 is 10\.0"):
         f(2.0 * np.arange(8))
     with pytest.raises(cases.Negative) as caught:
         f(-3.0 * np.arange(8))

@@ -97,7 +97,7 @@ class Block:
         if any(handlers.get()):
             raise Unstageable("it is within a `try` that may catch an error of indexing")
         if (record := journal.rolling.get()) and record.refusal:
-            raise Unstageable(f"with loops and branches compiled, {record.refusal.args[0]}".rstrip("."))
+            raise Unstageable(f"with loops and branches compiled, {_reason(record.refusal)}")
         try:
             with self.stage, capturing(self.stage), Setting(journal.journal, self.journal), Setting(current, self):
                 try:
@@ -223,8 +223,12 @@ def attempt(stage: Callable[[], Any]) -> tuple[Any, str | None]:
         if isinstance(error, MemoryError | Warning):
             raise
         trace.refusals = refusals
-        if isinstance(error, Unstageable):
-            return None, error.args[0]
-        message = error.args[0].partition(". ")[0] if isinstance(error, TracingError) else repr(error)
-        where = getattr(error, "source", None)
-        return None, f"{f'on line {where.line}, ' if where else 'staging it raised '}{message}"
+        return None, _reason(error)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Unstageable):
+        return error.args[0]
+    if not isinstance(error, TracingError):
+        return f"tracing raised {error!r}"
+    return f"{f'on line {error.source.line}, ' if error.source else ''}{error.args[0].partition('. ')[0]}"

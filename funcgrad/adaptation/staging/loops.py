@@ -180,12 +180,15 @@ class _Loop:
         read = {*body.outputs, *(atom for node in body.nodes for atom in node.inputs)}
         if any(x.variable in read for x in spoiled):
             raise Unstageable("a step reads an array that an earlier one may have written under another name")
+        used = [x for x in (*fixed, *carries) if x in carries or x.variable in read]
         stop = self.counted.stop if self.counted else np.int64(0)
-        firsts = [casts.cast(value_of(x.first), x.variable.type.dtype) for x in (*fixed, *carries)]  # type: ignore[union-attr]
+        firsts = [casts.cast(value_of(x.first), x.variable.type.dtype) for x in used]  # type: ignore[union-attr]
         operands = [stop, *closure, *firsts]
         if not any(map(is_abstract, operands)):
             raise AllPlain("it has nothing traced")
-        body = Graph([Var(_COUNTER.of), *body.inputs], body.nodes, body.outputs)
+        body = Graph(
+            [Var(_COUNTER.of), *body.inputs[: len(closure)], *(x.variable for x in used)], body.nodes, body.outputs
+        )
         test = self._test(body, stop, carries)
 
         def commit() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from funcgrad.compiler.loops import accesses
 from funcgrad.control.imperative import VIEWS
 from funcgrad.core.graph import Atom, Node, Var
-from funcgrad.ops import arithmetic, casts, shapes
+from funcgrad.ops import arithmetic, casts, extremes, matmul, shapes
 
 _CHEAP = {
     *(arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative, arithmetic.square),
@@ -15,9 +15,24 @@ _CHEAP = {
 }
 
 
+_TOTAL = {
+    *(shapes.reshape, shapes.transpose, shapes.broadcast, shapes.contiguous, shapes.total, shapes.cumsum),
+    *(extremes.largest, extremes.smallest, matmul.matmul),
+}
+
+
 def _is_cheap(node: Node) -> bool:
     primitive = node.primitive
     return primitive in _CHEAP or (primitive.pointwise and primitive.vjps == () and primitive.lower is not None)
+
+
+def cannot_fail(node: Node) -> bool:
+    """Whether a node may run before a loop that might take no steps. Python's integers are checked for overflow."""
+    if node.primitive.pointwise:
+        return node.outputs[0].type.dtype.kind != "i" or not (
+            node.inputs[0].type.weak or node.primitive is arithmetic.power
+        )
+    return node.primitive in _TOTAL
 
 
 def _variables(node: Node) -> set[Atom]:
@@ -32,8 +47,7 @@ def free_values(nodes: Sequence[Node], available: Iterable[Atom], invariant: Ite
     """What a backward step gets without saving anything: cheap work on `available` inputs, and work that is hoisted."""
     free, fixed = set(available), set(invariant)
     for node in nodes:
-        hoisted = node.primitive.vjps is not None or node.primitive is casts.weaken
-        if fixed and hoisted and not node.effects and _variables(node) <= fixed:
+        if fixed and (cannot_fail(node) or node.primitive is casts.weaken) and _variables(node) <= fixed:
             fixed.update(node.outputs)
             free.update(node.outputs)
         elif _is_cheap(node) and _variables(node) <= free:

@@ -112,7 +112,7 @@ class _Sweeps(Tape):
             flags = _active_results(primitive, params, active)
             result: Any = [self._track(x) if flag else x for x, flag in zip(out, flags, strict=True)]
             numbers: Any = [x.payload[0] if flag else None for x, flag in zip(result, flags, strict=True)]
-            pull = functools.partial(self._pull_control, len(self.stage.nodes) - 1, active, out[0])
+            pull = functools.partial(self._pull_control, len(self.stage.nodes) - 1, active, out)
         else:
             numbers = (result := self._track(out)).payload[0]
             pull = functools.partial(_pull_read if primitive is accesses.read else _pull_write, values, params)
@@ -131,7 +131,7 @@ class _Sweeps(Tape):
             if type(sums.get(number)) is Masked and math.prod(shape) > _SMALL:
                 sums[number] = masks.dense(sums[number])
 
-    def _pull_control(self, place: int, active: Flags, steps: Array, gs: Sequence[Derivative], take: Take) -> Any:
+    def _pull_control(self, place: int, active: Flags, outs: list[Array], gs: Sequence[Derivative], take: Take) -> Any:
         node = self.nodes[place]
         operands = [tracer_of_type(self.stage, None, x, x.type) if type(x) is Var else x.value for x in node.inputs]
         free = tuple(type(x) is not Var or x in self.free for x in node.inputs)
@@ -139,7 +139,7 @@ class _Sweeps(Tape):
             if node.primitive is cond_p:
                 params, ds = _pull_cond(node.params, operands, active, free, gs, take, self.opened)
             else:
-                params, ds = pull_loop(node.params, operands, steps, active, free, gs[1:], take, self.opened)
+                params, ds = pull_loop(node.params, operands, outs[0], active, free, gs[1:], take, self.opened)
         self.nodes[place] = node._replace(params=params)
         return ds
 

@@ -13,6 +13,7 @@ from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
 from funcgrad.compiler.ir.plan import Callback
 from funcgrad.compiler.loops.preparation import has_adjoint, prepared
+from funcgrad.compiler.loops.residuals import cannot_fail
 from funcgrad.compiler.lowering import products, scans
 from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
@@ -225,10 +226,7 @@ class Emitter(Stacks):
             return lower()
         key = primitive, hashable(node.params), *operands, *(atom.type.weak for atom in node.inputs)
         depth = max(x.depth for x in operands)
-        if (not primitive.pointwise and not primitive.lower) or (
-            primitive in _MAY_OVERFLOW and node.inputs[0].type.weak
-        ):
-            # It may raise, so it stays inside any loop that may take no steps.
+        if not cannot_fail(node):  # it stays inside any loop that may take no steps
             depth = max([depth, *(d for d, loop in self.loops.items() if loop.length is None and d <= self.depth)])
         return self.once(key, depth, lower)
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from funcgrad.core.errors import ArgumentError, TracingError
-from funcgrad.core.journal import refuse_in_block
+from funcgrad.core.journal import note_spelling
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
@@ -26,7 +26,6 @@ from funcgrad.ops import arithmetic, floats, logic
 from funcgrad.ops.casts import weaken
 from funcgrad.watching import spelling
 
-_SPELLS = "it turns a traced value into text"
 _NO_PARAMS: dict[str, Any] = {}
 _AS_THEY_ARE = READY - {np.ndarray}
 _BRANCH_REPAIR = "Use np.where or fg.cond in place of `if`, and fg.while_loop in place of `while`."
@@ -90,7 +89,7 @@ class Common:
 
     def __format__(self: Any, spec: str) -> str:
         if is_traced(value := plain(self)):
-            refuse_in_block(_SPELLS)
+            note_spelling()
             return spelling.spell(self, _label(self), lambda example: format(example, spec))
         return format(value, spec)
 
@@ -99,7 +98,7 @@ class Common:
 
     def __repr__(self: Any) -> str:
         if is_traced(value := self if self.owner.finished else plain(self)):
-            refuse_in_block(_SPELLS)
+            note_spelling()
         return spelling.spell(self, _label(self), repr) if is_traced(value) else f"{_label(self)}({value})"
 
     def __pos__(self: Any) -> Array:
