@@ -10,11 +10,11 @@ from funcgrad.core import tree
 from funcgrad.core.constants import fingerprint
 from funcgrad.core.errors import Source, user_source
 from funcgrad.core.scopes import running
-from funcgrad.core.tracer import ArrayTracer, Tracer, is_traced, snapshot
+from funcgrad.core.tracer import ArrayTracer, is_traced, snapshot
 from funcgrad.core.types import Array, Params
 
 
-def converted(x: Tracer, use: str) -> Array:
+def converted(x: Array, use: str) -> Array:
     """The plain value of `x`, or else the tracer that would lose a derivative or is abstract."""
     value = snapshot(x)
     while is_traced(value) and (found := value.owner.resolve(value, use, converts=True)) is not value:
@@ -25,7 +25,7 @@ def converted(x: Tracer, use: str) -> Array:
 class Loan:
     """A plain array that passes for a traced one's memory. It is `broken` if either is written while it is in use."""
 
-    def __init__(self, x: Tracer, value: np.ndarray) -> None:
+    def __init__(self, x: Any, value: np.ndarray) -> None:
         self.source: Source | None = user_source()
         self._root = x.link.root if x.link else x
         self._version, self._broken = self._root.version, False
@@ -49,7 +49,7 @@ class Loan:
         return self._root.version != self._version or fingerprint(memory) != self._contents
 
 
-def lent(x: Tracer, use: str) -> Array:
+def lent(x: Array, use: str) -> Array:
     """Like `converted`, but an array is one that may be written. The `jit` around it then finds out."""
     loans = next((trace.loans for trace in reversed(running.get()) if trace.loans is not None), None)
     if type(x) is not ArrayTracer:
