@@ -107,7 +107,7 @@ def _resolving_arguments(callee: Callable[..., Any], /, *args: Any, **kwargs: An
 
     if id(callee) in _TAKE_FUNCTIONS and args and callable(args[0]):
         return callee(resolve(args[0]), *args[1:], **kwargs)
-    with Setting(_will_stage, getattr(callee, "__module__", "").startswith(_STAGING)):
+    with Setting(_will_stage, module_of(callee).startswith(_STAGING)):
         args, kwargs = tuple(map(resolved, args)), {name: resolved(x) for name, x in kwargs.items()}
     return callee(*args, **kwargs)
 
