@@ -36,6 +36,12 @@ def test_newton_reaches_the_minimum(capsys):
     assert numbers("distance from the minimum", printed("newton", capsys)) < 1e-8
 
 
+def test_calibration_finds_the_true_parameters(capsys):
+    output = printed("calibrate_runoff", capsys)
+    for name in "melt rate", "soil capacity", "shape", "drainage":
+        assert_allclose(*numbers(name, output), rtol=0.03)
+
+
 def test_wrapped_solver(capsys):
     output = printed("wrapped_solver", capsys)
     angles = numbers("E", output)

@@ -21,26 +21,25 @@ from funcgrad.adaptation.liveness import FUNCTIONS, LOOPS, NOTHING, Names, Targe
 from funcgrad.adaptation.syntax import OURS, function, hook, load, located, store, thunk, written_names
 
 RESULT, _RETURNED = f"{OURS}result", f"{OURS}returned"
-_REFLECTIVE = {"locals", "vars", "eval", "exec", "dir"}
 _CATCH_BAD_INDICES = {"IndexError", "LookupError", "Exception", "BaseException"}
 _HARMLESS_CONTEXTS = "errstate", "catch_warnings", "printoptions"
 
 
+def _reads_its_frame(node: Any) -> bool:
+    name = getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
+    return name in ("eval", "exec") or (name in ("locals", "vars", "dir") and not node.args)
+
+
 def can_rewrite(node: Any) -> bool:
     """Whether the function means the same with its statements in inner functions."""
-    inside = [*in_scope(node.body)]
     return isinstance(node, ast.FunctionDef) and not any(
-        isinstance(x, ast.Yield | ast.YieldFrom)
-        or (
-            isinstance(x, ast.Call) and getattr(x.func, "id", "") in _REFLECTIVE and (not x.args or x.func.id[0] == "e")
-        )  # type: ignore[attr-defined]
-        or jumps(getattr(x, "finalbody", ()))
-        for x in inside
+        isinstance(x, ast.Yield | ast.YieldFrom) or _reads_its_frame(x) or jumps(getattr(x, "finalbody", ()))
+        for x in in_scope(node.body)
     )
 
 
 def _set(name: str, value: Any) -> ast.stmt:
-    return ast.Assign([store(name)], value if isinstance(value, ast.AST) else ast.Constant(value))
+    return ast.Assign([store(name)], value if isinstance(value, ast.expr) else ast.Constant(value))
 
 
 def _cells(names: Iterable[str]) -> ast.expr:
@@ -68,9 +67,10 @@ class Statements:
         if self.flagged:
             new = [_set(_RETURNED, False), *new, ast.Return(hook("returned", _cells([RESULT])))]
         declared = [kind(sorted(x)) for kind, x in ((ast.Global, self.globals), (ast.Nonlocal, self.nonlocals)) if x]
-        own = (bound(body) | {x.id for s in new for x in ast.walk(s) if getattr(x, "id", "").startswith(OURS)}) - {
-            *self.globals, *self.nonlocals, *(x.arg for x in ast.walk(self.node.args) if isinstance(x, ast.arg))
-        }  # fmt: skip
+        added = {x.id for s in new for x in ast.walk(s) if isinstance(x, ast.Name) and x.id.startswith(OURS)}
+        parameters = {x.arg for x in ast.walk(self.node.args) if isinstance(x, ast.arg)}
+        own = (bound(body) | added) - self.globals - self.nonlocals - parameters
+        # An annotation makes a variable local, so that the inner functions can share it.
         local = [ast.AnnAssign(store(name), ast.Constant(None), None, 1) for name in sorted(own)]
         shared = [ast.Expr(hook("will_rebind", _cells(self.nonlocals)))] * bool(self.nonlocals)
         docstring = body[:1] * (ast.get_docstring(self.node) is not None)
@@ -142,7 +142,9 @@ class Statements:
                 if getattr(part, name, None):
                     setattr(part, name, self._block(getattr(part, name), live, Targets(live, live)))
         if isinstance(node, ast.With):
-            caught = [x for x in node.items if not any(name in ast.unparse(x) for name in _HARMLESS_CONTEXTS)]
+            caught: list[Any] = [
+                x for x in node.items if not any(name in ast.unparse(x) for name in _HARMLESS_CONTEXTS)
+            ]
         else:
             caught = [handler.type or load("BaseException") for handler in getattr(node, "handlers", ())]
         if caught:

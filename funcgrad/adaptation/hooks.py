@@ -77,7 +77,7 @@ def is_rewritable(callee: Any) -> bool:
         return is_rewritable(source or callee.__func__)
     if _is_users(callee):
         return _adapted_code(callee, True) is not None
-    method = callee.__init__ if isinstance(callee, type) else type(callee).__call__
+    method = callee.__init__ if issubclass(type(callee), type) else type(callee).__call__
     return _is_users(method) and is_rewritable(method)
 
 

@@ -46,8 +46,9 @@ def thunk(value: ast.expr, parameters: Sequence[str] = ()) -> ast.expr:
 
 def function(name: str, parameters: Sequence[str], body: list[ast.stmt]) -> ast.stmt:
     definition: Any = ast.parse("def f(): pass").body[0]  # its fields differ between versions of Python
-    fields = {field: getattr(definition, field) for field in definition._fields}
-    return ast.FunctionDef(**fields | {"name": name, "args": _parameters(parameters), "body": body})
+    fields: dict[str, Any] = {field: getattr(definition, field) for field in definition._fields}
+    fields.update(name=name, args=_parameters(parameters), body=body)
+    return ast.FunctionDef(**fields)
 
 
 def _written(target: ast.expr, in_place: bool) -> Iterator[str]:

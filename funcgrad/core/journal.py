@@ -34,7 +34,7 @@ def _refuse_spoiled(*_: object) -> NoReturn:
 
 
 SPOILED = Trace("a compiled loop or branch")
-SPOILED.level, SPOILED.process = math.inf, _refuse_spoiled  # type: ignore[method-assign]
+SPOILED.level, SPOILED.process = math.inf, _refuse_spoiled  # type: ignore[method-assign, assignment]
 
 
 class Journal:

@@ -124,6 +124,7 @@ class Tracer:
 
     __slots__ = ("_dtype", "_shape", "born", "link", "owner", "payload", "rivals", "value", "version")
     weak: ClassVar[bool] = False
+    rivals: tuple[Any, ...]
 
     def __init__(self, trace: Trace, value: Array, payload: Any, shape: Shape, dtype: np.dtype) -> None:
         self.owner = trace
@@ -264,7 +265,7 @@ def snapshot(x: Array) -> Array:
     if x.link is not None:
         x.link.sync(x)
     if x.owner.finished:
-        x.owner.process()  # type: ignore[call-arg]  # it raises
+        x.owner.process()  # it raises
     kind: Any = type(x)
     return kind(x.owner, x.value, x.payload, x._shape, x._dtype)
 

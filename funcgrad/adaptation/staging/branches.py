@@ -37,7 +37,7 @@ def is_abstract(x: Any) -> bool:
 
 def truth(x: Any) -> Any:
     """`bool(x)`, which stays traced if `x` is abstract."""
-    if not (isinstance(x, Tracer) and x.size == 1 and is_abstract(x := value_of(x))):
+    if not (is_traced(x) and x.size == 1 and is_abstract(x := value_of(x))):
         return bool(x)
     return x if x.dtype == _BOOL and not x.shape else casts.cast(x.reshape(())[()] if x.shape else x, _BOOL)
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+from typing import Any
 
 from funcgrad.adaptation.staging import blocks
 from funcgrad.adaptation.staging.state import Flattened, Partial, value_of
@@ -47,7 +47,7 @@ def raising(make: Callable[..., Any], *arguments: Any) -> Any:
     block.fail(_Error(made, getattr(arguments[0], "__name__", "an error") if arguments else "an error"), *values)
 
 
-def raise_later(error: Exception) -> NoReturn:
+def raise_later(error: Exception) -> None:
     """For an error that plain values met in a branch, which may never be taken."""
     source, kept = failing_source(error.__traceback__), copy.copy(error)
     blocks.current.get().fail(_Error(lambda: copy.copy(kept), repr(error), source))  # type: ignore[union-attr]

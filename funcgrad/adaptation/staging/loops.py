@@ -51,7 +51,7 @@ class _Value:
 
     first: Any
     kind: Kind
-    variable: Var | None
+    variable: Var
     last: Any = None
 
 
@@ -84,7 +84,9 @@ class _Loop:
     def _aliases(self, roots: dict[Place, list[Any]], is_outer: Callable[[Any], bool]) -> set[frozenset[Any]]:
         """The pairs that may be one array, if the carried places have these roots."""
         arrays = [((place, i), x) for place, own in roots.items() for i, x in enumerate(own) if x is not None]
-        pairs = {frozenset([a, b]) for (a, x), (b, y) in itertools.combinations(arrays, 2) if journal.may_alias(x, y)}
+        pairs: set[frozenset[Any]] = {
+            frozenset([a, b]) for (a, x), (b, y) in itertools.combinations(arrays, 2) if journal.may_alias(x, y)
+        }
         for name, root in arrays:
             for other in (root, *journal.rivals(root)):
                 if is_outer(other) if isinstance(other, Tracer) else other.flags.writeable:
@@ -168,7 +170,7 @@ class _Loop:
         block, values = self.block, [x for own in self.values.values() for x in own]
         flags = [self.values[place][-1] for place, x in self.carried.items() if x.first.numbers[-1] is True]
         spoiled = [self.values[number][0] for number in self.written if self.values[number][0].last is None]
-        copies = {node.outputs[0]: node.inputs[0] for node in block.stage.nodes if _is_copy(node)}
+        copies: dict[Atom, Atom] = {node.outputs[0]: node.inputs[0] for node in block.stage.nodes if _is_copy(node)}
         fixed = [
             x for x in values if x in flags or x in spoiled or x.last is None or _source(x.last, copies) is x.variable
         ]
@@ -217,7 +219,7 @@ class _Loop:
         return commit
 
     def _takes_a_step(self) -> bool:
-        return self.going is True and (not self.counted or (not is_traced(count := self.counted.count) and count > 0))
+        return self.going is True and (not self.counted or (not is_traced(count := self.counted.count) and bool(count)))
 
     def _is_known(self, x: _Value) -> bool:
         """Whether a carry ends as a Python constant, however many steps are taken."""

@@ -57,7 +57,7 @@ def _bool(*args: Any) -> Any:
     return weaken(x) if args and is_traced(x := truth(*args)) else bool(*args)
 
 
-def _len(x: Any) -> Any:
+def _len(x: Any, /) -> Any:
     return weaken(x.__funcgrad_length__()) if hasattr(x, "__funcgrad_length__") else len(x)
 
 
@@ -66,7 +66,6 @@ def _same(x: Any) -> Any:
 
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
-    **{original: _folding(original) for original in (min, max, sum, any, all, math.prod)},
     builtins.int: _to_integer(int, _same),
     builtins.round: _to_integer(round, logic.rint),
     math.floor: _to_integer(math.floor, logic.floor),
@@ -76,4 +75,5 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     builtins.bool: _bool,
     builtins.len: _len,
 }
+_REPLACEMENTS |= {original: _folding(original) for original in (min, max, sum, any, all, math.prod)}
 BY_IDENTITY = {id(original): replacement for original, replacement in _REPLACEMENTS.items()}

@@ -40,7 +40,7 @@ class _Unrolling:
 
     def __init__(self, reason: str, steps: int | None) -> None:
         self.reason, self.steps, self.source = reason, steps, user_source()
-        self.nodes = next((trace.nodes for trace in reversed(running.get()) if trace.stages), [])
+        self.nodes: list[Any] = next((trace.nodes for trace in reversed(running.get()) if trace.stages), [])
         self.start, self.warned = len(self.nodes), False
         if (record := journal.rolling.get()) and self.source:
             record.loops[self.source] = reason

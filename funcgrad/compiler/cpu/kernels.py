@@ -182,7 +182,7 @@ class _Writer:
             return step * lanes
         return min(step * lanes, size - lanes) if type(step) is int else self.f.least(step * lanes, size - lanes)
 
-    def _every(self, period: int, level: int, step: Value) -> AbstractContextManager[None]:
+    def _every(self, period: int, level: int, step: Value) -> AbstractContextManager[Any]:
         """A block that runs every `period` steps. For the nest's own loops, it always runs on the task's last step."""
         count = step + 1 if level == OUTER_LOOP else self._bounds(level)[1] - 1 - step
         return self.f.when((count % period).equals(0), rare=period > 1)

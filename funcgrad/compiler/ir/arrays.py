@@ -160,8 +160,8 @@ def is_dense(x: View) -> bool:
 def unaliased(x: View) -> View:
     """The same view, of the buffer that its aliases without a shift lead to."""
     buffer, offset = x.buffer, x.offset
-    while buffer.alias_of and buffer.shift is None and buffer.alias_of.dtype == buffer.dtype:
-        buffer, offset = buffer.alias_of.buffer, offset + buffer.alias_of.offset
+    while (start := buffer.alias_of) and buffer.shift is None and start.dtype == buffer.dtype:
+        buffer, offset = start.buffer, offset + start.offset
     return View(buffer, x.shape, x.strides, offset, x.gather)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class _Access(NamedTuple):
     array: Atom
     path: Path = ()
     indices: tuple[Atom, ...] = ()
-    part: Atom | None = None
+    part: Any = None
     combine: Combine | None = None
 
     def then(self, rest: "_Access") -> "_Access":
@@ -38,16 +38,17 @@ class _Access(NamedTuple):
 
 
 def spliced(graph: Graph, operands: Sequence[Atom], results: Sequence[Var], like: Node) -> list[Node]:
-    """The nodes of a new graph, to stand in for the node `like`."""
-    copies = [Node(casts.attach, (x,), {}, (y,), like.source) for x, y in zip(graph.outputs, results, strict=True)]
-    nodes = substituted([*graph.nodes, *copies], dict(zip(graph.inputs, operands, strict=True)))
-    renamed: dict[Atom, Atom] = {}
-    for node in nodes[len(graph.nodes) :]:
-        if node.inputs[0] in renamed or node.inputs[0] in operands or isinstance(node.inputs[0], Literal):
-            continue
-        renamed[node.inputs[0]] = node.outputs[0]
-    nodes = [n._replace(outputs=tuple(renamed.get(x, x) for x in n.outputs)) for n in substituted(nodes, renamed)]
-    return [node._replace(source=like.source) for node in nodes if node.inputs != node.outputs or not node.inputs]
+    """The nodes of a newly staged graph, to stand in for the node `like` with these operands and results."""
+    made = {var for node in graph.nodes for var in node.outputs}
+    names: dict[Any, Any] = dict(zip(graph.inputs, operands, strict=True))
+    copies = []
+    for output, result in zip(graph.outputs, results, strict=True):
+        if output in made and output not in names:
+            names[output] = result
+        else:
+            copies.append(Node(casts.attach, (output,), {}, (result,), None))
+    nodes = substituted([*graph.nodes, *copies], names)
+    return [n._replace(outputs=tuple(names.get(x, x) for x in n.outputs), source=like.source) for n in nodes]
 
 
 class _Block:
@@ -122,32 +123,32 @@ class _Block:
         return _Access(array, (("rows", len(arrays)),), positions)
 
     def _access(self, node: Node) -> None:
-        step, (out,) = self._step(node), node.outputs
+        step = self._step(node)
         if node.primitive in WRITES:
             self.overwritten.add(step.array)
             step = step._replace(part=node.inputs[1], combine="add" if node.primitive is indexing.add_at else None)
-        if found := self._written_back(node, step) or (step if step.part else None):
-            if found.path[-1][0] != "gather" or found.combine:
-                self.writes[out] = found
-                self.overwritten.add(found.array)
-                if _is_direct(found):
-                    inputs, params = (found.array, found.part, *found.indices), {"combine": found.combine}
-                    node = node._replace(primitive=accesses.write, inputs=inputs, params={"path": found.path, **params})
-        else:
-            if _is_view(node, step):
-                self.views[out] = step
-            found = self._from_root(step)
-            if (
-                (last := self.writes.get(found.array))
-                and not out.type.shape
-                and last[1:3] == found[1:3]
-                and not last.combine
-            ):
-                node = node._replace(primitive=casts.attach, inputs=(last.part,), params={})  # it was just written
-            elif node.primitive is indexing.getitem and _is_direct(found):
-                params = {"path": found.path, "shape": out.type.shape}
-                node = node._replace(primitive=accesses.read, inputs=(found.array, *found.indices), params=params)
-        self.nodes.append(node)
+        write = self._written_back(node, step) or (step if step.part else None)
+        self.nodes.append(self._write(node, write) if write else self._read(node, step))
+
+    def _write(self, node: Node, access: _Access) -> Node:
+        if access.path[-1][0] == "gather" and not access.combine:  # its rule must see to repeated indices
+            return node
+        self.writes[node.outputs[0]] = access
+        self.overwritten.add(access.array)
+        inputs, params = (access.array, access.part, *access.indices), {"path": access.path, "combine": access.combine}
+        return node._replace(primitive=accesses.write, inputs=inputs, params=params) if _is_direct(access) else node
+
+    def _read(self, node: Node, step: _Access) -> Node:
+        (out,), access = node.outputs, self._from_root(step)
+        if out.type.shape and step.path[0][0] != "gather":
+            self.views[out] = step
+        last = self.writes.get(access.array)
+        if last and not (out.type.shape or last.combine) and (last.path, last.indices) == (access.path, access.indices):
+            return node._replace(primitive=casts.attach, inputs=(last.part,), params={})  # it was just written
+        if node.primitive is not indexing.getitem or not _is_direct(access):
+            return node
+        params = {"path": access.path, "shape": out.type.shape}
+        return node._replace(primitive=accesses.read, inputs=(access.array, *access.indices), params=params)
 
     def _from_root(self, access: _Access) -> _Access:
         """The same part of the outermost array that still has these entries."""
@@ -175,10 +176,6 @@ class _Block:
         else:
             undone = view == _Access(step.array, step.path, step.indices)
         return view.then(inner) if undone else None
-
-
-def _is_view(node: Node, step: _Access) -> bool:
-    return step.path[0][0] != "gather" and bool(node.outputs[0].type.shape)
 
 
 def _is_direct(access: _Access) -> bool:

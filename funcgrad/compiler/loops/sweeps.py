@@ -17,7 +17,7 @@ from funcgrad.control.bodies import Flags, affecting, cut, either, present
 from funcgrad.control.cond import cond_p
 from funcgrad.control.loops import while_p
 from funcgrad.control.pruning import used_inputs
-from funcgrad.core.graph import Atom, Graph, Node, Var, derivation, needed_nodes
+from funcgrad.core.graph import Atom, Graph, Literal, Node, Var, derivation, needed_nodes
 from funcgrad.core.nans import replayed_source
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import Setting
@@ -133,7 +133,9 @@ class _Sweeps(Tape):
 
     def _pull_control(self, place: int, active: Flags, outs: list[Array], gs: Sequence[Derivative], take: Take) -> Any:
         node = self.nodes[place]
-        operands = [tracer_of_type(self.stage, None, x, x.type) if type(x) is Var else x.value for x in node.inputs]
+        operands = [
+            x.value if isinstance(x, Literal) else tracer_of_type(self.stage, None, x, x.type) for x in node.inputs
+        ]
         free = tuple(type(x) is not Var or x in self.free for x in node.inputs)
         with Setting(replayed_source, node.source):
             if node.primitive is cond_p:

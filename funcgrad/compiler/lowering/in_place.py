@@ -128,7 +128,8 @@ class Ownership:
 def _parts(x: Lazy) -> list[Lazy]:
     if type(x) is not View:
         return list(x.operands if type(x) is Apply else x.parts if type(x) is Concatenation else ())
-    parts, buffer = [x.gather], x.buffer
+    parts: list[Lazy | None] = [x.gather]
+    buffer = x.buffer
     while buffer.alias_of:
         parts, buffer = [*parts, buffer.shift], buffer.alias_of.buffer
     return [part for part in parts if part is not None]

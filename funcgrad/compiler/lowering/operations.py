@@ -89,8 +89,9 @@ class Operations(Fusion):
     def _followed(self, x: Lazy, path: Path, indices: Sequence[Lazy]) -> Any:
         for kind, argument in path:
             if kind in INDEXED:
-                argument, indices = indices[:argument], indices[argument:]
-            x = getattr(self, kind)(x, argument)
+                x, indices = getattr(self, kind)(x, indices[:argument]), indices[argument:]
+            else:
+                x = getattr(self, kind)(x, argument)
         return x
 
     def read(self, x: Lazy, path: Path, indices: Sequence[Lazy]) -> Lazy:
