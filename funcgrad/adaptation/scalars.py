@@ -11,6 +11,7 @@ import numpy as np
 
 from funcgrad.core.tracer import Tracer, innermost
 from funcgrad.core.types import Array
+from funcgrad.numpy.arrays.array_likes import is_lazy
 from funcgrad.numpy.arrays.operands import array
 from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.numpy.methods.scalars import UFUNCS, math_call
@@ -78,7 +79,8 @@ def _complex(real: Any = 0, imag: Any = 0) -> Array:
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
-    return args[0].__class__ if len(args) == 1 and isinstance(args[0], Tracer) else type(*args, **kwargs)
+    stands_in = len(args) == 1 and (isinstance(args[0], Tracer) or is_lazy(args[0]))
+    return args[0].__class__ if stands_in else type(*args, **kwargs)
 
 
 def item(x: Array, *index: Any) -> Any:

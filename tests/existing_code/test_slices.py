@@ -50,6 +50,8 @@ READS = [
     "t = x[PICKS[:i]] @ y[:i] + A[PICKS[i:], i].sum() + A[:i, PICKS[i:]].sum(0)[0] + A[[2, 0], :i].sum(1)[0]",
     "t = np.sum(A[PICKS[:i], np.arange(i)] * np.arange(2 * i, 0, -2)) + TABLE[PICKS[i:]] @ x[i:]",
     "s = x[:i]\nt = s[0] + s[-1] * len(s) + s[1:].sum() * s.size + s.shape[0] * s[i // 2] + isinstance(s, np.ndarray)",
+    "t = x[0] * (type(x[:i]) is np.ndarray) + np.shape(A[:i])[0] * np.size(A[i:]) * x[1]",
+    "for k in range(1, i):\n    t += np.median(x[i - k : i - k + 2]) + y[k:i].sum()",
     "for k in PICKS[STARTS[i] : STARTS[i + 1]]:\n    t += x[k] ** 2",
     "for k, (a, b) in enumerate(zip(x[:i], y[i:])):\n    t += k * a * b",
     "t = sum(x[:i]) + max(y[i:]) + sum(v**2 for v in x[i:]) + any(x[:i] > 1.5)",
@@ -113,7 +115,7 @@ def compiled(f, *args):
     with Setting(journal.on_rolled, records.append):
         result = fg.jit(f)(*args)
     assert not any(record.refusal for record in records)
-    return result, [why for record in records for why in record.unrolled.values() if "short" not in why]
+    return result, [why for record in records for why in record.loops.values() if why and "short" not in why]
 
 
 def slope(f, x, h=1e-6):

@@ -23,6 +23,7 @@ class Unknown:
 
     def __init__(self, low: "Form | None" = None, high: "Form | None" = None, rank: float = -1) -> None:
         self.low, self.high, self.rank = low, high, rank
+        self.if_positive: Form | None = None  # of `max(x, 0)`, as a loop's count is: `x`
 
 
 Form: TypeAlias = dict[Unknown | None, int]  # coefficients, with the constant under None
@@ -105,7 +106,7 @@ def _of_atom(stage: Any, atom: Atom, depth: int) -> Form:
         if atom in stage.closure:
             form = _of_value(stage.closure[atom], depth)
         elif atom in stage.counters:
-            form = _of_counter(*stage.counters[atom], stage.level)
+            form = _of_counter(stage.level, *stage.counters[atom])
         elif atom in facts.makers and depth < _MAX_DEPTH and atom.type.dtype.kind in "biu":
             node = facts.makers[atom]
             form = _of_node(node, [_of_atom(stage, x, depth + 1) for x in node.inputs], facts)
@@ -115,8 +116,11 @@ def _of_atom(stage: Any, atom: Atom, depth: int) -> Form:
     return facts.forms[atom]
 
 
-def _of_counter(start: Array, stop: Array, step: int, rank: float) -> Form:
-    first, last = _of_value(start), _sum((1, _of_value(stop)), (-1 if step > 0 else 1, {None: 1}))
+def _of_counter(rank: float, start: Array, stop: Array, step: int) -> Form:
+    first, end = _of_value(start), _of_value(stop)
+    if not first and step > 0 and [*end.values()] == [1]:  # within a step, the count is positive
+        end = getattr(next(iter(end)), "if_positive", None) or end
+    last = _sum((1, end), (-1 if step > 0 else 1, {None: 1}))
     if (span := _sum((1, last), (-1, first))).keys() <= {None}:
         last = _sum((1, first), (span.get(None, 0) // step * step, {None: 1}))
     return {Unknown(first, last, rank) if step > 0 else Unknown(last, first, rank): 1}
@@ -140,7 +144,10 @@ def _of_node(node: Node, operands: list[Form], facts: _Facts) -> Form:
     if node.effects or primitive.multiple or (node.params and primitive not in (indexing.getitem, casts.astype)):
         return {Unknown(): 1}
     key = primitive, repr(node.params), of, *(frozenset(x.items()) for x in operands)
-    return {facts.unknowns.setdefault(key, Unknown(_constant(low), _constant(high))): 1}
+    unknown = facts.unknowns.setdefault(key, Unknown(_constant(low), _constant(high)))
+    if primitive is arithmetic.maximum and of.dtype == _INDEX and not operands[1]:
+        unknown.if_positive = operands[0]
+    return {unknown: 1}
 
 
 def _range_of(primitive: Any, operands: list[Form]) -> tuple[float, float]:

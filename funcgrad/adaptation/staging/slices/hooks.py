@@ -1,4 +1,4 @@
-"""Where rewritten code meets lazy arrays: in indexing, in assignment, and in calls that NumPy would not pass to them."""
+"""Where rewritten code meets lazy arrays: in indexing, in assignment, and in calls of NumPy's functions."""
 
 import functools
 from collections.abc import Callable
@@ -10,19 +10,21 @@ import numpy as np
 from funcgrad.adaptation import hooks
 from funcgrad.adaptation.staging import purity
 from funcgrad.adaptation.staging.branches import is_abstract
-from funcgrad.adaptation.staging.slices import arrays, bounds
+from funcgrad.adaptation.staging.slices import arrays, bounds, functions, methods
 from funcgrad.adaptation.staging.slices.arrays import Lazy
 from funcgrad.core.tracer import ArrayTracer, Untraced, is_traced
 from funcgrad.numpy.arrays.operands import resolved
 
+methods.install()
+
 _HANDLES = ArrayTracer, Untraced
 _OF_SIZES: dict[int, Callable[..., Any]] = {
-    id(np.arange): arrays.arange,
-    id(np.full): arrays.full,
-    id(np.ones): lambda shape, dtype=None: arrays.full(shape, 1.0, dtype),
-    **dict.fromkeys([id(np.zeros), id(np.empty)], lambda shape, dtype=None: arrays.full(shape, 0.0, dtype)),
+    id(np.arange): functions.arange,
+    id(np.full): functions.full,
+    id(np.ones): lambda shape, dtype=None: functions.full(shape, 1.0, dtype),
+    **dict.fromkeys([id(np.zeros), id(np.empty)], lambda shape, dtype=None: functions.full(shape, 0.0, dtype)),
 }
-_OF_ARRAYS = {*map(id, arrays.FUNCTIONS)}
+_OF_ARRAYS = {*map(id, functions.FUNCTIONS)}
 
 
 def _have_no_values(integers: Any) -> bool:
@@ -85,17 +87,17 @@ def _call(callee: Any, otherwise: Callable[..., Any], /, *args: Any, **kwargs: A
         sizes = args if callee is np.arange else args[0] if type(args[0]) in (list, tuple) else args[:1]
         if (
             _have_no_values(sizes)
-            and (made := arrays.attempt(_OF_SIZES[id(callee)], args, kwargs)) is not NotImplemented
+            and (made := functions.attempt(_OF_SIZES[id(callee)], args, kwargs)) is not NotImplemented
         ):
             return made
-    return arrays.call(callee, args, kwargs, otherwise) if Lazy in map(type, args) else otherwise(*args, **kwargs)
+    return functions.call(callee, args, kwargs, otherwise) if Lazy in map(type, args) else otherwise(*args, **kwargs)
 
 
 def resolve(callee: Any, otherwise: Any) -> Any:
     """What to call in place of `callee`, which becomes `otherwise` for ordinary arguments."""
     if type(callee) is type(np.sum) or id(callee) in _OF_ARRAYS or id(callee) in _OF_SIZES:
         return functools.partial(_call, callee, otherwise)
-    owner = getattr(callee, "__self__", None) if type(callee) in (MethodType, BuiltinFunctionType) else None
+    owner: Any = getattr(callee, "__self__", None) if type(callee) in (MethodType, BuiltinFunctionType) else None
     if type(owner) in (np.ndarray, *_HANDLES) and callee == owner.dot:
         return functools.partial(_call, np.dot, lambda _, *args, **kwargs: otherwise(*args, **kwargs), owner)
     return otherwise

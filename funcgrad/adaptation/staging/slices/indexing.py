@@ -121,7 +121,7 @@ def _is_current(x: Window, root: Any) -> bool:
     """Whether `x` is on a snapshot of `root`, or of a view of it, as it is now."""
     if x.store.original is None or root_of(x.store.original) is not root:
         return False
-    then = x.store.root_value
+    then: Any = x.store.root_value
     return then.owner is root.owner and then.payload is root.payload and then.value is root.value
 
 

@@ -144,7 +144,7 @@ class Window(NamedTuple):
         return self.viewed(strides, extents)
 
 
-def _zeros(shape: Sequence[int], dtype: np.dtype) -> Array:
+def _zeros(shape: Sequence[Any], dtype: np.dtype) -> Array:
     return untraced.adopted(Box(np.zeros(shape, dtype)))
 
 
@@ -163,7 +163,7 @@ def _room(extents: Sequence[Extent], dtype: np.dtype) -> Array:
     block: Any = blocks.current.get()
     block.temporaries += 1  # nothing lazy outlives its block, so those that follow it can use the same numbers
     if (key := (traces[outside], block.temporaries, shape, dtype)) not in shared:
-        shared[key] = room = _zeros(shape, dtype)
+        room: Any = shared.setdefault(key, _zeros(shape, dtype))
         room.owner, room.born = traces[outside], traces[outside + 1].level - 0.5
     return shared[key]
 
