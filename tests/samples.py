@@ -18,6 +18,8 @@ from hypothesis import strategies as st
 import funcgrad as fg
 import funcgrad.scipy.special
 import funcgrad.scipy.stats
+from funcgrad.control.draws import Request, draw
+from funcgrad.core.types import ArrayType
 from funcgrad.ops.families import types_of
 from funcgrad.ops.hankel import hankel_expansion
 from funcgrad.ops.special import BY_UFUNC, count
@@ -39,6 +41,17 @@ class Sample(NamedTuple):
 def sample(name, reference, arguments, *, call=None, takes_complex=False, **params):
     """`call` stands in for a primitive that is made by a public function, or that takes a special operand."""
     return Sample(name, call or partial(fg.registry[name], **params), reference, arguments, takes_complex)
+
+
+def generator_at(words):
+    a, b, c, d, has_spare, spare = words.tolist()
+    bits, state = np.random.PCG64(0), {"state": a + (b << 64), "inc": c + (d << 64)}
+    bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": has_spare, "uinteger": spare}
+    return np.random.Generator(bits)
+
+
+def uniform_draw(words):
+    return draw(words.astype(np.uint64), request=Request("PCG64", "random", (), (), ArrayType((), np.dtype(float))))[1]
 
 
 def ufuncs(names, arguments, **options):
@@ -352,6 +365,8 @@ SAMPLES = [
            call=lambda p, x, y: fg.cond(p, wave, np.multiply, x, y)),
     sample("while", countdown(python_while), shaped(arrays((), 1, 3, np.int64), (2,), ()),
            call=countdown(partial(fg.while_loop, max_steps=3))),
+    sample("random.draw", lambda x, words: x * generator_at(words).random(), shaped((2,), arrays((6,), 0, 1, np.int64)),
+           call=lambda x, words: x * uniform_draw(words).astype(x.dtype)),
     sample("checkpoint", wave, shaped((2,), ()), call=fg.checkpoint(wave)),
     sample("jit", wave, shaped((2,), ()), call=jitted_wave),
     sample("custom_call", wave, shaped((2,), (2,)), call=custom_wave),

@@ -1,5 +1,6 @@
 """What adapted code calls: `resolve` picks each callee's traceable form, and adapts Python callees in turn."""
 
+import copy
 import functools
 import importlib
 import itertools
@@ -13,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from funcgrad.adaptation import numba_functions, rewriting, scalars
+from funcgrad.adaptation import numba_functions, rewriting, sampling, scalars
 from funcgrad.core.journal import journal
 from funcgrad.core.origins import is_library, origin_of_name
 from funcgrad.core.scopes import Setting, running
@@ -30,6 +31,7 @@ from funcgrad.watching.numba_objects import source_of
 
 HOOKS = sys.modules[__name__]
 _BY_IDENTITY = {id(original): replacement for original, replacement in scalars.REPLACEMENTS.items()}
+_BY_IDENTITY[id(copy.deepcopy)] = sampling.deepcopy
 _TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)}
 _UNCHANGED = {id(f) for f in (abs, bool, enumerate, int, len, max, min, range, sum, zip, math.floor, math.ceil)}
 _TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.inspection"
@@ -139,6 +141,8 @@ def _resolve_method(method: Any) -> Any:
         return MethodType(_adapted_function(method.__func__), owner)
     if type(owner) is np.ndarray:
         return functools.partial(call_method, method.__name__, owner)
+    if sampling.is_draw(method):
+        return functools.partial(sampling.sample, method, _on_plain_arrays)
     if type(owner) is np.ufunc:
         return getattr(replacements.replacement_for(owner), method.__name__)
     if is_traced(owner):
@@ -188,6 +192,8 @@ def _resolve_library(callee: Any) -> Any:
         return functools.partial(_from_scipy, callee)
     if package == "pandas":
         return functools.partial(pandas_support().adapted_call, callee)
+    if module.startswith("numpy.random") and sampling.is_seeding(callee):
+        return functools.partial(sampling.seeded, callee)
     if package == "numpy" and type(callee) in replacements.FUNCTION_TYPES and not module.startswith("numpy.random"):
         return functools.partial(_resolving_arguments, replacements.replacement_for(callee))
     return functools.partial(_on_plain_arrays, callee) if origin_of_name(module).well_known else callee

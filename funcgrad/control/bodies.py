@@ -2,17 +2,18 @@
 
 import itertools
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from funcgrad.control import streams
 from funcgrad.core import tree
 from funcgrad.core.errors import Source, TracingError
 from funcgrad.core.graph import Atom, Graph, Node, Var, dependents, derivation, muted
 from funcgrad.core.origins import is_library
-from funcgrad.core.scopes import Setting
+from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops import masks
@@ -47,11 +48,13 @@ class Body(NamedTuple):
     out_def: TreeDef
     out_types: list[ArrayType]
     written: list[int]  # the positions of the arguments that the function wrote into
+    links: tuple[streams.Link, ...] = ()  # the generators that it drew from. Their states are the graph's last results
 
 
 def summary(numbering: Numbering, body: Body) -> Hashable:
     words = [static for static in body.out_def.statics if not callable(static[1])]
-    return numbering.graph(body.graph, body.consts), body.out_def.num_leaves, *words
+    generators = [id(link.bits) for link in body.links if link.outer]
+    return numbering.graph(body.graph, body.consts), body.out_def.num_leaves, *words, *generators
 
 
 def stage_body(
@@ -62,12 +65,14 @@ def stage_body(
     examples: Callable[[], Sequence[Array]],
     capture: bool = False,
     prepare: Callable[[Sequence[Array]], Sequence[Any]] | None = None,
+    originals: Mapping[int, Any] | None = None,
     **checks: Any,
 ) -> Run[Body]:
     """Stage `f` as a graph, checking its side effects. `checks` are the options of `effects.run_once`.
 
     A transform that replaces one ordinary call, as `jit` does, passes `prepare` to turn the tracers into `f`'s
-    arguments. Enums in the result are then kept as static values.
+    arguments. Enums in the result are then kept as static values, and adapted code may draw from generators.
+    `originals` is for `Streams`.
     """
     require_function(f, name)
 
@@ -76,15 +81,18 @@ def stage_body(
 
         def flat(*leaves: Array) -> list[Array]:
             given = prepare(leaves) if prepare else leaves
-            result = writes.call_for_result(name, f, in_def, given)
+            drawn = streams.Streams(running.get()[-1], originals or {}) if prepare else None
+            with streams.following(drawn):
+                result = writes.call_for_result(name, f, in_def, given)
+            links, states = drawn.close() if drawn else ((), [])
             outs, out_def = flatten_arrays(result, f"{name}: the function's result", enums=bool(prepare))
-            found.extend((out_def, types_of(outs), [i for i, x in enumerate(given) if writes.is_written(x)]))
-            return outs
+            found.extend((out_def, types_of(outs), [i for i, x in enumerate(given) if writes.is_written(x)], links))
+            return [*outs, *states]
 
         with _explaining_traced_sizes(name):
             return Body(*stage(flat, types, name, f, examples, capture, users=True), *found)
 
-    return effects.run_once(name, call, [f, *tree.structural(in_def)], summary, **checks)
+    return effects.run_once(name, call, [f, *tree.structural(in_def)], summary, follows_draws=bool(prepare), **checks)
 
 
 def single_use(body: Body) -> bool:

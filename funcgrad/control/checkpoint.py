@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from funcgrad.control import bodies
+from funcgrad.control import bodies, generator_arguments, streams
 from funcgrad.control.calls import call_primitive, interpret
 from funcgrad.core import tree
 from funcgrad.core.graph import Graph
 from funcgrad.core.types import Array
 from funcgrad.ops.casts import strong
 from funcgrad.ops.families import types_of
-from funcgrad.transforms import boundary, writes
+from funcgrad.transforms import boundary, effects, writes
 from funcgrad.transforms.public import public
 from funcgrad.transforms.wrappers import wraps
 
@@ -38,7 +38,9 @@ def checkpoint(f: Callable[P, T]) -> Callable[P, T]:
     @wraps(f, "checkpoint")
     @public
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        leaves, in_def = boundary.flatten_arrays((args, kwargs), "checkpoint: the arguments", enums=True)
+        given, generators = generator_arguments.taken_out((args, kwargs))
+        leaves, in_def = boundary.flatten_arrays(given, "checkpoint: the arguments", enums=True)
+        in_def = generator_arguments.put_back(in_def, generators)
 
         def prepare(tracers: Sequence[Array]) -> list[Any]:
             """A Python int stays as it is, to serve as an axis or a count."""
@@ -50,6 +52,9 @@ def checkpoint(f: Callable[P, T]) -> Callable[P, T]:
         ).result
         if writes.share_memory(leaves, body.written):
             writes.warn_of_sharing("checkpoint")
-        return tree.unflatten(body.out_def, checkpoint_p(*body.consts, *map(strong, leaves), body=body.graph))
+        results = checkpoint_p(*body.consts, *map(strong, leaves), body=body.graph)
+        if not streams.advance(body.links, body.consts, results):
+            effects.refuse_draws("checkpoint")
+        return tree.unflatten(body.out_def, results[: body.out_def.num_leaves])
 
     return checkpointed

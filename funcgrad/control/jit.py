@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from funcgrad.control import backend, bodies, guards
+from funcgrad.control import backend, bodies, generator_arguments, guards, streams
 from funcgrad.control.calls import call_primitive, interpret
 from funcgrad.control.retracing import MAX_PATHS, Retracing, too_many_paths
 from funcgrad.control.reversal import reversal
@@ -19,6 +19,7 @@ from funcgrad.core.nans import explaining
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import running
 from funcgrad.core.signatures import inner_types, signature
+from funcgrad.core.tracebacks import failing_source
 from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
 from funcgrad.core.types import Array, Params, shape_and_dtype, type_of
 from funcgrad.numpy.arrays.array_likes import is_pandas
@@ -71,11 +72,19 @@ def _repeats(body: bodies.Body) -> bool:
     return not any(map(is_traced, body.consts))
 
 
+class _RunInPython(Exception):
+    """Only the function itself can leave its generators as this call should."""
+
+
 class Traced:
     """One immutable trace of the function, with the watches on outside state that say when it is still valid."""
 
-    def __init__(self, run: Run[bodies.Body], leaves: Sequence[Array], recorder: guards.Recorder) -> None:
+    def __init__(
+        self, run: Run[bodies.Body], leaves: Sequence[Array], recorder: guards.Recorder, stand_ins: Sequence[Any]
+    ) -> None:
         body = run.result
+        self.links, self._stand_ins = body.links, [generator.bit_generator for generator in stand_ins]
+        self._draws = any(link.outer for link in body.links)
         self.obstacle = recorder.obstacle or guards.outside_writes(run, recorder)
         self.guarded = guarded = None if self.obstacle else guards.split(body.graph, recorder)
         self.graph, self.out_def, self.written = body.graph, body.out_def, body.written
@@ -92,8 +101,8 @@ class Traced:
             self.run = lambda args: self.runner([*map(strong, args)])
 
     def holds(self) -> bool:
-        if self.prints and any(trace.runs_users_code for trace in running.get()):
-            return False  # retrace, so that its `debug.print` calls are tied to the enclosing transforms
+        if (self.prints or self._draws) and any(trace.runs_users_code for trace in running.get()):
+            return False  # retrace, so that its `debug.print` calls and its draws are tied to the enclosing transforms
         for watch in self.watches:
             if not watch.changed():
                 for observer in listening() if observers else ():  # an enclosing trace inherits these reads
@@ -107,10 +116,31 @@ class Traced:
             return boundary.fresh(self.unguarded(*args), args)  # it becomes part of the program that is being staged
         return self.runner(args)
 
-    def follow(self, leaves: Sequence[Array]) -> list[Array]:
+    def call(self, leaves: Sequence[Array], generators: Sequence[Any] = (), guarded: bool = False) -> Any:
+        """The function's result. With `guarded` it may raise `OffPath`, and then no generator has advanced."""
+        run = self._follow if guarded else self.run
+        if not self.links:
+            return tree.unflatten(self.out_def, run([*self.consts, *leaves]))
+        links, consts = generator_arguments.relinked(self.links, self._stand_ins, generators), list(self.consts)
+        if len({id(link.bits) for link in links}) < len(links):  # an argument is also closed over
+            raise _RunInPython
+        for link in links:
+            if link.outer:
+                consts[link.position] = streams.state_of(link.bits)
+        try:
+            results = run([*consts, *leaves])
+        except (OffPath, MemoryError, TracingError):
+            raise
+        except Exception:  # the draws before an error count, or trying again would repeat them
+            raise _RunInPython from None
+        if not streams.advance(links, consts, results):
+            raise _RunInPython
+        return tree.unflatten(self.out_def, results[: self.out_def.num_leaves])
+
+    def _follow(self, args: Sequence[Array]) -> list[Array]:
         """Run a trace that has guards, or raise `OffPath`."""
         assert self.guarded
-        args = [*self.consts, *map(strong, leaves)]
+        args = [*map(strong, args)]
         if not self.guarded.in_place or running.get() or not TRACER_TYPES.isdisjoint(map(type, args)):
             self._check(self.guarded, args)
             return self.run(args)
@@ -140,6 +170,7 @@ class _Call(NamedTuple):
     leaves: list[Array]
     in_def: tree.TreeDef
     statics: dict[Any, Any]
+    generators: tuple[Any, ...]  # among the arguments
 
 
 class Jitted(Wrapper):
@@ -171,13 +202,19 @@ class Jitted(Wrapper):
             trace = self._traces.get(key)
         except TypeError:  # a static field has no hash, which `_parse` explains
             trace = None
-        if trace and not (trace.written and len(leaves) > 1) and trace.holds():
-            return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
-        failures: list[Any] | None = None
-        paths = self._known_paths(key)
-        if paths and (found := self._follow(key, paths, leaves, failures := [])) is not _NO_PATH:
-            return found
-        return self._retrying(functools.partial(self._call, failures=failures), args, kwargs, key)
+        try:
+            if trace and not (trace.written and len(leaves) > 1) and trace.holds():
+                if trace.links:
+                    return trace.call(leaves)
+                return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
+            failures: list[Any] | None = None
+            paths = self._known_paths(key)
+            if paths and (found := self._follow(key, paths, leaves, failures := [])) is not _NO_PATH:
+                return found
+            return self._retrying(functools.partial(self._call, failures=failures), args, kwargs, key)
+        except _RunInPython:
+            pass
+        return self._uncompiled(self._parse(args, kwargs, key))
 
     def _known_paths(self, key: Any) -> tuple[Traced, ...]:
         try:
@@ -185,19 +222,26 @@ class Jitted(Wrapper):
         except TypeError:
             return ()
 
-    def _follow(self, key: Hashable, paths: tuple[Traced, ...], leaves: Sequence[Array], failures: list[Any]) -> Any:
+    def _follow(
+        self,
+        key: Hashable,
+        paths: tuple[Traced, ...],
+        leaves: Sequence[Array],
+        failures: list[Any],
+        generators: Sequence[Any] = (),
+    ) -> Any:
         """The result of the first path whose guards hold, or `_NO_PATH`. The guards that fail go into `failures`."""
         for path in paths:
             if path.obstacle or not path.holds() or (path.written and writes.share_memory(leaves, path.written)):
                 continue
             try:
-                results = path.follow(leaves)
+                result = path.call(leaves, generators, guarded=True)
             except OffPath as failure:
                 failures.append(failure.args)
                 continue
             if path is not paths[0]:
                 self._store_paths(key, (path, *(other for other in self._known_paths(key) if other is not path)))
-            return tree.unflatten(path.out_def, results)
+            return result
         return _NO_PATH
 
     def _store_paths(self, key: Hashable, paths: tuple[Traced, ...]) -> None:
@@ -209,7 +253,7 @@ class Jitted(Wrapper):
         trace = self._traces.get(key)
         if trace is None or explaining.get() or not trace.holds():
             paths = () if explaining.get() else self._known_paths(key)
-            if not tried and (found := self._follow(key, paths, leaves, failures)) is not _NO_PATH:
+            if not tried and (found := self._follow(key, paths, leaves, failures, call.generators)) is not _NO_PATH:
                 return found
             valid = [path for path in paths if path.holds()]
             if len(valid) >= MAX_PATHS and (obstacle := too_many_paths(failures)):
@@ -228,9 +272,9 @@ class Jitted(Wrapper):
                 return tree.map(boundary.own_copy, writes.call_with_sharing(self._function, (args, kwargs)))
             writes.warn_of_sharing("jit")
         try:
-            if trace.guarded and not running.get() and not any(map(is_traced, [*trace.consts, *leaves])):
-                return tree.unflatten(trace.out_def, trace.follow(leaves))  # as later calls will, from the same code
-            return tree.unflatten(trace.out_def, trace.run([*trace.consts, *leaves]))
+            # With its guards, as later calls will run it, from the same code.
+            guarded = bool(trace.guarded) and not running.get() and not any(map(is_traced, [*trace.consts, *leaves]))
+            return trace.call(leaves, call.generators, guarded)
         except OffPath:  # native code has rounded a tie otherwise than NumPy
             return self._uncompiled(call)
 
@@ -238,7 +282,8 @@ class Jitted(Wrapper):
         """Run the function itself, on copies, and return what its compiled form would."""
 
         def run(*copies: Array) -> Any:
-            result = writes.call_for_result("jit", self._with_statics(call.statics), call.in_def, copies)
+            in_def = generator_arguments.put_back(call.in_def, call.generators)
+            result = writes.call_for_result("jit", self._with_statics(call.statics), in_def, copies)
             if result is None:
                 writes.refuse_if_written("jit", copies, call.leaves)
             outs, out_def = boundary.flatten_arrays(result, "jit: the function's result", enums=True)
@@ -277,6 +322,7 @@ class Jitted(Wrapper):
         if statics:
             named = {name: None if name in statics else x for name, x in kwargs.items()}
             dynamic = *(None if i in statics else x for i, x in enumerate(args)), named or None
+        dynamic, generators = generator_arguments.taken_out(dynamic) if key is None else (dynamic, ())
         leaves, in_def = boundary.flatten_arrays(dynamic, "jit: the arguments", self._constants, enums=True)
         if key is None:
             key = signature(dynamic)[1], *map(_kind, leaves)
@@ -286,7 +332,7 @@ class Jitted(Wrapper):
             hash(key)
         except TypeError as error:
             raise ArgumentError(f"jit: static arguments and fields must be hashable ({error}). Use a tuple.") from None
-        return _Call(key, leaves, in_def, statics)
+        return _Call(key, leaves, in_def, statics, generators)
 
     def _take_statics(self, args: Sequence[Any], kwargs: Params) -> dict[int | str, Any]:
         given = [*enumerate(args), *kwargs.items()]
@@ -307,7 +353,7 @@ class Jitted(Wrapper):
 
     def _trace(self, call: _Call, others: Sequence[Traced]) -> Traced:
         """Trace the function. `others` are the valid paths for such arguments, on none of which this call lies."""
-        key, leaves, in_def, statics = call
+        key, leaves, in_def, statics, generators = call
         f, complete = self._function, self._with_statics(statics)
         recorders: list[guards.Recorder] = []
 
@@ -319,13 +365,16 @@ class Jitted(Wrapper):
         @wraps(f, "jit")
         def recorded(*traced: Any) -> Any:
             # What this closes over is watched, so it finds the recorder on the stage.
-            return running.get()[-1].resolver.run(functools.partial(complete, *traced))
+            recorder = running.get()[-1].resolver
+            return recorder.run(functools.partial(_counting_draws, recorder, complete, *traced))
 
         options: Params = {"capture": True, "prepare": prepare, "repeats": _repeats, "watched": True}
         options["precise"] = key in self._traces or len(self._known_paths(key)) > len(others)
+        stand_ins, options["originals"] = generator_arguments.stand_ins(generators)
+        given = generator_arguments.put_back(in_def, stand_ins)
         try:
-            run = bodies.stage_body("jit", recorded, in_def, types_of(leaves), lambda: leaves, **options)
-            trace = Traced(run, leaves, recorders[0])
+            run = bodies.stage_body("jit", recorded, given, types_of(leaves), lambda: leaves, **options)
+            trace = Traced(run, leaves, recorders[0], stand_ins)
         finally:
             while recorders:
                 recorders.pop().close()
@@ -338,6 +387,17 @@ class Jitted(Wrapper):
             if not others:
                 self._retracing.note(f, (in_def, hashable(statics)), types_of(leaves))
         return trace
+
+
+def _counting_draws(recorder: guards.Recorder, f: Callable[..., Any], *args: Any) -> Any:
+    """Trace `f`. If it raises after a draw, it is run again uncompiled, so that the next call does not repeat that."""
+    try:
+        return f(*args)
+    except Exception as error:
+        if not isinstance(error, TracingError) and (drawn := streams.current()) and drawn.drew():
+            reason = f"tracing it raised {error!r}"
+            recorder.obstacle = recorder.obstacle or guards.Obstacle(reason, failing_source(error.__traceback__), False)
+        raise
 
 
 def _static_arguments(f: Callable[..., Any], numbers: Any, names: Any) -> frozenset[int | str]:

@@ -152,6 +152,9 @@ class Emitter(Protocol):
     def matmul(self, of: ArrayType, x: Lazy, y: Lazy) -> Lazy:
         """`x @ y`, whose type is `of`."""
 
+    def draw(self, state: Lazy, parameters: Sequence[Lazy], request: Any) -> list[Lazy] | None:
+        """A generator's next state and a draw from it, or None if that has no native form."""
+
     def expand(self, f: Callable[..., Any], *operands: Lazy) -> Any:
         """Lower NumPy code that equals the operation. It is the shortest way to a native form."""
 

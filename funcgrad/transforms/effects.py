@@ -32,6 +32,7 @@ _COIN_FLIPS = 8  # reruns of a function with an unseeded generator. If all agree
 
 # The functions inside a second run were checked in the first, and checking again would double the work at each level.
 _rerunning: ContextVar[bool] = ContextVar("rerunning", default=False)
+reading: ContextVar[Reads | None] = ContextVar("reading", default=None)  # those of the innermost run
 
 
 # The `Reads.course` hashes of functions that call libraries, and were observed to change nothing that they read.
@@ -51,7 +52,7 @@ class Run(Generic[T]):
         before = global_states()
         observer = None if reads.guessing else Observer(reads)
         spelling = Spelling(truthful=_rerunning.get())
-        with sealing(transform), spelling, observer or nullcontext():
+        with sealing(transform), spelling, Setting(reading, reads), observer or nullcontext():
             self.result = rolled_if_possible(call)
         self.spelled = spelling.source
         reads.finish()
@@ -98,6 +99,7 @@ def run_once(
     repeats: Callable[[T], bool] = lambda _: True,
     watched: bool = False,
     precise: bool = False,
+    follows_draws: bool = False,
 ) -> Run[T]:
     """Run `call`, and raise if it draws random numbers, or has state that changes its result.
 
@@ -106,10 +108,11 @@ def run_once(
 
     With `watched`, everything that it reads is recorded, and state that stops changing by the second run is allowed.
     Such a result is valid for this call only, and has no watches. With `precise` too, only lines that ran count.
+    With `follows_draws`, `call` asks `reading` which generators are older than it.
     """
     limit = math.inf if watched else _LIMIT
     if _rerunning.get() and not watched:
-        return Run(transform, call, glance())
+        return Run(transform, call, glance(*roots) if follows_draws else glance())
     guess = glance(*roots)
     course = guess.course() if guess.libraries else None
     if watched:  # observing takes about three times as long as tracing, but a guess may watch more than is read
@@ -120,7 +123,7 @@ def run_once(
     drew = run.drew or run.global_draw
     # If another thread may have drawn, the second run decides.
     if drew and threading.active_count() == 1:
-        _refuse_draws(transform)
+        refuse_draws(transform)
     may_differ = run.may_differ()
     if course is not None and not (drew or may_differ or run.reads.generators or run.reads.makes_generators):
         if len(_harmless) > 4096:
@@ -134,7 +137,7 @@ def run_once(
         second = _rerun(run, call, roots, limit)
         same = summary(numbering, second.result) == expected
         if second.drew or (not same and (drew or second.entropy or second.global_draw)):
-            _refuse_draws(transform)
+            refuse_draws(transform)
         if not same and run.spelled:
             _refuse_text(run)
         if not same and watched and not second.may_differ():
@@ -202,7 +205,7 @@ def _names(places: Iterable[Place]) -> str:
     return ", ".join(f"`{name}`" for name in names[:3]) or "an object"
 
 
-def _refuse_draws(transform: str) -> NoReturn:
+def refuse_draws(transform: str) -> NoReturn:
     raise TracingError(
         f"the function drew random numbers under {transform}, which runs it once and would repeat the same draw. "
         "Draw the noise outside and pass it in as an argument."

@@ -40,5 +40,9 @@ class Generators(list[tuple[Any, Any]]):
     def add(self, generator: Any) -> None:
         self.append((generator, _state(generator)))
 
+    def holds(self, bits: Any) -> bool:
+        """Whether this bit generator is one of them, or drives one."""
+        return any(x is bits or getattr(x, "_bit_generator", None) is bits for x, _ in self)
+
     def drawn(self) -> bool:
         return any(_state(generator) != state for generator, state in self)

@@ -10,12 +10,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from funcgrad.adaptation import hooks
+from funcgrad.adaptation import hooks, sampling
 from funcgrad.adaptation.staging import blocks
+from funcgrad.control import streams
 from funcgrad.core import journal
 from funcgrad.core.errors import TracingError
 from funcgrad.core.journal import Unstageable
 from funcgrad.core.tracer import Tracer
+from funcgrad.ops import bit_generators
 
 _IMPURE_BUILTINS = "print input open next anext setattr delattr exec eval globals vars id breakpoint __import__"
 _IMPURE_NAMES = "setitem delitem iadd iconcat isub imul itruediv rvs save savez savetxt load loadtxt tofile seterr"
@@ -94,6 +96,8 @@ def _changing(target: _Target, items: bool = False) -> Any:
 
 def target(x: Any) -> Any:
     """What to assign an attribute or an item of, in place of `x`."""
+    if bit_generators.kind_of(x):
+        streams.expose(x)
     watched = blocks.current.get() or getattr(journal.rolling.get(), "merged", None)
     return _Target(x) if watched and not isinstance(x, Tracer) and not hasattr(x, "__funcgrad_array__") else x
 
@@ -114,7 +118,7 @@ def _is_pure(callee: Any) -> bool:
     kind, name = type(callee), getattr(callee, "__name__", "")
     if kind is functools.partial:
         return _is_pure(callee.func)
-    if hooks.is_rewritable(callee) or kind is np.ufunc:
+    if hooks.is_rewritable(callee) or kind is np.ufunc or sampling.is_staged_draw(callee):
         return True
     if kind in (MethodType, BuiltinFunctionType) and not isinstance(owner := callee.__self__, ModuleType | None):
         if isinstance(owner, (*_VALUES, np.ufunc)) or type(owner) is np.ndarray:

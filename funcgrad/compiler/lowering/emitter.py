@@ -13,7 +13,7 @@ from funcgrad.compiler.ir.host import Target
 from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
 from funcgrad.compiler.ir.plan import Callback
 from funcgrad.compiler.loops.preparation import has_adjoint, prepared
-from funcgrad.compiler.lowering import products, scans
+from funcgrad.compiler.lowering import draws, products, scans
 from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
 from funcgrad.compiler.lowering.operations import Overwritable, unmarked
@@ -88,6 +88,7 @@ class Emitter(Stacks):
         return cast(lowering.Emitter, self)
 
     scan = scans.scan
+    draw = draws.draw
     matmul = products.matmul
     add_matmul = products.add_matmul
 

@@ -81,6 +81,14 @@ def routine(build: Callable[..., Function]) -> Callable[..., str]:
     return name
 
 
+def imported(library: ctypes.CDLL, name: str) -> str | None:
+    """The symbol name by which programs can call a function of another library, or None if that lacks it."""
+    if not hasattr(library, name):
+        return None
+    _addresses[name] = _address_in(library, name)  # type: ignore[assignment]
+    return name
+
+
 def pointer_to(f: Function, name: str) -> Value:
     f.callees.setdefault(name, f"declare void @{name}()")
     return Value(f, f"@{name}", POINTER)
