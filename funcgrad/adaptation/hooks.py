@@ -22,8 +22,9 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.numpy import replacements
 from funcgrad.numpy.arrays import untraced
 from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
-from funcgrad.numpy.arrays.entries import INTEGERS
+from funcgrad.numpy.arrays.entries import INTEGERS, NUMBERS, position
 from funcgrad.numpy.arrays.operands import READY, is_abstract
+from funcgrad.numpy.methods.scalars import TRACERS
 from funcgrad.numpy.methods.untraced_arrays import call_method
 from funcgrad.ops.casts import weaken
 from funcgrad.ops.reuse import Box
@@ -34,6 +35,7 @@ _BY_IDENTITY = {id(original): replacement for original, replacement in scalars.R
 _BY_IDENTITY[id(copy.deepcopy)] = sampling.deepcopy
 _TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)}
 _UNCHANGED = {id(f) for f in (abs, bool, enumerate, int, len, max, min, range, sum, zip, math.floor, math.ceil)}
+_NEVER_ADOPTED = READY - {np.ndarray}
 _TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.inspection"
 _STAGING = "funcgrad.transforms.batching", "funcgrad.control", "funcgrad.inspection"
 _TRACER_METHODS = {"item": scalars.item, "tolist": scalars.tolist}
@@ -192,7 +194,7 @@ def _resolve_library(callee: Any) -> Any:
         return functools.partial(_from_scipy, callee)
     if package == "pandas":
         return functools.partial(pandas_support().adapted_call, callee)
-    if module.startswith("numpy.random") and sampling.is_seeding(callee):
+    if sampling.is_seeding(callee):
         return functools.partial(sampling.seeded, callee)
     if package == "numpy" and type(callee) in replacements.FUNCTION_TYPES and not module.startswith("numpy.random"):
         return functools.partial(_resolving_arguments, replacements.replacement_for(callee))
@@ -206,7 +208,7 @@ class _Table:
         self.array = array
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) in INTEGERS or untraced.first_traced([key]) is None:
+        if type(key) in INTEGERS or position(key, self.array.ndim) or untraced.first_traced([key]) is None:
             return self.array[key]
         return untraced.looked_up(self.array, key)
 
@@ -261,8 +263,11 @@ def matmul(a: Any, b: Any) -> Any:
 
 def multiply(a: Any, b: Any) -> Any:
     """For SciPy's sparse matrices, unlike its sparse arrays, `*` is the matrix product."""
-    if type(a) in READY and type(b) in READY:
-        return a * b
+    left, right = type(a), type(b)
+    if left in TRACERS and (right in TRACERS or right in NUMBERS):
+        return a.__mul__(b)  # sooner than through `*`, above all where a NumPy scalar would have to defer
+    if left in READY and right in READY:
+        return b.__rmul__(a) if right in TRACERS and left in NUMBERS else a * b
     if _sparse_times_traced(a, b) and not any(isinstance(x, sys.modules["scipy.sparse"].sparray) for x in (a, b)):
         return matmul(a, b)
     return a * b
@@ -270,7 +275,7 @@ def multiply(a: Any, b: Any) -> Any:
 
 def write_target(box: list[Any]) -> Any:
     """The value of a local variable, in a form that traced data can be written into if nothing else refers to it."""
-    if type(box[0]) in READY and type(box[0]) is not np.ndarray:
+    if type(box[0]) in _NEVER_ADOPTED:
         return box.pop()
     if is_pandas(type(box[0])):
         return pandas_support().write_target(Box(box.pop()))

@@ -16,7 +16,7 @@ from funcgrad.control.draws import Request, draw, refuse_derivative
 from funcgrad.control.guards import is_differentiated
 from funcgrad.core import journal
 from funcgrad.core.tracer import bind, is_traced, snapshot
-from funcgrad.core.types import Array, ArrayType, Shape, shape_of, type_of
+from funcgrad.core.types import Array, ArrayType, Params, Shape, shape_of, type_of
 from funcgrad.numpy.arrays import untraced, views
 from funcgrad.numpy.arrays.operands import concrete, is_abstract, operand
 from funcgrad.ops import bit_generators, casts, checks
@@ -89,11 +89,11 @@ class _Refusal(functools.partial):
 
 
 @functools.cache
-def _refusal(kind: type[Exception], message: str) -> _Refusal:
+def _refusal(kind: Any, message: str) -> _Refusal:
     return _Refusal(kind, message)
 
 
-def _refuse_if(bad: Array, kind: type[Exception], message: str) -> None:
+def _refuse_if(bad: Array, kind: Any, message: str) -> None:
     bad = np.any(bad) if shape_of(bad) else bad
     if is_traced(bad):
         bind(checks.fail, [bad], {"error": _refusal(kind, message)})
@@ -268,7 +268,7 @@ class _Sampler:
     ) -> Any:
         a, size = _population(a), _sizes(size)
         given = {"a": a.shape[axis] if a.shape else a[()]} | ({} if p is None else {"p": _number(p)})
-        options = {"size": size or None, "replace": bool(replace), "shuffle": bool(shuffle)}
+        options: Params = {"size": size or None, "replace": bool(replace), "shuffle": bool(shuffle)}
         index = self._draw("choice", ArrayType(size or (), _INT), given, **options)
         return _picked(a, index, axis) if a.shape else _dressed(index, size)
 
@@ -320,8 +320,9 @@ def sample(callee: Any, on_plain_arrays: Callable[..., Any], /, *args: Any, **kw
 
 
 def is_seeding(callee: Any) -> bool:
-    """For one of `np.random`'s callables, whether it makes a generator."""
-    return isinstance(callee, type) or getattr(callee, "__name__", "") == "default_rng"
+    """Whether it is one of `np.random`'s makers of generators."""
+    makes = issubclass(type(callee), type) or getattr(callee, "__name__", "") == "default_rng"
+    return makes and str(getattr(callee, "__module__", "")).startswith("numpy.random")
 
 
 def seeded(callee: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -355,7 +355,7 @@ class Jitted(Wrapper):
         """Trace the function. `others` are the valid paths for such arguments, on none of which this call lies."""
         key, leaves, in_def, statics, generators = call
         f, complete = self._function, self._with_statics(statics)
-        recorders: list[guards.Recorder] = []
+        recorders: list[guards.Recorder] = []  # one for each time that the function is run
 
         def prepare(tracers: Sequence[Array]) -> list[Array]:
             recorders.append(guards.Recorder(running.get()[-1], leaves))
@@ -374,7 +374,8 @@ class Jitted(Wrapper):
         given = generator_arguments.put_back(in_def, stand_ins)
         try:
             run = bodies.stage_body("jit", recorded, given, types_of(leaves), lambda: leaves, **options)
-            trace = Traced(run, leaves, recorders[0], stand_ins)
+            recorder = next(recorder for recorder in recorders if recorder.made(run.result.graph))
+            trace = Traced(run, leaves, recorder, stand_ins)
         finally:
             while recorders:
                 recorders.pop().close()

@@ -190,6 +190,25 @@ def test_an_error_on_the_way_to_a_test_is_the_functions_own():
     assert [compiled(X, i) for i in (0, 1, 9, 0)] == [1, 2, 3, 1]
 
 
+def halved_below(x, tolerance):
+    if tolerance < 0:
+        raise ValueError("a negative tolerance")
+    while x[0] > tolerance:
+        x = x / 2
+    return np.sum(x[x > 0.01] ** 2)
+
+
+def test_a_compiled_raise_comes_before_the_guards_after_it():
+    compiled = fg.jit(fg.adapt(halved_below))
+    for run, reference in (compiled, halved_below), (fg.grad(compiled), fg.grad(halved_below)):
+        for tolerance in -1.0, 0.1, -1.0, 0.01, 0.1:
+            if tolerance > 0:
+                same(run(X, tolerance), reference(X, tolerance))
+            else:
+                with pytest.raises(ValueError, match="negative"):
+                    run(X, tolerance)
+
+
 def test_tracing_gives_no_floating_point_warning():
     with warnings.catch_warnings(action="error"):
         assert fg.jit(lambda x: 1.0 if np.log(x[1]) > 0 else 2.0)(X) == 2
@@ -408,6 +427,14 @@ def test_each_operation_is_computed_once_while_tracing():
 
     assert fg.jit(f)(1.0) == 2**30
     assert len(calls) <= 5 * 30  # a few for each step, where starting again at each test would make 465
+
+
+def test_a_branch_in_a_function_with_custom_rules_runs_uncompiled():
+    steep = fg.custom_vjp(lambda x: 2 * x if x > 0 else 3 * x)
+    steep.defvjp(lambda x: (steep(x), x > 0), lambda positive, g: (2 * g if positive else 3 * g,))
+    compiled = fg.jit(fg.grad(steep))
+    with pytest.warns(CompileWarning, match="custom rules"):
+        assert [compiled(1.0), compiled(-1.0)] == [2, 3]
 
 
 def test_jit_inside_jit():

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import statistics
 import threading
 
 import numpy as np
@@ -242,6 +243,67 @@ def test_without_numpys_symbols_draws_call_back(monkeypatch):
     assert fg.explain(fg.adapt(f))(0.7, pair()[0]).callbacks
 
 
+class Particle:
+    def __init__(self, rng):
+        self.x, self.rng = 0.0, rng
+
+    def step(self, scale):
+        self.x += self.rng.normal(0, scale)
+
+
+def objects_and_comprehensions(theta, rng):
+    particle, total = Particle(rng), 0.0
+    while rng.random() < 0.9:
+        particle.step(theta[0])
+        total += sum([rng.random() for _ in range(2)]) + sum(rng.random() * i for i in range(9))
+    return particle.x, total
+
+
+def epochs(theta, rng):
+    order, path = np.arange(7), np.zeros(7)
+    for _ in range(6):
+        rng.shuffle(order)
+        for i in order:
+            path[i] = theta[0] * path[i - 1] + rng.standard_t(3)
+    return path
+
+
+def unrolled_and_caught(theta, rng):
+    found = []
+    for _ in range(6):
+        try:
+            found.append(rng.exponential(rng.normal(theta[0])))
+        except ValueError:
+            found.append(-1.0)
+    return np.array(found)
+
+
+def with_a_seeded_one(theta, rng):
+    own, total = np.random.default_rng(1), 0.0
+    for _ in range(20):
+        total += own.normal() if rng.random() < theta[0] else own.poisson(theta[1])
+    return total + own.random()
+
+
+def never_drawn(theta, rng):
+    for _ in range(int(theta[0])):
+        theta = theta + rng.normal(0, -1)
+    return rng.normal() if theta[0] > 1 else 0.0
+
+
+@pytest.mark.parametrize("f", [objects_and_comprehensions, epochs, unrolled_and_caught, with_a_seeded_one, never_drawn])
+def test_draws_keep_pythons_order(f):
+    assert_follows(f, THETA, rtol=1e-12, calls=6)
+
+
+def test_a_jacobian_by_forward_mode_draws_once():
+    ours, theirs = pair()
+    for jacobian in fg.jit(fg.jacfwd(fg.adapt(metropolis))), fg.jacfwd(fg.jit(fg.adapt(metropolis))):
+        np.testing.assert_allclose(jacobian(THETA, ours), slopes(metropolis, THETA, theirs), rtol=1e-5)
+        metropolis(THETA, theirs)
+        assert_same_state(ours, theirs)
+
+
 RNG = np.random.default_rng(0)
 
 
@@ -356,7 +418,7 @@ def test_a_failed_guard_draws_nothing():
 
 def test_a_draw_that_becomes_a_python_number_is_never_frozen():
     def f(x, rng):
-        return x * float(np.float32(rng.normal()).tobytes()[1])
+        return x * statistics.NormalDist().cdf(rng.normal())
 
     with pytest.warns(CompileWarning):
         assert_follows(f, 0.7, calls=80)

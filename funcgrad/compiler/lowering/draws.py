@@ -143,7 +143,8 @@ def _bounded(e: Any, request: Request, low: Lazy, high: Lazy, closed: bool) -> _
 
 
 def _integers(e: Any, request: Request, parameters: Sequence[Lazy]) -> _Form | None:
-    return _bounded(e, request, *parameters, dict(request.options)["endpoint"]) if len(parameters) == 2 else None
+    low, high = parameters
+    return _bounded(e, request, low, high, dict(request.options)["endpoint"])
 
 
 def _choice(e: Any, request: Request, parameters: Sequence[Lazy]) -> _Form | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.journal import rolling
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import Untraced, capturing_trace
 from funcgrad.core.types import Array, Params
@@ -14,7 +15,6 @@ from funcgrad.numpy.arrays import dispatch, entries, untraced
 from funcgrad.numpy.arrays.indexing import Flat
 from funcgrad.numpy.arrays.untraced import apply, contents, first_traced, is_untraced, lend
 from funcgrad.numpy.arrays.views import refuse_shuffling
-from funcgrad.numpy.methods.scalars import NUMBERS
 from funcgrad.ops.casts import attach
 
 WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
@@ -67,7 +67,7 @@ def _attribute(name: str) -> property:
 
 def _is_one_entry(x: Array, key: Any) -> bool:
     """Whether `key` names one entry of a plain handle, whose own trace is the innermost and takes quick paths."""
-    if not (x.owner.quick and entries.position(key, len(x._shape))) or capturing_trace():
+    if not (x.owner.quick and entries.position(key, len(x._shape))) or capturing_trace() or rolling.get():
         return False
     return running.get()[-1:] == (x.owner,) and is_untraced(x)
 
@@ -83,7 +83,7 @@ def _getitem(self: Array, key: Any) -> Array:
 
 
 def _setitem(self: Array, key: Any, value: Any) -> None:
-    if type(value) in NUMBERS and _is_one_entry(self, key):
+    if type(value) in entries.NUMBERS and _is_one_entry(self, key):
         self.value[key] = value
         return
     if type(key) is int and type(value) is Untraced and is_untraced(self) and value.payload.parent is self:
