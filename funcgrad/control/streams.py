@@ -135,12 +135,12 @@ def _reaching(traces: Sequence[Any]) -> Streams | None:
     if (streams := _current.get()) is None or streams._stage not in traces:
         return None
     inner = traces[traces.index(streams._stage) + 1 :]
-    return None if _repeating(inner) else streams
+    return streams if all(trace.undoes_writes for trace in _repeating(inner)) else None
 
 
 def _repeating(traces: Sequence[Any]) -> list[Any]:
-    """The traces that run code once in place of many times, and cannot carry a state from one time to the next."""
-    return [trace for trace in traces if (trace.stages or trace.runs_users_code) and not trace.undoes_writes]
+    """The traces that run code once in place of many times."""
+    return [trace for trace in traces if trace.stages or trace.runs_users_code]
 
 
 def current() -> Streams | None:
@@ -180,4 +180,6 @@ def advance(links: Sequence[Link], consts: Sequence[Array], results: Sequence[Ar
                 if link.outer and bit_generators.packed(link.bits).tobytes() != consts[link.position].tobytes():
                     return False
                 bit_generators.restore(link.bits, state)
+        elif link.outer:
+            effects.refuse_draws(state.owner.name)
     return True

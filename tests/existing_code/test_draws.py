@@ -212,16 +212,17 @@ def test_second_derivatives_see_the_same_draws(f, name):
     assert_same_state(ours, theirs)
 
 
+@pytest.mark.parametrize("outer", [lambda f: fg.jit(fg.grad(f)), fg.grad, fg.jacfwd])
 @pytest.mark.parametrize("inner", [fg.checkpoint, fg.jit])
-def test_a_staged_call_in_a_loop_draws_in_turn(inner):
+def test_a_staged_call_in_a_loop_draws_in_turn(inner, outer):
     def model(theta, rng, wrap=lambda f: f):
         step, total = wrap(lambda theta: euler_maruyama(theta, rng)), 0.0
         for _ in range(6):
-            total += step(theta) * rng.random()
-        return total
+            total += step(theta)
+        return total * rng.random()
 
     ours, theirs = pair()
-    gradient = fg.jit(fg.grad(fg.adapt(lambda theta: model(theta, ours, lambda f: inner(f)))))
+    gradient = outer(fg.adapt(lambda theta: model(theta, ours, lambda f: inner(f))))
     for _ in range(2):
         np.testing.assert_allclose(gradient(THETA), slopes(model, THETA, theirs), rtol=1e-5)
         model(THETA, theirs)
@@ -520,6 +521,7 @@ REFUSED = [
     lambda x, rng: fg.vmap(lambda y: y + rng.normal())(x),
     lambda x, rng: rng.normal() + fg.vmap(fg.jit(lambda y: y + rng.normal()))(x),
     lambda x, rng: fg.jacfwd(lambda y: y * rng.normal(), chunk_size=1)(x),
+    lambda x, rng: fg.jacfwd(fg.checkpoint(lambda y: y * rng.normal()), chunk_size=1)(x),
     lambda x, rng: fg.scan(lambda c, y: (c + rng.normal(), y), 0.0, x),
     lambda x, rng: fg.cond(x[0] > 0, lambda: rng.normal(), lambda: 0.0),
     lambda x, rng: rng.normal() + scipy.stats.norm.rvs(random_state=rng),

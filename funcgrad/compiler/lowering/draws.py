@@ -4,7 +4,6 @@ Those check nothing. So parameters outside a usual range go to the generator's m
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -195,15 +194,17 @@ _FORMS = {
 }
 
 
-def _write(fill: Fill, f: Function, task: Value, pointers: Sequence[Value], scalars: Any) -> None:
+def _write(fill: Fill, calls: bool, f: Function, task: Value, pointers: Sequence[Value], scalars: Any) -> None:
     """Only a copy of the state has its address taken, so that a loop can keep the original in registers."""
     out, after, before, *operands = pointers
     state = f.allocate(U64, WORDS)
     for i in range(WORDS):
         state.at(i, U64).store(before.at(i, U64).load(U64))
     fill(f, state, out, *operands)
+    # A sampler has just stored single words, and one wide load of them would wait for those to reach the cache.
+    load = "load volatile" if calls else "load"
     for i in range(WORDS):
-        after.at(i, U64).store(state.at(i, U64).load(U64))
+        after.at(i, U64).store(f.effect(f"{load} i64, {state.at(i, U64)}", U64))
 
 
 def _in_python(request: Request, source: Any, after: np.ndarray, out: np.ndarray, *operands: np.ndarray) -> None:
@@ -228,9 +229,9 @@ def draw(e: Any, state: Lazy, parameters: Sequence[Lazy], request: Request) -> l
     before = e.materialise(state)
     before = before if before.contiguous else e.copy(before)
     operands, results = [before, *map(e.materialise, form.operands)], [e.empty(state), e.empty(request.result)]
-    work = _WORK * math.prod(request.result.shape)
+    write, work = functools.partial(_write, form.fill, request.method != "random"), _WORK * size_of(request.result)
     native = Native(
-        functools.partial(_write, form.fill), [*results[::-1], *operands], [], 1, work, request.method, True
+        write, [*results[::-1], *operands], [], 1, work, request.method, True
     )
     checks = [e.reduce(x, range(len(x.shape)), (), "minimum") for x in form.usual if type(x) is not Constant]
     if not checks:
