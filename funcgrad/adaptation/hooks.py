@@ -79,7 +79,7 @@ def is_rewritable(callee: Any) -> bool:
         return is_rewritable(source or callee.__func__)
     if _is_users(callee):
         return _adapted_code(callee, True) is not None
-    method = callee.__init__ if isinstance(callee, type) else type(callee).__call__
+    method = callee.__init__ if issubclass(type(callee), type) else type(callee).__call__
     return _is_users(method) and is_rewritable(method)
 
 
@@ -109,7 +109,7 @@ def _resolving_arguments(callee: Callable[..., Any], /, *args: Any, **kwargs: An
 
     if id(callee) in _TAKE_FUNCTIONS and args and callable(args[0]):
         return callee(resolve(args[0]), *args[1:], **kwargs)
-    with Setting(_will_stage, getattr(callee, "__module__", "").startswith(_STAGING)):
+    with Setting(_will_stage, module_of(callee).startswith(_STAGING)):
         args, kwargs = tuple(map(resolved, args)), {name: resolved(x) for name, x in kwargs.items()}
     return callee(*args, **kwargs)
 

@@ -34,7 +34,7 @@ def _refuse_spoiled(*_: object) -> NoReturn:
 
 
 SPOILED = Trace("a compiled loop or branch")
-SPOILED.level, SPOILED.process = math.inf, _refuse_spoiled  # type: ignore[method-assign]
+SPOILED.level, SPOILED.process = math.inf, _refuse_spoiled  # type: ignore[method-assign, assignment]
 
 
 class Journal:
@@ -70,6 +70,12 @@ def save(handle: Any) -> None:
 def refuse_in_block(reason: str) -> None:
     if journal.get():
         raise Unstageable(reason)
+
+
+def note_spelling() -> None:
+    refuse_in_block("it turns a traced value into text")
+    if record := rolling.get():
+        record.spelled = True
 
 
 def rivals(root: Any) -> tuple[Any, ...]:
@@ -120,11 +126,11 @@ def spoil_rivals(root: Any) -> None:
 class Rolling:
     """What became of Python's loops and branches in one run of the outermost function that is staged or batched."""
 
-    def __init__(self, refusal: TracingError | None = None) -> None:
+    def __init__(self, refusal: Exception | None = None) -> None:
         self.refusal = refusal  # that an earlier run met. If there is one, no statement is staged in this run
         self.used = False
-        self.compiled: set[Source] = set()
-        self.unrolled: dict[Source, str] = {}  # with the reasons
+        self.spelled = False  # whether a traced value has become a placeholder in some text
+        self.loops: dict[Source, str | None] = {}  # why each was unrolled, or None if it was compiled
         self.merged: dict[int, Any] = {}  # by id: containers that may be one another, and so must not change
 
 
@@ -140,8 +146,8 @@ def rolled_if_possible(call: Callable[[], T]) -> T:
     try:
         with Setting(rolling, record := Rolling()):
             result = call()
-    except TracingError as first:
-        if not record.used:
+    except Exception as first:
+        if not (record.used and (record.spelled or isinstance(first, TracingError))):
             raise
         for trace, refusals in earlier.items():
             trace.refusals = refusals

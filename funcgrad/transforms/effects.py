@@ -53,7 +53,7 @@ class Run(Generic[T]):
         observer = None if reads.guessing else Observer(reads)
         spelling = Spelling(truthful=_rerunning.get())
         with sealing(transform), spelling, Setting(reading, reads), observer or nullcontext():
-            self.result = rolled_if_possible(call)
+            self.result = call()
         self.spelled = spelling.source
         reads.finish()
         self.changes = reads.places.changes()
@@ -110,6 +110,21 @@ def run_once(
     Such a result is valid for this call only, and has no watches. With `precise` too, only lines that ran count.
     With `follows_draws`, `call` asks `reading` which generators are older than it.
     """
+    return rolled_if_possible(
+        lambda: _checked(transform, call, roots, summary, repeats, watched, precise, follows_draws)
+    )
+
+
+def _checked(
+    transform: str,
+    call: Callable[[], T],
+    roots: Sequence[Any],
+    summary: Callable[[Numbering, T], Hashable],
+    repeats: Callable[[T], bool],
+    watched: bool,
+    precise: bool,
+    follows_draws: bool,
+) -> Run[T]:
     limit = math.inf if watched else _LIMIT
     if _rerunning.get() and not watched:
         return Run(transform, call, glance(*roots) if follows_draws else glance())

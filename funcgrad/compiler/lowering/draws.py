@@ -12,8 +12,8 @@ import numpy as np
 from funcgrad.compiler.ir.arrays import Constant, Lazy, View, size_of
 from funcgrad.compiler.ir.llvm import BOOL, F32, F64, I64, Function, Value, Variable
 from funcgrad.compiler.ir.plan import Callback, Native, When
+from funcgrad.compiler.lowering.operations import Overwritable
 from funcgrad.compiler.runtime import pcg64
-from funcgrad.compiler.runtime.pcg64 import U64, WORDS
 from funcgrad.control import draws
 from funcgrad.control.draws import Request
 from funcgrad.core.errors import blame
@@ -37,11 +37,12 @@ _SAMPLERS: dict[str, tuple[Any, ...]] = {
     "logseries": ((0, 0.999999),),
     "negative_binomial": ((1e-300, 1e9), (1e-6, 1)),
 }
+_OPTIONS = {"size", "dtype", "method", "endpoint", "replace", "shuffle", "x"}
 _WORK = 30  # instructions for each draw, roughly
 _BINOMIAL_WORDS = 32  # more than a `binomial_t` takes
 _MAX_SEARCH = 64  # a weighted choice searches in order, so there must be few items or few draws
 
-# Emits code that fills the result, given pointers to the state, the result and the operands.
+# Emits code that fills the result, given pointers to the result, the state and the operands.
 Fill: TypeAlias = Callable[..., None]
 
 
@@ -59,10 +60,6 @@ def _both(m: Any, a: Any, b: Any) -> Any:
     return a & b
 
 
-def _negation(m: Any, x: Any) -> Any:
-    return ~x
-
-
 def _in_range(e: Any, x: Lazy, low: float, high: float) -> Lazy:
     if type(x) is Constant:
         return Constant.of(low <= x.number <= high, BOOL)
@@ -74,7 +71,7 @@ def _entrywise(e: Any, request: Request, parameters: Sequence[Lazy], one: Callab
     of = request.result
     operands = [x if size_of(x) == 1 else e.copy(e.broadcast(x, of.shape)) for x in parameters]
 
-    def fill(f: Function, state: Value, out: Value, *pointers: Value) -> None:
+    def fill(f: Function, out: Value, state: Value, *pointers: Value) -> None:
         def draw_at(i: Any) -> None:
             entries = (
                 p.at(i if size_of(x) > 1 else 0, x.dtype).load(x.dtype) for p, x in zip(pointers, operands, strict=True)
@@ -155,7 +152,7 @@ def _choice(e: Any, request: Request, parameters: Sequence[Lazy]) -> _Form | Non
     if a.dtype != I64 or p.dtype != F64 or len(p.shape) != 1 or not 0 < min(size := p.shape[0], count) <= _MAX_SEARCH:
         return None
 
-    def fill(f: Function, state: Value, out: Value, weights: Value) -> None:
+    def fill(f: Function, out: Value, state: Value, weights: Value) -> None:
         """NumPy searches the cumulative sums, divided by the last."""
         total = Variable(f.constant(0, F64))
         with f.loop(0, size) as j:
@@ -176,7 +173,7 @@ def _choice(e: Any, request: Request, parameters: Sequence[Lazy]) -> _Form | Non
 def _permutation(e: Any, request: Request, parameters: Sequence[Lazy]) -> _Form | None:
     symbol, count = pcg64.sampler("interval"), size_of(request.result)
 
-    def fill(f: Function, state: Value, out: Value) -> None:
+    def fill(f: Function, out: Value, state: Value) -> None:
         with f.loop(0, count) as i:
             out.at(i, I64).store(i)
         with f.loop(1, count) as step:
@@ -194,61 +191,50 @@ _FORMS = {
 }
 
 
-def _write(fill: Fill, calls: bool, f: Function, task: Value, pointers: Sequence[Value], scalars: Any) -> None:
-    """Only a copy of the state has its address taken, so that a loop can keep the original in registers."""
-    out, after, before, *operands = pointers
-    state = f.allocate(U64, WORDS)
-    for i in range(WORDS):
-        state.at(i, U64).store(before.at(i, U64).load(U64))
-    fill(f, state, out, *operands)
-    # A sampler has just stored single words, and one wide load of them would wait for those to reach the cache.
-    load = "load volatile" if calls else "load"
-    for i in range(WORDS):
-        after.at(i, U64).store(f.effect(f"{load} i64, {state.at(i, U64)}", U64))
-
-
-def _in_python(request: Request, source: Any, after: np.ndarray, out: np.ndarray, *operands: np.ndarray) -> None:
-    try:
-        after[...], out[...] = draws.draw.forward(*(x[()] for x in operands), request=request)
-    except Exception as error:
-        blame(error, source)
-        raise
-
-
-def draw(e: Any, state: Lazy, parameters: Sequence[Lazy], request: Request) -> list[View] | None:
+def _native_form(e: Any, request: Request, parameters: Sequence[Lazy]) -> _Form | None:
     if request.kind != "PCG64" or request.method not in _FORMS or not size_of(request.result):
         return None
-    if any(
-        name not in ("size", "dtype", "method", "endpoint", "replace", "shuffle", "x") for name, _ in request.options
-    ):
-        return None  # a parameter is too long an integer to be an operand
-    if (form := _FORMS[request.method](e, request, parameters)) is None:
+    if not _OPTIONS.issuperset(dict(request.options)):  # a parameter is too long an integer to be an operand
         return None
-    if any(type(x) is Constant and not x.number for x in form.usual):
-        return None
-    before = e.materialise(state)
-    before = before if before.contiguous else e.copy(before)
-    operands, results = [before, *map(e.materialise, form.operands)], [e.empty(state), e.empty(request.result)]
-    write, work = functools.partial(_write, form.fill, request.method != "random"), _WORK * size_of(request.result)
-    native = Native(
-        write, [*results[::-1], *operands], [], 1, work, request.method, True
-    )
-    checks = [e.reduce(x, range(len(x.shape)), (), "minimum") for x in form.usual if type(x) is not Constant]
-    if not checks:
-        e.append(native, *results)
-        return results
-    usual, given = (
-        e.materialise(functools.reduce(functools.partial(e.map, _both, BOOL), checks)),
-        [*map(e.materialise, parameters)],
-    )
-    unusual = e.materialise(e.map(_negation, BOOL, usual))
-    with e.nested(lambda body: When(usual, body)):
-        e.append(native, *results)
-    # It works on copies, so that the usual path's buffers need no addresses.
-    with e.nested(lambda body: When(unusual, body, rare=True)):
-        outs, run = [*map(e.empty, results)], functools.partial(_in_python, request, e.source)
-        views = [*outs, *(e.copy(e.alias(x)) for x in (before, *given))]
-        e.append(Callback(run, views, f"{request.method} with unusual parameters", e.source), *outs)
-        for result, out in zip(results, outs, strict=True):
-            e.store(result, out)
-    return results
+    form = _FORMS[request.method](e, request, parameters)
+    return None if form is None or any(type(x) is Constant and not x.number for x in form.usual) else form
+
+
+def _call_back(e: Any, title: str, request: Request, state: View, out: View, parameters: Sequence[View]) -> None:
+    source = e.source
+
+    def run(state: np.ndarray, out: np.ndarray, *parameters: np.ndarray) -> None:
+        try:
+            state[...], out[...] = draws.draw.forward(state, *(x[()] for x in parameters), request=request)
+        except Exception as error:
+            blame(error, source)
+            raise
+
+    e.append(Callback(run, [state, out, *parameters], title, source), state, out)
+
+
+def draw(e: Any, before: Lazy | Overwritable, parameters: Sequence[Lazy], request: Request) -> list[View]:
+    """The state is advanced where it lies."""
+    form, state, out = _native_form(e, request, parameters), e.writable(before), e.empty(request.result)
+    if form is None:
+        _call_back(e, f"the draw {request}", request, state, out, [*map(e.materialise, parameters)])
+        return [e.renamed(state), out]
+
+    def write(f: Function, task: Value, pointers: Sequence[Value], scalars: Any) -> None:
+        form.fill(f, *pointers)
+
+    operands = [out, state, *map(e.materialise, form.operands)]
+    native = Native(write, operands, [], 1, _WORK * size_of(out), request.method, tiny=True)
+    if checks := [e.reduce(x, range(len(x.shape)), (), "minimum") for x in form.usual if type(x) is not Constant]:
+        given = [*map(e.materialise, parameters)]
+        usual = e.materialise(functools.reduce(functools.partial(e.map, _both, BOOL), checks))
+        with e.nested(lambda body: When(usual, body)):
+            e.append(native, state, out)
+        with e.nested(lambda body: When(usual, body, taken=False)):
+            # On copies, so that the usual path's scalars need no addresses.
+            copies, own = [e.copy(e.alias(x)) for x in given], e.empty(out)
+            _call_back(e, f"the draw {request} with unusual parameters", request, state, own, copies)
+            e.store(out, own)
+    else:
+        e.append(native, state, out)
+    return [e.renamed(state), out]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from funcgrad.compiler.ir.arrays import TINY, Apply, Buffer, Concatenation, Lazy, View, is_dense, size_of
 from funcgrad.compiler.loops import accesses
 from funcgrad.control.cond import cond_p
+from funcgrad.control.draws import draw
 from funcgrad.control.imperative import WRITES, index_arrays
 from funcgrad.control.loops import while_p
 from funcgrad.control.scan import scan_p
@@ -33,7 +34,7 @@ def updates(node: Node) -> dict[int, Origin]:
         # If it touches over half of the array, one fused pass into a second buffer is quicker.
         size = size_of(node.inputs[0].type)
         return {0: Origin(0, True)} if size > TINY and 2 * size_of(node.inputs[1].type) <= size else {}
-    if primitive in WRITES or primitive is accesses.write:
+    if primitive in WRITES or primitive is accesses.write or primitive is draw:
         return {0: Origin(0, True)}
     if primitive is cond_p:
         found = branch_updates(params["if_true"], params["if_false"])
@@ -128,7 +129,8 @@ class Ownership:
 def _parts(x: Lazy) -> list[Lazy]:
     if type(x) is not View:
         return list(x.operands if type(x) is Apply else x.parts if type(x) is Concatenation else ())
-    parts, buffer = [x.gather], x.buffer
+    parts: list[Lazy | None] = [x.gather]
+    buffer = x.buffer
     while buffer.alias_of:
         parts, buffer = [*parts, buffer.shift], buffer.alias_of.buffer
     return [part for part in parts if part is not None]

@@ -11,7 +11,6 @@ import numpy as np
 from funcgrad.compiler.ir.llvm import F64, POINTER, Function, Value
 from funcgrad.compiler.runtime import linker
 
-WORDS = 6
 U32, U64 = np.dtype(np.uint32), np.dtype(np.uint64)
 _WIDE = np.dtype("V16")  # an i128
 _MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
