@@ -12,7 +12,6 @@ import numpy as np
 from funcgrad.compiler.ir.arrays import Constant, Lazy, View, size_of
 from funcgrad.compiler.ir.llvm import BOOL, F32, F64, I64, Function, Value, Variable
 from funcgrad.compiler.ir.plan import Callback, Native, When
-from funcgrad.compiler.lowering.operations import Overwritable
 from funcgrad.compiler.runtime import pcg64
 from funcgrad.control import draws
 from funcgrad.control.draws import Request
@@ -213,9 +212,9 @@ def _call_back(e: Any, title: str, request: Request, state: View, out: View, par
     e.append(Callback(run, [state, out, *parameters], title, source), state, out)
 
 
-def draw(e: Any, before: Lazy | Overwritable, parameters: Sequence[Lazy], request: Request) -> list[View]:
-    """The state is advanced where it lies."""
-    form, state, out = _native_form(e, request, parameters), e.writable(before), e.empty(request.result)
+def draw(e: Any, state: Any, parameters: Sequence[Lazy], request: Request) -> list[View]:
+    """A state that is `Overwritable` is advanced where it lies."""
+    form, state, out = _native_form(e, request, parameters), e.writable(state), e.empty(request.result)
     if form is None:
         _call_back(e, f"the draw {request}", request, state, out, [*map(e.materialise, parameters)])
         return [e.renamed(state), out]
