@@ -169,6 +169,14 @@ def countdown(loop):
     return lambda n, x, w: loop(lambda s: s[0] > 0, lambda s: (s[0] - 1, wave(s[1], w)), (n[()], x))[1]
 
 
+def slope_of_a_loop(x, w):
+    def total(x):
+        step = lambda s: (s[0] + 1, s[1] + (x * x * w / 2 - np.cos(x)) / 2)  # noqa: E731
+        return np.sum(fg.while_loop(lambda s: s[0] < 2, step, (0, 0 * x * w))[1])
+
+    return fg.grad(total)(x)
+
+
 def python_while(test, body, state):
     while test(state):
         state = body(state)
@@ -367,6 +375,7 @@ SAMPLES = [
            call=countdown(partial(fg.while_loop, max_steps=3))),
     sample("random.draw", lambda x, words: x * generator_at(words).random(), shaped((2,), arrays((6,), 0, 1, np.int64)),
            call=lambda x, words: x * uniform_draw(words).astype(x.dtype)),
+    sample("while.adjoint", lambda x, w: x * w + np.sin(x), shaped((2,), (2,)), call=slope_of_a_loop),
     sample("checkpoint", wave, shaped((2,), ()), call=fg.checkpoint(wave)),
     sample("jit", wave, shaped((2,), ()), call=jitted_wave),
     sample("custom_call", wave, shaped((2,), (2,)), call=custom_wave),

@@ -13,7 +13,7 @@ from funcgrad.transforms.staging import stage
 from tests.samples import SAMPLES
 
 # These run a whole program of the other primitives, so each example costs far more.
-WITH_BODIES = {"rnn", "lstm", "gru", "scan", "while", "cond", "checkpoint", "custom_call"}
+WITH_BODIES = {"rnn", "lstm", "gru", "scan", "while", "while.adjoint", "cond", "checkpoint", "custom_call"}
 
 
 @pytest.fixture(autouse=True)

@@ -19,6 +19,7 @@ from funcgrad.core.types import Array, ArrayType, Tree
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import types_of, with_batch
+from funcgrad.ops.indexing import in_sparse_loop
 from funcgrad.ops.masks import Derivative
 from funcgrad.transforms import effects, writes
 from funcgrad.transforms.batching import vmap_flat
@@ -205,11 +206,16 @@ def separate(mixed: Sequence[Array], flags: Flags) -> tuple[list[Array], list[Ar
     return [value for value, _ in pairs], [tangent for _, tangent in pairs]
 
 
+def jvp_graph(graph: Graph, ins: Flags, outs: Flags, sparse: bool = False) -> Graph:
+    """`graph` with tangents interleaved among its flagged inputs and results. `sparse` is for `in_sparse_loop`."""
+    return _jvp_graph(graph, ins, outs, sparse or in_sparse_loop.get())
+
+
 @derivation
-def jvp_graph(graph: Graph, ins: Flags, outs: Flags) -> Graph:
-    """`graph` with tangents interleaved among its flagged inputs and results."""
+def _jvp_graph(graph: Graph, ins: Flags, outs: Flags, sparse: bool) -> Graph:
     types = interleave(graph.in_types, graph.in_types, ins)
-    return derive(lambda *mixed: with_tangents(*jvp_flat(graph, *separate(mixed, ins)), outs), types)
+    with Setting(in_sparse_loop, sparse):
+        return derive(lambda *mixed: with_tangents(*jvp_flat(graph, *separate(mixed, ins)), outs), types)
 
 
 @derivation

@@ -31,6 +31,7 @@ from funcgrad.ops.guards import OffPath
 from funcgrad.ops.reuse import Box
 from funcgrad.transforms import boundary, writes
 from funcgrad.transforms.effects import Run
+from funcgrad.transforms.printing import gate_positions
 from funcgrad.transforms.public import public
 from funcgrad.transforms.replay import quietly
 from funcgrad.transforms.staging import Stage
@@ -91,7 +92,7 @@ class Traced:
         copying = True if run.second else None  # a later trace may overwrite a workspace that this one has filled
         self.consts = [x if is_traced(x) else np.asarray(x, order="C", copy=copying) for x in body.consts]
         self.unguarded = guarded.unguarded if guarded else body.graph
-        self.prints = self.unguarded.effects
+        self.prints = self.unguarded.effects and bool(gate_positions(self.unguarded))
         self.watches = run.watches() if _repeats(body) and recorder.reusable and not muted.get() else []
         self.runner = _runner(self.unguarded)
         if guarded:

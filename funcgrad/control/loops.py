@@ -96,7 +96,7 @@ def _jvp(
     results = while_p(
         *bodies.with_tangents(args, tangents, ins),
         test=bodies.jvp_graph(test, ins, (False,)),
-        body=bodies.jvp_graph(body, ins, outs),
+        body=bodies.jvp_graph(body, ins, outs, accesses_sparsely(body)),
         consts=consts + sum(ins[:consts]),
         limit=limit,
     )

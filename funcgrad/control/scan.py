@@ -63,24 +63,29 @@ def _runner(reverse: bool, **params: Any) -> backend.Runner:
 _DIRECTIONS = functools.partial(_runner, False), functools.partial(_runner, True)
 
 
-def as_while(*args: Array, body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool) -> list:
-    """The same scan as a `while` loop, which indexes the xs and carries the sums and the ys."""
-    fixed, carry, xs = cut(args, consts, carries)
-    results = _shape(body=body, carries=carries, sums=sums, length=length)
-    operands = [*fixed, *xs, np.int64(0), *carry, *map(masks.zeros, results[carries:])]
+@derivation
+def _as_while(body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool) -> tuple[Graph, Graph]:
+    """The test and the body. They take the consts, the xs, the count of steps, the carries, the sums and the ys."""
+    fixed, _, rows = cut(body.in_types, consts, carries)
+    state = _shape(body=body, carries=carries, sums=sums, length=length)
+    types = [*fixed, *(of.stacked(length) for of in rows), ArrayType((), np.dtype(np.int64)), *state]
 
     def step(*args: Array) -> list[Array]:
-        fixed, rows, (count,), carry, totals, ys = cut(args, consts, len(xs), 1, carries, sums)
+        fixed, xs, (count,), carry, totals, ys = cut(args, consts, len(rows), 1, carries, sums)
         t = length - 1 - count if reverse else count
-        carry, terms, parts = cut(
-            body(*fixed, *carry, *(indexing.getitem(x, t, index=()) for x in rows)), carries, sums
-        )
+        carry, terms, parts = cut(body(*fixed, *carry, *(indexing.getitem(x, t, index=()) for x in xs)), carries, sums)
         ys = [indexing.setitem(y, part, t, index=()) for y, part in zip(ys, parts, strict=True)]
         return [count + 1, *carry, *map(operator.add, totals, terms), *ys]
 
-    types, first = types_of(operands), consts + len(xs)
-    test = derive(lambda *args: [args[first] < length], types)
-    return registry["while"](*operands, test=test, body=derive(step, types), consts=first, limit=None)[2:]
+    return derive(lambda *args: [args[consts + len(rows)] < length], types), derive(step, types)
+
+
+def as_while(*args: Array, body: Graph, consts: int, carries: int, sums: int, length: int, reverse: bool) -> list:
+    """The same scan as a `while` loop, which indexes the xs and carries the sums and the ys."""
+    fixed, carry, xs = cut(args, consts, carries)
+    test, step = _as_while(body, consts, carries, sums, length, reverse)
+    operands = *fixed, *xs, np.int64(0), *carry, *map(masks.zeros, step.out_types[1 + carries :])
+    return registry["while"](*operands, test=test, body=step, consts=consts + len(xs), limit=None)[2:]
 
 
 def one_by_one(primitive: Primitive, batched: Sequence[bool], args: Sequence[Array], params: Params) -> Any:
@@ -123,7 +128,7 @@ def _jvp(
     ins, outs = bodies.around_loop(body, bodies.present(tangents), consts, carries, smoothly=True)
     results = scan_p(
         *bodies.with_tangents(args, tangents, ins),
-        body=bodies.jvp_graph(body, ins, outs),
+        body=bodies.jvp_graph(body, ins, outs, is_imperative(body)),
         consts=consts + sum(ins[:consts]),
         carries=carries + sum(outs[:carries]),
         sums=sums + sum(outs[carries : carries + sums]),

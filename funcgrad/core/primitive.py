@@ -99,6 +99,7 @@ class Primitive:
         foreign: bool = False,
         effect: bool = False,
         replaceable: bool = False,
+        registered: bool = True,
     ) -> None:
         self.name = name
         self.forward = forward
@@ -121,7 +122,8 @@ class Primitive:
         self.effect = effect
         self.replaceable = replaceable
         self._module = _module_being_run()  # for unpickling, since SciPy's are registered only on first use
-        _register(self)
+        if registered:  # the compiler's own are not, since no user meets them
+            _register(self)
 
     def __call__(self, *args: Array, **params: Any) -> Any:
         if TRACER_TYPES.isdisjoint(map(type, args)) and not watching_nans.get():  # as in most rules, most of the time

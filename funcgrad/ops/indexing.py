@@ -6,6 +6,7 @@ axes, never both. A value that is written has exactly the part's shape and the a
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +23,10 @@ from funcgrad.ops.masks import Derivative, Masked, Nonzero
 
 Index: TypeAlias = tuple[Any, ...]
 _BOOL = np.dtype(bool)
+
+# In a loop whose steps touch only parts of arrays, a larger one's derivative has no mask, which would be made whole.
+MAX_MASKED = 16
+in_sparse_loop: ContextVar[bool] = ContextVar("in_sparse_loop", default=False)
 
 
 class Scattered(NamedTuple):
@@ -182,6 +187,8 @@ def _writer(name: str, write: Any, on_device: Rule, combine: Combine | None, **r
         tangents, types = tangents[:2], types_of((x, part))
         if combine and x.dtype == HALF and math.prod(_index_shape(arrays)) > 1:  # an index may repeat
             tangents, types = [*map(widened, tangents)], _in_single(types)
+        if in_sparse_loop.get() and math.prod(x.shape) > MAX_MASKED:
+            tangents = [*map(masks.dense, tangents, types)]
         tangent = written(primitive, tangents, types, arrays, index)
         return primitive(x, part, *arrays, index=index), tangent
 

@@ -40,8 +40,12 @@ class _Driver(driver.Driver):
         self.tasks = strips.tasks
         super()._strips(strips)
 
+    def _interruptible(self, strips):
+        self.tasks = strips.tasks
+        super()._interruptible(strips)
+
     def _start(self, buffer):
-        if buffer.alias_of or buffer.argument is not None:
+        if not buffer.is_temporary:
             return super()._start(buffer)
         per_strip = buffer in self._arena.strides
         if buffer not in self.pages:

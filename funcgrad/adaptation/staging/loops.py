@@ -180,13 +180,13 @@ class _Loop:
         if not (self.going is True and self.go_on is True):
             carries.append(_Value(self.going, _FLAG, Var(_FLAG.of), self.go_on))
         outputs = [block.result(x.last, x.kind) for x in carries]
-        body, closure = block.graph(outputs, [x.variable for x in (*fixed, *carries)])  # type: ignore[misc]
+        body, closure = block.graph(outputs, [x.variable for x in (*fixed, *carries)])
         read = {*body.outputs, *(atom for node in body.nodes for atom in node.inputs)}
         if any(x.variable in read for x in spoiled):
             raise Unstageable("a step reads an array that an earlier one may have written under another name")
         used = [x for x in (*fixed, *carries) if x in carries or x.variable in read]
         stop = self.counted.stop if self.counted else np.int64(0)
-        firsts = [casts.cast(value_of(x.first), x.variable.type.dtype) for x in used]  # type: ignore[union-attr]
+        firsts = [casts.cast(value_of(x.first), x.variable.type.dtype) for x in used]
         operands = [stop, *closure, *firsts]
         if not any(map(is_abstract, operands)):
             raise AllPlain("it has nothing traced")

@@ -23,7 +23,7 @@ def _untransformed(*_: Any, **__: Any) -> NoReturn:
 
 
 def internal(name: str, forward: Any = _untransformed, **rules: Any) -> Primitive:
-    return Primitive(name, forward, batch=_untransformed, **rules)
+    return Primitive(name, forward, batch=_untransformed, registered=False, **rules)
 
 
 def _read(x: Array, *indices: Array, path: Path, shape: Shape) -> Array:

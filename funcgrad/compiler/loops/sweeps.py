@@ -24,13 +24,14 @@ from funcgrad.core.scopes import Setting
 from funcgrad.core.tracer import tracer_of_type
 from funcgrad.core.types import Array, ArrayType, Params, type_of
 from funcgrad.ops import masks
+from funcgrad.ops.indexing import MAX_MASKED
 from funcgrad.ops.masks import Derivative, Masked
 from funcgrad.transforms import cotangents
 from funcgrad.transforms.flat import chosen, spread
 from funcgrad.transforms.staging import Stage, derive
 from funcgrad.transforms.tape import Tape
 
-_SMALL = 16  # entries. A larger array's cotangent gets no mask, since a step must not pass over all of one
+_SMALL = 16  # entries
 _MASK = ArrayType((), np.dtype(bool))
 _NAME = "the derivative of a loop"
 
@@ -128,7 +129,7 @@ class _Sweeps(Tape):
 
         super()._pull_joint(sums, numbers, pullback, parents)
         for number, shape, _ in slots.values():
-            if type(sums.get(number)) is Masked and math.prod(shape) > _SMALL:
+            if type(sums.get(number)) is Masked and math.prod(shape) > MAX_MASKED:
                 sums[number] = masks.dense(sums[number])
 
     def _pull_control(self, place: int, active: Flags, outs: list[Array], gs: Sequence[Derivative], take: Take) -> Any:
