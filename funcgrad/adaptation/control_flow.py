@@ -21,7 +21,7 @@ from funcgrad.adaptation.liveness import FUNCTIONS, LOOPS, NOTHING, Names, Targe
 from funcgrad.adaptation.syntax import OURS, function, hook, load, located, store, thunk, written_names
 
 RESULT, _RETURNED = f"{OURS}result", f"{OURS}returned"
-_CATCH_BAD_INDICES = {"IndexError", "LookupError", "Exception", "BaseException"}
+_CATCHING_CONTEXTS = "suppress", "raises"
 _HARMLESS_CONTEXTS = "errstate", "catch_warnings", "printoptions"
 
 
@@ -142,14 +142,15 @@ class Statements:
                 if getattr(part, name, None):
                     setattr(part, name, self._block(getattr(part, name), live, Targets(live, live)))
         if isinstance(node, ast.With):
-            caught: list[Any] = [
-                x for x in node.items if not any(name in ast.unparse(x) for name in _HARMLESS_CONTEXTS)
-            ]
+            calls = [x.context_expr for x in node.items if isinstance(x.context_expr, ast.Call)]
+            caught = [x for call in calls if ast.unparse(call.func).endswith(_CATCHING_CONTEXTS) for x in call.args]
+            watched = len([x for x in calls if ast.unparse(x.func).endswith(_HARMLESS_CONTEXTS)]) < len(node.items)
         else:
             caught = [handler.type or load("BaseException") for handler in getattr(node, "handlers", ())]
-        if caught:
-            indices = ast.Constant(not _CATCH_BAD_INDICES.isdisjoint(liveness.read(*caught)))
-            node.body = [ast.With([ast.withitem(hook("catching", indices))], node.body)]
+            watched = bool(caught)
+        if watched:
+            classes = thunk(ast.Tuple(copy.deepcopy(caught), ast.Load()))
+            node.body = [ast.With([ast.withitem(hook("catching", classes))], node.body)]
         return [node]
 
     def _function(self, parameters: list[str], body: list[ast.stmt], names: Names) -> tuple[ast.stmt, ast.expr]:

@@ -1,6 +1,6 @@
 """The hooks that expressions get in code whose statements may be staged.
 
-a and b             ->  hooks.both(a, lambda: b)       and likewise `or`, `not`, `is`, chains and `x if c else y`
+a and b             ->  hooks.both(a, lambda: b)       and likewise `or`, `not`, `is`, `in`, chains and `x if c else y`
 obj.x = v           ->  hooks.target(obj).x = v        and likewise for items, so that the change can be undone
 raise E(x)          ->  raise hooks.raising(lambda a, b: a(b), E, x)
 for i in range(n)   ->  hooks.sequence(range, n)       and likewise for other calls
@@ -104,6 +104,9 @@ class Expressions(ast.NodeTransformer):
         if len(node.ops) == 1 and isinstance(op := node.ops[0], ast.Is | ast.IsNot):
             same = hook("identical", node.left, node.comparators[0])
             return same if isinstance(op, ast.Is) else hook("negation", same)
+        if len(node.ops) == 1 and isinstance(op := node.ops[0], ast.In | ast.NotIn):
+            found = hook("contains", node.left, node.comparators[0])
+            return found if isinstance(op, ast.In) else hook("negation", found)
         return node
 
     def _target(self, node: Any) -> Any:

@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -15,9 +15,11 @@ from funcgrad.control.reversal import reversal
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.graph import Graph, hashable, muted
+from funcgrad.core.integers import BeyondIntegers
+from funcgrad.core.journal import Rolling, rolling
 from funcgrad.core.nans import explaining
 from funcgrad.core.primitive import Primitive
-from funcgrad.core.scopes import running
+from funcgrad.core.scopes import Setting, running
 from funcgrad.core.signatures import inner_types, signature
 from funcgrad.core.tracebacks import failing_source
 from funcgrad.core.tracer import TRACER_TYPES, innermost, is_traced
@@ -178,12 +180,13 @@ class Jitted(Wrapper):
     """What `jit` returns."""
 
     _constants = 1  # which pandas arguments are constants: see `flatten_arrays`
+    _rolls = False  # whether a trace has compiled one of Python's loops or branches
+    _paths: Mapping[Hashable, tuple[Traced, ...]] = {}  # the traces with guards or an obstacle, latest first
 
     def __init__(self, f: Callable[..., Any], static_argnums: Any, static_argnames: Any) -> None:
         super().__init__(f, "jit")
         self._static = _static_arguments(f, static_argnums, static_argnames)
         self._traces: dict[Hashable, Traced] = {}
-        self._paths: dict[Hashable, tuple[Traced, ...]] = {}  # the traces with guards or an obstacle, latest first
         self._retracing = Retracing()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -215,6 +218,12 @@ class Jitted(Wrapper):
             return self._retrying(functools.partial(self._call, failures=failures), args, kwargs, key)
         except _RunInPython:
             pass
+        except BeyondIntegers as error:
+            if not self._rolls or rolling.get():
+                raise
+            self._traces, self._paths = {}, {}
+            with Setting(rolling, Rolling(error)):  # unrolled, the counters are Python's own integers
+                return self(*args, **kwargs)
         return self._uncompiled(self._parse(args, kwargs, key))
 
     def _known_paths(self, key: Any) -> tuple[Traced, ...]:
@@ -376,6 +385,7 @@ class Jitted(Wrapper):
         try:
             run = bodies.stage_body("jit", recorded, given, types_of(leaves), lambda: leaves, **options)
             recorder = next(recorder for recorder in recorders if recorder.made(run.result.graph))
+            self._rolls |= run.rolled
             trace = Traced(run, leaves, recorder, stand_ins)
         finally:
             while recorders:

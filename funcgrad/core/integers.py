@@ -6,6 +6,11 @@ from typing import Any
 
 TOO_LONG = "a traced Python integer grew past 64 bits. Make it a float, or a static argument of jit."
 
+
+class BeyondIntegers(OverflowError):
+    """An operation on Python's integers has a result that an int64 cannot hold. An unrolled loop may still get it."""
+
+
 # Each primitive's exact result, by its name. Exponents and shifts are capped, so that the check is quick.
 _EXACT: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -23,4 +28,4 @@ _EXACT: dict[str, Callable[..., Any]] = {
 def check_growth(name: str, operands: Sequence[Any]) -> None:
     exact = _EXACT.get(name)
     if exact and all(type(x) in (int, bool) for x in operands) and not -(2**63) <= exact(*operands) < 2**63:
-        raise OverflowError(TOO_LONG)
+        raise BeyondIntegers(TOO_LONG)

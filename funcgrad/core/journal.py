@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from funcgrad.core.errors import Source, TracingError
+from funcgrad.core.integers import BeyondIntegers
 from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tracer import ArrayTracer, Trace, Tracer, Untraced, check_unsealed
 
@@ -40,8 +41,9 @@ SPOILED.level, SPOILED.process = math.inf, _refuse_spoiled  # type: ignore[metho
 class Journal:
     """The earlier states of the handles that existed before `trace` began."""
 
-    def __init__(self, trace: Any) -> None:
+    def __init__(self, trace: Any, check_operator: Callable[[str, Any, Any], None]) -> None:
         self.trace, self.level = trace, trace.level
+        self.check_operator = check_operator  # is given an operator's name, and the Python numbers that it is used on
         self.saved: dict[int, tuple[Any, ...]] = {}
 
     def is_outer(self, handle: Tracer) -> bool:
@@ -129,8 +131,9 @@ class Rolling:
     def __init__(self, refusal: Exception | None = None) -> None:
         self.refusal = refusal  # that an earlier run met. If there is one, no statement is staged in this run
         self.used = False
+        self.divisions = 0  # of Python numbers, which raise for 0 where NumPy's do not
         self.spelled = False  # whether a traced value has become a placeholder in some text
-        self.loops: dict[Source, str | None] = {}  # why each was unrolled, or None if it was compiled
+        self.loops: dict[Source | None, str | None] = {}  # why each was unrolled, or None if it was compiled
         self.merged: dict[int, Any] = {}  # by id: containers that may be one another, and so must not change
 
 
@@ -147,7 +150,7 @@ def rolled_if_possible(call: Callable[[], T]) -> T:
         with Setting(rolling, record := Rolling()):
             result = call()
     except Exception as first:
-        if not (record.used and (record.spelled or isinstance(first, TracingError))):
+        if not (record.used and (record.spelled or isinstance(first, TracingError | BeyondIntegers))):
             raise
         for trace, refusals in earlier.items():
             trace.refusals = refusals

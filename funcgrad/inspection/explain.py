@@ -70,7 +70,7 @@ def _loops(graph: Graph, how: str, nested: bool = False) -> Iterator[Remark]:
             yield from _loops(body, how, nested or bool(loop))
 
 
-def _unrolled(counts: Sequence[tuple[Source, int]], reasons: dict[Source, str | None]) -> Iterator[Remark]:
+def _unrolled(counts: Sequence[tuple[Source, int]], reasons: dict[Source | None, str | None]) -> Iterator[Remark]:
     """`reasons` has the loops that `adapt` saw, with None for those that it compiled."""
     for source, count in counts:
         if source not in reasons:

@@ -12,7 +12,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from funcgrad.core.errors import FuncgradError, StateWarning, TracingError, TracingWarning, warn
 from funcgrad.core.graph import muted
-from funcgrad.core.journal import rolled_if_possible
+from funcgrad.core.journal import rolled_if_possible, rolling
 from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tracer import sealing
 from funcgrad.core.types import Array
@@ -54,7 +54,7 @@ class Run(Generic[T]):
         spelling = Spelling(truthful=_rerunning.get())
         with sealing(transform), spelling, Setting(reading, reads), observer or nullcontext():
             self.result = call()
-        self.spelled = spelling.source
+        self.spelled, self.rolled = spelling.source, getattr(rolling.get(), "used", False)
         reads.finish()
         self.changes = reads.places.changes()
         self.entropy = observer is not None and observer.entropy

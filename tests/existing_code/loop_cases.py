@@ -300,6 +300,47 @@ def only_within_a_handler_of_other_errors(x):
         return 0.0
 
 
+@compiled
+def membership(x):
+    s, chosen = 0.0, np.array([1, 6])
+    for i in range(8):
+        if i in (0, 3) or i in chosen:
+            s += x[i] ** 2
+        if i not in range(1, 7, 2):
+            s += (-1) ** i * x[i] * s / 2**i
+    return s
+
+
+def series(x):
+    s, factorial = 0.0, 1
+    for k in range(1, 30):
+        factorial *= k
+        s += x[k % 8] ** k / factorial
+    return s
+
+
+def negative_powers(x):
+    s = 0.0
+    for k in range(8):
+        s += x[k] ** 2 * 10**-k
+    return s
+
+
+def partial_functions(x, n):
+    s = 0.0
+    for i in range(8):
+        s += math.log(x[i]) + math.exp(x[i]) + 1 / (n - i)
+    return s
+
+
+def numpy_divides_by_zero(x):
+    s, t = 1.0, 0.0
+    for v in x:
+        t += 1 / s
+        s = v
+    return t
+
+
 @unrolled("item 0 of a list|item 1 of a list")
 def growing_list(x):
     ys = []

@@ -124,6 +124,22 @@ def test_a_bad_index_raises_at_its_line_even_if_unused(transform):
     assert "_ = x[i]" in caught.value.__notes__[0]
 
 
+@pytest.mark.parametrize("f", [cases.series, cases.negative_powers])
+def test_integers_that_only_python_has(f):
+    assert_right(f)
+    np.testing.assert_allclose(fg.vmap(fg.adapt(f))(POINTS), [*map(f, POINTS)], 1e-12)
+
+
+def test_python_numbers_raise_where_numpys_do_not():
+    f = fg.jit(fg.grad(fg.adapt(cases.partial_functions)))
+    np.testing.assert_allclose(f(np.ones(8), 8), 1 + np.e)
+    for x, n, error in [(0.0, 8, ValueError), (710.0, 8, OverflowError), (1.0, 7, ZeroDivisionError)]:
+        for function in f, cases.partial_functions:
+            with pytest.raises(error):
+                function(np.full(8, x), n)
+    assert fg.jit(fg.adapt(cases.numpy_divides_by_zero))(np.zeros(8)) == np.inf
+
+
 def test_a_variable_that_was_never_set():
     f = fg.jit(fg.adapt(cases.unset))
     assert f(np.array([1.0, 2, 3, -1, -1, -1])) == 3

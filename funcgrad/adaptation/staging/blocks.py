@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from types import CellType, FunctionType
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from funcgrad.adaptation.staging import raises
+from funcgrad.adaptation.staging.raises import Unreachable
 from funcgrad.adaptation.staging.state import UNBOUND, Flattened, Kind, Record, entries, put, root_of, value_of
 from funcgrad.adaptation.syntax import OURS
 from funcgrad.control.imperative import index_arrays
@@ -27,14 +29,8 @@ Place: TypeAlias = tuple[int, Any]  # a holder's id, and a key within it
 _MAX_DEPTH = 12  # the most times that one statement is staged within itself, by recursion
 
 current: ContextVar["Block | None"] = ContextVar("current", default=None)
-# For each `try` and `with` that is running, whether it may catch an `IndexError`.
-handlers: ContextVar[tuple[bool, ...]] = ContextVar("handlers", default=())
 # The arrays that `slices` keeps its temporaries in. Every pass over the outermost statement must use the same ones.
 temporaries: ContextVar[dict[Any, Any] | None] = ContextVar("temporaries", default=None)
-
-
-class Unreachable(BaseException):
-    """Ends a block after a staged `raise`."""
 
 
 def cells(names: Any) -> dict[str, CellType]:
@@ -78,7 +74,7 @@ class Block:
     def __init__(self, name: str, scope: Scope, site: Any) -> None:
         self.stage = Stage(name, lifting=True)
         self.stage.runs_users_code = self.stage.undoes_writes = self.stage.literal_ints = True
-        self.journal, self.site = journal.Journal(self.stage), site
+        self.journal, self.site = journal.Journal(self.stage, raises.check_operator), site
         self.sites: tuple[Any, ...] = (*getattr(current.get(), "sites", ()), site)
         self.records = {id(cell): Record(cell, name) for name, cell in cells(scope.bound).items()}
         self.dead = self.records.keys() - {*map(id, cells(scope.live).values())}
@@ -97,7 +93,7 @@ class Block:
         """`inspect` is called last, before anything is undone."""
         if self.sites.count(self.site) > _MAX_DEPTH:
             raise Unstageable("it is in a recursion whose depth depends on traced values")
-        if any(handlers.get()):
+        if raises.is_caught(IndexError):
             raise Unstageable("it is within a `try` that may catch an error of indexing")
         if (record := journal.rolling.get()) and record.refusal:
             raise Unstageable(f"with loops and branches compiled, {_reason(record.refusal)}")
@@ -167,13 +163,6 @@ class Block:
         }
         closure = {var: casts.strong(x) for var, x in self.stage.closure.items() if var in read}
         return Graph([*closure, *inputs], nodes, outputs), list(closure.values())
-
-    def fail(self, error: Any, *values: Array) -> NoReturn:
-        """Raise `error(*values)` when the program gets here."""
-        if handlers.get():
-            raise Unstageable("it raises an error within a `try` or a `with`, which may catch it")
-        self.stage.process(checks.fail, [self.stage.gate(), *values], {"error": error})
-        raise Unreachable
 
 
 def _index_checks(node: Node) -> Iterator[Node]:

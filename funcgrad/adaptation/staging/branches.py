@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from funcgrad.adaptation.staging import blocks
-from funcgrad.adaptation.staging.blocks import Block, Change, Scope, Unreachable
+from funcgrad.adaptation.staging.blocks import Block, Change, Scope
 from funcgrad.adaptation.staging.errors import raise_later
-from funcgrad.adaptation.staging.state import Flattened, Kind, aligned, is_same_constant, value_of
+from funcgrad.adaptation.staging.raises import Unreachable
+from funcgrad.adaptation.staging.state import Flattened, Kind, aligned, is_same_constant, root_of, value_of
 from funcgrad.control.bodies import with_shared_inputs
 from funcgrad.control.cond import OUT_OF_DOMAIN, cond_p
 from funcgrad.core import journal
@@ -29,6 +30,7 @@ _SPECULATED = {
     logic.logical_not,
 }
 _MAX_SPECULATED = 12
+_COLLECTIONS = tuple, list, set, frozenset, range
 
 
 def is_abstract(x: Any) -> bool:
@@ -223,6 +225,22 @@ def chain(left: Any, compare: Callable[[Any, Any], Any], right: Callable[[], Any
     """`a < b < c`, as each operator and operand in turn."""
     outcome = compare(left, value := right())
     return both(outcome, lambda: chain(value, *rest)) if rest else outcome
+
+
+def contains(item: Any, collection: Any) -> Any:
+    """`item in collection`."""
+    if root_of(collection) is not None and (is_abstract(collection) or is_abstract(item)):
+        return casts.weaken(np.any(collection == item))
+    if not is_abstract(item) or item.shape or type(collection) not in _COLLECTIONS:
+        return item in collection
+    if type(collection) is range:
+        start, step = collection.start, collection.step
+        found = ((item - start) % step == 0) & ((k := (item - start) // step) >= 0) & (k < len(collection))
+    elif all(type(x) in (int, float, np.int64, np.float64) for x in collection):
+        found = np.any(item == np.array([*collection]))
+    else:
+        found = functools.reduce(lambda found, x: either(found, lambda: truth(item == x)), collection, False)
+    return casts.weaken(found) if is_traced(found) else found
 
 
 def identical(a: Any, b: Any) -> Any:

@@ -1,41 +1,23 @@
-"""Errors that staged code raises when the program reaches them."""
+"""The `raise` statements and the unset variables of staged code."""
 
 import copy
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
-from funcgrad.adaptation.staging import blocks
+from funcgrad.adaptation.staging import raises
+from funcgrad.adaptation.staging.raises import Error, raise_unless
 from funcgrad.adaptation.staging.state import Flattened, Partial, value_of
 from funcgrad.core import journal
-from funcgrad.core.errors import blame, user_source
-from funcgrad.core.scopes import Setting
 from funcgrad.core.tracebacks import failing_source
-from funcgrad.core.tracer import bind
 from funcgrad.core.types import Array
-from funcgrad.ops import casts, checks, logic
+from funcgrad.ops import casts
 
 _UNSET = "the local variable `{}` is used before it has been set"
 
 
-class _Error:
-    """Makes the user's exception from the values that the program has."""
-
-    def __init__(self, make: Callable[..., Any], description: str, source: Any = None) -> None:
-        self.make, self.description, self.source = make, description, source or user_source()
-
-    def __call__(self, *values: Array) -> BaseException:
-        error = self.make(*values)
-        blame(error := error() if isinstance(error, type) else error, self.source)
-        return error
-
-    def __repr__(self) -> str:
-        return self.description
-
-
 def raising(make: Callable[..., Any], *arguments: Any) -> Any:
     """The exception of a `raise` statement, which is `make(*arguments)`."""
-    if not (block := blocks.current.get()):
+    if not journal.journal.get():
         return make(*arguments)
     flat = Flattened.of(arguments)
 
@@ -44,19 +26,14 @@ def raising(make: Callable[..., Any], *arguments: Any) -> Any:
 
     values, kinds = [casts.stop_gradient(value_of(x)) for x in flat.numbers[:-1]], flat.kinds[:-1]
     flat.numbers, flat.roots, flat.containers = [], [], []
-    block.fail(_Error(made, getattr(arguments[0], "__name__", "an error") if arguments else "an error"), *values)
+    kind = arguments[0] if arguments else None
+    raises.fail(kind, Error(made, getattr(kind, "__name__", "an error")), *values)
 
 
 def raise_later(error: Exception) -> None:
     """For an error that plain values met in a branch, which may never be taken."""
     source, kept = failing_source(error.__traceback__), copy.copy(error)
-    blocks.current.get().fail(_Error(lambda: copy.copy(kept), repr(error), source))  # type: ignore[union-attr]
-
-
-def raise_unless(ok: Array, kind: type[Exception], message: str) -> None:
-    if blocks.handlers.get():
-        raise journal.Unstageable("it may raise an error within a `try` or a `with`, which may catch it")
-    bind(checks.fail, [logic.logical_not(ok)], {"error": _Error(lambda: kind(message), message)})
+    raises.fail(type(error), Error(lambda: copy.copy(kept), repr(error), source))
 
 
 def defined(x: Any) -> Any:
@@ -74,9 +51,3 @@ def variable(read: Callable[[], Any]) -> Any:
     except NameError:
         raise UnboundLocalError(_UNSET.format(*read.__code__.co_freevars or read.__code__.co_names)) from None
     return defined(value)
-
-
-def catching(bad_indices: bool) -> AbstractContextManager[None]:
-    """The body of a `try` or a `with`."""
-    journal.refuse_in_block("it has a `try` or a `with`")
-    return Setting(blocks.handlers, (*blocks.handlers.get(), bad_indices))

@@ -8,7 +8,7 @@ from typing import Any
 from funcgrad.adaptation import hooks
 from funcgrad.adaptation.staging.blocks import Scope
 from funcgrad.adaptation.staging.branches import branch, choice, negation, truth
-from funcgrad.adaptation.staging.errors import raise_unless
+from funcgrad.adaptation.staging.raises import raise_unless
 from funcgrad.adaptation.staging.state import is_number, kind_of, root_of
 from funcgrad.adaptation.staging.statements import for_loop
 from funcgrad.core.tracer import is_traced

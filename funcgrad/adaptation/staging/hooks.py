@@ -1,11 +1,12 @@
 """What rewritten code calls while a graph is staged or a batch is traced. On plain values each acts as Python does."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from funcgrad.adaptation import hooks
-from funcgrad.adaptation.staging import blocks, branches, errors, folds, numbers, purity, sequences, statements
+from funcgrad.adaptation.staging import blocks, branches, errors, folds, numbers, purity, raises, sequences, statements
 from funcgrad.adaptation.staging.slices import hooks as slices
 from funcgrad.adaptation.staging.state import Partial
 from funcgrad.core import journal
@@ -14,8 +15,9 @@ indexable, matmul, multiply = slices.indexable, hooks.matmul, hooks.multiply
 Scope, refuse = blocks.Scope, journal.refuse_in_block
 branch, choice, both, either = branches.branch, branches.choice, branches.both, branches.either
 truth, negation, chain, identical = branches.truth, branches.negation, branches.chain, branches.identical
+contains = branches.contains
 for_loop, while_loop, fold = statements.for_loop, statements.while_loop, folds.fold
-raising, catching, variable = errors.raising, errors.catching, errors.variable
+raising, catching, variable = errors.raising, raises.catching, errors.variable
 target, updating, will_rebind = slices.target, slices.updating, purity.will_rebind
 
 # Uninitialised memory would be a constant of the program, different in each trace.
@@ -25,6 +27,8 @@ _ZEROED = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}
 def resolve(callee: Any) -> Any:
     if id(callee) in numbers.BY_IDENTITY:
         return numbers.BY_IDENTITY[id(callee)]
+    if id(callee) in numbers.DOMAINS and journal.journal.get():
+        return functools.partial(numbers.within_domain, callee)
     purity.check_call(callee)
     return slices.resolve(callee, hooks.resolve(_ZEROED.get(id(callee), callee)))
 

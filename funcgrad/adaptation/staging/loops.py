@@ -132,7 +132,9 @@ class _Loop:
                 ends[place] = block.changes[place].value if place in block.changes else x.first
             self.end_aliases = self._aliases({place: x.roots for place, x in ends.items()}, block.journal.is_outer)
 
+        divisions = _divisions()
         block.run(body, inspect)
+        self.divides = _divisions() > divisions
         if not block.reached:
             raise Unstageable("its first step raises")
         settled = self.end_aliases <= self.aliases
@@ -161,7 +163,7 @@ class _Loop:
             value.last, value.kind = last, kind
         changed = [(a.of, b.of) for a, b in zip(before.kinds, kinds, strict=False) if a != b]
         stage = self.block.stage
-        return not unset and not any(
+        return not (unset or (changed and self.divides)) and not any(
             needs_restaging(*pair, [*stage.closure, *stage.inputs], stage.nodes) for pair in changed
         )
 
@@ -238,6 +240,10 @@ class _Loop:
             return [functools.reduce(operator.and_, conditions) if conditions else np.True_]
 
         return derive(test, body.in_types)
+
+
+def _divisions() -> int:
+    return getattr(journal.rolling.get(), "divisions", 0)
 
 
 def _is_copy(node: Any) -> bool:

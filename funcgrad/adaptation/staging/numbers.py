@@ -3,6 +3,7 @@
 import builtins
 import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from funcgrad.adaptation import hooks
 from funcgrad.adaptation.staging import folds
 from funcgrad.adaptation.staging.branches import is_abstract, truth
-from funcgrad.adaptation.staging.errors import raise_unless
+from funcgrad.adaptation.staging.raises import raise_unless
 from funcgrad.adaptation.staging.sequences import INDEX
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
@@ -65,6 +66,31 @@ def _same(x: Any) -> Any:
     return x
 
 
+def within_domain(original: Callable[..., Any], *args: Any) -> Any:
+    """One of `math`'s functions, which raise where NumPy's give a NaN or an infinity."""
+    result = hooks.resolve(original)(*args)
+    if is_abstract(result):
+        is_outside = DOMAINS[id(original)]
+        if is_outside:
+            raise_unless(np.logical_not(is_outside(args[0])), ValueError, "math domain error")
+        else:
+            raise_unless(
+                np.logical_not((args[0] > _MAX_EXPONENT) & (args[0] < np.inf)), OverflowError, "math range error"
+            )
+    return result
+
+
+_MAX_EXPONENT = math.log(sys.float_info.max)
+# The arguments that each function refuses. None stands for those whose exponential overflows.
+DOMAINS: dict[int, Callable[[Any], Any] | None] = {
+    id(math.sqrt): lambda x: x < 0,
+    **dict.fromkeys(map(id, (math.log, math.log2, math.log10)), lambda x: x <= 0),
+    id(math.log1p): lambda x: x <= -1,
+    **dict.fromkeys(map(id, (math.asin, math.acos)), lambda x: abs(x) > 1),
+    id(math.acosh): lambda x: x < 1,
+    id(math.atanh): lambda x: abs(x) >= 1,
+    **dict.fromkeys(map(id, (math.exp, math.expm1))),
+}
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     builtins.int: _to_integer(int, _same),
     builtins.round: _to_integer(round, logic.rint),

@@ -9,7 +9,7 @@ import numpy as np
 
 from funcgrad.adaptation import hooks
 from funcgrad.adaptation.staging.branches import is_abstract
-from funcgrad.adaptation.staging.errors import raise_unless
+from funcgrad.adaptation.staging.raises import raise_unless
 from funcgrad.adaptation.staging.state import root_of
 from funcgrad.core.types import Array, type_of
 from funcgrad.ops import arithmetic

@@ -28,10 +28,9 @@ def _compiled(counted: Counted | None, going: Any, step: Callable[[Any], Any], s
     """Run the loop as one node, or return why it cannot be."""
     commit, reason = blocks.attempt(lambda: loops.stage(counted, going, step, scope, body))
     if commit:
+        if record := journal.rolling.get():
+            record.used, record.loops[user_source()] = True, None
         commit()
-        if (record := journal.rolling.get()) and (source := user_source()):
-            record.used = True
-            record.loops[source] = None
     return reason
 
 
@@ -42,7 +41,7 @@ class _Unrolling:
         self.reason, self.steps, self.source = reason, steps, user_source()
         self.nodes: list[Any] = next((trace.nodes for trace in reversed(running.get()) if trace.stages), [])
         self.start, self.warned = len(self.nodes), False
-        if (record := journal.rolling.get()) and self.source:
+        if record := journal.rolling.get():
             record.loops[self.source] = reason
 
     def after(self, taken: int) -> None:

@@ -226,6 +226,8 @@ class Maths:
         n = y.constant
         if n is not None and n == 0.5:
             return self.sqrt(x)
+        if n is None and x.dtype.kind == "i":
+            return self._integer_power(*self.f.unify(x, y))
         if n is None or not abs(n) <= _MAX_UNROLLED_POWER or n % 1 or (n < 0 and x.dtype.kind != "f"):
             return self._real_power(*self.f.unify(x, y))
         if n == 0:
@@ -234,6 +236,16 @@ class Maths:
             return self._compensated_power(x, int(n))
         base = x.cast(F64) if x.dtype == F32 and not -2 <= n <= 4 else x
         return _repeated(Value.__mul__, base if n > 0 else 1 / base, abs(int(n))).cast(x.dtype)
+
+    def _integer_power(self, x: Value, y: Value) -> Value:
+        """By repeated squaring. The emitter checks that `y` is not negative."""
+        result, base, bits = Variable(x.like(1).splat(x.lanes)), Variable(x), Variable(y)
+        with self.f.forever() as stop_unless:
+            stop_unless(self.reduce(bits.get() > 0, Value.__or__))
+            result.set(self.where((bits.get() & 1).equals(1), result.get() * base.get(), result.get()))
+            base.set(base.get() * base.get())
+            bits.set(self.where(bits.get() > 0, bits.get() >> 1, 0))
+        return result.get()
 
     def _real_power(self, x: Value, y: Value) -> Value:
         """exp(y log x), with the logarithm in extra precision, since `exp` magnifies its rounding error."""

@@ -17,6 +17,7 @@ from funcgrad.compiler.loops.residuals import cannot_fail
 from funcgrad.compiler.lowering import draws, products, scans
 from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
+from funcgrad.compiler.lowering.loops import less
 from funcgrad.compiler.lowering.operations import Overwritable, unmarked
 from funcgrad.compiler.lowering.stacks import Stacks
 from funcgrad.control.cond import cond_p
@@ -26,7 +27,7 @@ from funcgrad.control.scan import scan_p
 from funcgrad.core import lowering, tree
 from funcgrad.core.errors import blame
 from funcgrad.core.graph import Atom, Graph, Literal, Node, hashable
-from funcgrad.core.integers import TOO_LONG
+from funcgrad.core.integers import TOO_LONG, BeyondIntegers
 from funcgrad.core.nans import replayed_source
 from funcgrad.core.types import ArrayType, Shape
 from funcgrad.ops import arithmetic, floats, indexing, logic, shapes
@@ -34,6 +35,7 @@ from funcgrad.transforms.staging import derive
 
 _MAX_COST = 1500  # a value that costs more instructions is stored, so that no kernel grows without bound
 _MAX_NESTING = 32  # the deepest nesting of concatenations, since they are walked recursively
+_NEGATIVE = "Integers to negative integer powers are not allowed."  # NumPy's own words
 _INCREMENTS = arithmetic.add, arithmetic.subtract
 # The operations that can overflow an int64, each with the float version that is used to detect that.
 _MAY_OVERFLOW: dict[Any, Callable[..., Any]] = {
@@ -215,6 +217,15 @@ class Emitter(Stacks):
             except NoLowering:
                 out = None
             results = self._call_back(node, operands) if out is None else out if primitive.multiple else [out]
+            if (
+                primitive is arithmetic.power
+                and out is not None
+                and out.dtype.kind == "i"
+                and type(operands[1]) is not Constant
+            ):
+                self.raise_if(
+                    self.map(less, BOOL, operands[1], Constant.of(0, operands[1].dtype)), ValueError, _NEGATIVE
+                )
             # Checking a counter at every step would slow the loop, so `Loops` checks it once, afterwards.
             counting = self.loops and primitive in _INCREMENTS and Constant in map(type, operands)
             if primitive in _MAY_OVERFLOW and all(weak) and node.outputs[0].type.dtype == I64 and not counting:
@@ -234,7 +245,7 @@ class Emitter(Stacks):
     def _check_overflow(self, result: Lazy, on_floats: Callable[..., Any], integers: Sequence[Lazy]) -> None:
         """Emit an overflow check for an int64 that represents a Python integer, since those never wrap around."""
         estimate = self.expand(on_floats, *(self.cast(x, F64) for x in integers))
-        self.raise_if(self.map(_wrapped, BOOL, result, estimate), OverflowError, TOO_LONG)
+        self.raise_if(self.map(_wrapped, BOOL, result, estimate), BeyondIntegers, TOO_LONG)
 
     def _call_back(self, node: Node, operands: Sequence[Lazy]) -> list[View]:
         outs, count = [self.empty(var.type) for var in node.outputs], len(operands)

@@ -12,7 +12,7 @@ from funcgrad.compiler.lowering.in_place import branch_updates, carry_updates
 from funcgrad.compiler.lowering.operations import Operations, unmarked
 from funcgrad.control.imperative import accesses_sparsely
 from funcgrad.core.graph import Atom, Graph, Node, Var
-from funcgrad.core.integers import TOO_LONG
+from funcgrad.core.integers import TOO_LONG, BeyondIntegers
 from funcgrad.core.types import ArrayType
 from funcgrad.ops import arithmetic, casts
 
@@ -92,7 +92,7 @@ class Loops(Operations):
         loop.leave()
         for i in _counters(body, len(fixed), len(init)) if self._strips_depth is None else ():
             self.source = source
-            self.raise_if(self.map(_wrapped_around, BOOL, init[i], loop.last[i]), OverflowError, TOO_LONG)
+            self.raise_if(self.map(_wrapped_around, BOOL, init[i], loop.last[i]), BeyondIntegers, TOO_LONG)
 
     @contextmanager
     def strips(self, tasks: int, work: int, interruptible: bool = False) -> Iterator[View]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from funcgrad.core.errors import TracingWarning, warn
+from funcgrad.core.journal import journal
 from funcgrad.core.origins import is_library
 from funcgrad.core.tracer import WeakTracer, is_traced
 from funcgrad.core.types import Array
@@ -43,6 +44,8 @@ def python_operator(name: str, method: Callable[..., Array]) -> Callable[..., Ar
             return method(self, other)
         if self.dtype.kind == "b" and name not in _LOGICAL:
             self = as_number(self)
+        if block := journal.get():
+            block.check_operator(name, self, other)
         return weaken(method(self, other))
 
     return unary if name in ("neg", "abs", "invert") else binary

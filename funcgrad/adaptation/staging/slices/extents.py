@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from funcgrad.adaptation.staging import blocks
-from funcgrad.adaptation.staging.errors import raise_unless
+from funcgrad.adaptation.staging.raises import raise_unless
 from funcgrad.adaptation.staging.sequences import INDEX
 from funcgrad.adaptation.staging.slices.bounds import at_most, difference, equal, simplified
 from funcgrad.core.errors import TracingError

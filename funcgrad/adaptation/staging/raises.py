@@ -1,0 +1,86 @@
+"""Recording that the program is to raise an error, unless a `try` around the staged code should have caught it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+from funcgrad.core import journal
+from funcgrad.core.errors import blame, user_source
+from funcgrad.core.integers import BeyondIntegers
+from funcgrad.core.journal import Unstageable
+from funcgrad.core.scopes import Setting
+from funcgrad.core.tracer import bind, is_traced
+from funcgrad.core.types import Array, type_of
+from funcgrad.ops import checks, logic
+
+# The classes that the running `try` statements catch.
+_handlers: ContextVar[tuple[Any, ...]] = ContextVar("handlers", default=())
+_DIVISIONS = "truediv", "floordiv", "mod"
+_NEGATIVE_POWER = "a traced Python integer is raised to a negative power. Make the base a float."
+
+
+class Unreachable(BaseException):
+    """Ends a block after a staged `raise`."""
+
+
+class Error:
+    """Makes the user's exception from the values that the program has."""
+
+    def __init__(self, make: Callable[..., Any], description: str, source: Any = None) -> None:
+        self.make, self.description, self.source = make, description, source or user_source()
+
+    def __call__(self, *values: Array) -> BaseException:
+        error = self.make(*values)
+        blame(error := error() if isinstance(error, type) else error, self.source)
+        return error
+
+    def __repr__(self) -> str:
+        return self.description
+
+
+def catching(classes: Callable[[], tuple[Any, ...]]) -> AbstractContextManager[None]:
+    """The body of a `try` whose handlers name these classes, or of a `with` whose managers suppress them."""
+    journal.refuse_in_block("it has a `try` or a `with`")
+    try:
+        named = classes()
+    except Exception:  # Python would look at them only after an error
+        named = (BaseException,)
+    return Setting(_handlers, (*_handlers.get(), *named))
+
+
+def is_caught(kind: Any) -> bool:
+    """`kind` may be anything that a `raise` calls."""
+    return issubclass(kind, _handlers.get()) if isinstance(kind, type) else bool(_handlers.get())
+
+
+def _refuse_if_caught(kind: Any) -> None:
+    if is_caught(kind):
+        raise Unstageable("it may raise an error that a `try` around it catches")
+
+
+def fail(kind: Any, error: Error, *values: Array) -> NoReturn:
+    """Raise `error(*values)` when the program gets to this point of the block."""
+    _refuse_if_caught(kind)
+    stage = journal.journal.get().trace  # type: ignore[union-attr]
+    stage.process(checks.fail, [stage.gate(), *values], {"error": error})
+    raise Unreachable
+
+
+def raise_unless(ok: Array, kind: type[Exception], message: str) -> None:
+    if is_traced(ok):
+        _refuse_if_caught(kind)
+    bind(checks.fail, [logic.logical_not(ok)], {"error": Error(lambda: kind(message), message)})
+
+
+def check_operator(name: str, own: Any, other: Any) -> None:
+    """Python's errors for an operator on its own numbers, where NumPy's would give a result."""
+    left, right = (other, own) if name.startswith("r") else (own, other)
+    if name.removeprefix("r") in _DIVISIONS:
+        if is_traced(right) and (record := journal.rolling.get()):
+            record.divisions += 1
+        raise_unless(right != 0, ZeroDivisionError, "division by zero")
+    elif name in ("pow", "rpow") and type_of(left).dtype.kind == type_of(right).dtype.kind == "i":
+        if not is_traced(right) and right < 0:
+            raise Unstageable("it raises an integer to a negative power")
+        raise_unless(right >= 0, BeyondIntegers, _NEGATIVE_POWER)
