@@ -94,6 +94,7 @@ WRITES = [
     "s = x[i - 1 : i + 1]\nx[i] *= y[0]\ns *= 0.9\nt = s @ s\nA[i - 1 : i + 1, i - 1 : i + 1] += np.outer(s, s)",
     "s = plain[i - 1 : i + 1]\ns += x[:2]\nt = plain[i] * TABLE[i - 1 : i + 1].sum()",
     "A[[0, i]] = A[[i, 0]]\nt = x[np.argmax(A[i])]",
+    "x[[i, -1]] = y[:2] * x[0]\nA[[i, 3], [PICKS[i], 3]] = x[1:3]",
 ]
 UNROLLED = {
     "t = np.median(x[:i])": "it calls np.median on an array whose length is traced",
