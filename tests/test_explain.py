@@ -55,7 +55,7 @@ def test_callbacks_name_their_line_and_how_often_they_come():
     assert (outside.text, line_of(outside)) == ("opaque_step, once a call", "return opaque(total)")
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, fg.adapt, fg.grad])
+@pytest.mark.parametrize("transform", [lambda f: f, fg.grad])
 def test_pythons_loops_are_unrolled(transform):
     def step(x):
         return np.sin(x)

@@ -32,6 +32,12 @@ def _deferrable(*nodes: ast.expr) -> bool:
     return not any(isinstance(x, unmovable) for node in nodes for x in ast.walk(node))
 
 
+def _is_text(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_text(node.left)
+    return isinstance(node, ast.JoinedStr) or type(getattr(node, "value", None)) is str
+
+
 def _is_path(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and _is_path(node.value))
 
@@ -119,7 +125,7 @@ class Expressions(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)
-        if not isinstance(node.target, ast.Name):
+        if not isinstance(node.target, ast.Name) or _is_text(node.value):
             return node
         return [ast.copy_location(ast.Expr(hook("updating", load(node.target.id))), node), node]
 

@@ -26,6 +26,7 @@ from funcgrad.compiler.ir import verifier as plan_verifier
 from funcgrad.control import backend
 from funcgrad.core import graph, verifier
 from tests.existing_code.random_source import FEATURES, N, load, random_arguments, random_source
+from tests.soundness import guard_pages
 
 FIRST = 1_000_000 * int(os.environ.get("FUNCGRAD_SEED", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("FUNCGRAD_EXAMPLES", "30")))
@@ -203,7 +204,9 @@ def test_each_feature_can_be_switched_off(feature):
     assert any(random_source(seed) != random_source(seed, others) for seed in range(100))
 
 
-def turn_on_verifiers():
+def turn_on_verifiers(guarded):
+    if guarded:
+        guard_pages.pytest_configure()
     graph.on_graph.append(verifier.verify)
     program.after_pass.append(plan_verifier.verify)
 
@@ -223,11 +226,11 @@ def describe_failure(source, seed, check, timeout):
 class Worker:
     """Runs checks in another process, so that a crash or an endless loop is one failure among others."""
 
-    def __init__(self, timeout):
-        self.timeout, self.pool = timeout, None
+    def __init__(self, timeout, guarded):
+        self.timeout, self.guarded, self.pool = timeout, guarded, None
 
     def failure(self, source, seed, check):
-        self.pool = self.pool or ProcessPoolExecutor(1, initializer=turn_on_verifiers)
+        self.pool = self.pool or ProcessPoolExecutor(1, initializer=turn_on_verifiers, initargs=[self.guarded])
         try:
             return self.pool.submit(describe_failure, source, seed, check, self.timeout).result()
         except BrokenProcessPool:
@@ -285,11 +288,12 @@ def main():
         "--without", nargs="+", choices=FEATURES, default=(), metavar="FEATURE", help=", ".join(FEATURES)
     )
     parser.add_argument("--shrink", action="store_true", help="remove what the shortest failure does not need")
+    parser.add_argument("--guard-pages", action="store_true", help="as tests/soundness/guard_pages.py describes")
     parser.add_argument("--timeout", type=float, default=60, help="in seconds, for each check")
     options = parser.parse_args()
 
     seeds = range(options.start, options.start + 1 if options.stop is None else options.stop)
-    worker, failures = Worker(options.timeout), []
+    worker, failures = Worker(options.timeout, options.guard_pages), []
     for seed in seeds:
         source = random_source(seed, set(options.only) - set(options.without))
         for check in options.checks or checks_of(seed):
