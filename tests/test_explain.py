@@ -76,8 +76,8 @@ def test_guards():
 
 
 def test_a_program_that_is_not_native_says_why():
-    report = fg.explain(lambda x: fg.fori_loop(0, 3, lambda i, c: c * 1j, x + 0j))(X)
-    assert "complex128" in report.callbacks[0].text and report.loops[0].text.startswith("interpreted")
+    report = fg.explain(lambda x: fg.fori_loop(0, 3, lambda i, c: c * 2, x.astype(np.float16)))(X)
+    assert "float16" in report.callbacks[0].text and report.loops[0].text.startswith("interpreted")
 
 
 def test_threads_and_memory():

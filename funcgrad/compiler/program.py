@@ -12,10 +12,11 @@ from funcgrad.compiler.cpu.driver import Driver, call_back
 from funcgrad.compiler.cpu.vectorising import vectorise
 from funcgrad.compiler.ir.arrays import AnyLength, Buffer, View
 from funcgrad.compiler.ir.host import Target
-from funcgrad.compiler.ir.llvm import I64, is_native
+from funcgrad.compiler.ir.llvm import I64
 from funcgrad.compiler.ir.plan import Native, Statement, Strips, walk
-from funcgrad.compiler.lowering.emitter import Emitter, NotNative
+from funcgrad.compiler.lowering.emitter import Emitter, NotNative, can_hold
 from funcgrad.compiler.lowering.loops import StripsCallPython
+from funcgrad.compiler.lowering.pairs import Pair, whole
 from funcgrad.compiler.runtime import linker, stack_memory, threads
 from funcgrad.compiler.scheduling.memory import ALIGNMENT, Arena
 from funcgrad.compiler.scheduling.outlining import outline
@@ -52,7 +53,7 @@ after_pass: list[Callable[[str, Sequence[Statement]], None]] = []
 def make_plan(lower: Callable[..., Any], types: Sequence[ArrayType], target: Target) -> Plan:
     """The plan of `lower(emitter, *inputs) -> results`. The leading axis of a type may be an `AnyLength`."""
     for of in types:
-        if not is_native(of.dtype):
+        if not can_hold(of.dtype):
             raise NotNative(of.dtype, None)
     try:
         e = Emitter(target, strip_mining=True)
@@ -65,8 +66,8 @@ def make_plan(lower: Callable[..., Any], types: Sequence[ArrayType], target: Tar
         e.arguments.append(e.table)
     made = [ArrayType(result.shape, result.dtype) for result in results]
     for result, out in zip(results, map(e.argument, made), strict=True):
-        if type(result) is View and entry.is_stacked(result):
-            result.buffer.alias_of = out
+        if type(result) in (View, Pair) and entry.is_stacked(result):
+            whole(result).buffer.alias_of = whole(out)
         else:
             e.store_result(out, result)
 

@@ -40,7 +40,7 @@ def assert_same(got, want, digits=None):
     for a, b in zip(got, want, strict=True):
         a, b = np.asarray(a), np.asarray(b)
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
-        if b.dtype.kind != "f":
+        if b.dtype.kind not in "fc":
             np.testing.assert_array_equal(a, b)
             continue
         tolerance = 10.0 ** -(digits or np.finfo(b.dtype).precision - 3)

@@ -53,9 +53,30 @@ def any_index(rng, shape):
     )
 
 
+def squashed(x):
+    """Bounded, and smooth. The complex tanh has poles."""
+    return np.tanh(x) if x.dtype.kind == "f" else x / np.sqrt(1 + abs(x) ** 2)
+
+
+def operate_on_complex(rng, x, y):
+    """Functions that grow fast or have cuts are given arguments in the unit disc."""
+    z, other = squashed(x + 1j * fitted(y, x.shape)[..., ::-1] if x.ndim else x * (1 - 2j)), fitted(y, x.shape)
+    kind = rng.integers(5 if x.ndim and x.size else 4)
+    if kind == 0:
+        return rng.choice([np.exp, np.sin, np.cosh, np.tanh, np.conjugate, np.real, np.imag, np.square])(z)
+    if kind == 1:
+        return rng.choice([np.log, np.sqrt, np.angle, np.abs, np.reciprocal, lambda v: v**-3, lambda v: v**z])(2 + z)
+    if kind < 4:
+        return other * z if kind == 2 else other / (2j + z)
+    transform = rng.choice([np.fft.fft, np.fft.ifft, np.fft.irfft, lambda v, **kw: np.fft.rfft(v.real, **kw)])
+    return transform(z, n=int(rng.choice(SIZES[1:10])), axis=int(rng.integers(x.ndim)), norm="ortho")
+
+
 def operate(rng, x, y):
     axes = tuple(np.flatnonzero(rng.random(x.ndim) < 0.5).tolist())
     kind = rng.integers(16 if x.ndim else 4)
+    if np.result_type(x, y).kind == "c" and (kind in (0, 1, 2, 5, 11) or rng.random() < 0.2):
+        return operate_on_complex(rng, x, y)
     if kind == 0:
         return [np.tanh, np.sin, lambda v: np.exp(-v * v), lambda v: -v, lambda v: 1 / (2 + v * v)][rng.integers(5)](x)
     if kind in (1, 2):
@@ -90,7 +111,7 @@ def operate(rng, x, y):
         if x.size < 9000
         else np.ones(x.shape[-1], x.dtype)
     )
-    return np.tanh(x @ other / (1 + x.shape[-1]))
+    return squashed(x @ other / (1 + x.shape[-1]))
 
 
 def program(seed):
@@ -109,7 +130,8 @@ def program(seed):
 
 def arguments(seed):
     rng = np.random.default_rng([seed, 1])
-    return [rng.normal(size=random_shape(rng)).astype(np.float64 if seed % 4 else np.float32) for _ in range(3)]
+    args = [rng.normal(size=random_shape(rng)).astype(np.float64 if seed % 4 else np.float32) for _ in range(3)]
+    return [x if seed % 7 < 5 or i == seed % 3 == 0 else x + 1j * np.cos(5 * x) for i, x in enumerate(args)]
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
@@ -117,7 +139,7 @@ def test_straight_line(seed):
     f, args = program(seed), arguments(seed)
 
     def with_gradient(*args):
-        return [*f(*args), *fg.grad(lambda args: sum(np.sum(np.sin(y)) for y in f(*args)))(args)]
+        return [*f(*args), *fg.grad(lambda args: sum(np.sum(np.sin(y.real + y.imag)) for y in f(*args)))(args)]
 
     got = natively(with_gradient, *(fenced(x, seed % 5 > 0) for x in args), target=TARGETS[seed % 3])
     assert_same(got[:3], f(*args))
@@ -132,10 +154,10 @@ def test_as_the_body_of_a_scan(seed):
     def loss(w, init, xs):
         def step(carry, x):
             a, b, c = f(w, x, carry)
-            return np.tanh(fitted(a, carry.shape) + fitted(c, carry.shape) + carry), b
+            return squashed(fitted(a, carry.shape) + fitted(c, carry.shape) + carry), b
 
         carry, ys = fg.scan(step, init, xs, reverse=seed % 2)
-        return np.sum(np.sin(carry)) + np.sum(np.sin(ys)), (carry, ys)
+        return sum(np.sum(np.sin(y.real + y.imag)) for y in (carry, ys)), (carry, ys)
 
     both = fg.value_and_grad(loss, (0, 1, 2), has_aux=True)
     with backend.interpreting():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from native import assert_same
 
 import funcgrad as fg
-from funcgrad.compiler.ir.llvm import is_native
+from funcgrad.compiler.lowering.emitter import can_hold
 from funcgrad.ops import elimination
 from tests.samples import SAMPLES
 
@@ -23,7 +23,7 @@ def test_samples(group, dtype, data):
     for sample in group:
         args = tuple(data.draw(sample.arguments(dtype)))
         want = fg.tree.leaves(sample.reference(*args))
-        if all(is_native(np.asarray(x).dtype) for x in (*args, *want)):  # or the whole group would be interpreted
+        if all(can_hold(np.asarray(x).dtype) for x in (*args, *want)):  # or the whole group would be interpreted
             calls.append((sample, args, want))
     f = fg.jit(lambda arguments: [call[0].function(*args) for call, args in zip(calls, arguments, strict=True)])
     for got, (_, _, want) in zip(f([args for _, args, _ in calls]), calls, strict=True):

@@ -12,13 +12,13 @@ class Stack:
         self.record = record
 
 
-def _operation(name: str, shape: Any) -> Primitive:
+def operation(name: str, shape: Any) -> Primitive:
     def lower(e: Any, *values: Any, stack: Stack) -> Any:
         return getattr(e, name)(stack, *values) or []
 
     return internal(f"stack.{name}", shape=shape, lower=lower, multiple=True, effect=True)
 
 
-open_stack = _operation("open_stack", lambda stack: [])
-push = _operation("push", lambda *values, stack: [])
-pop = _operation("pop", lambda stack: stack.record)
+open_stack = operation("open_stack", lambda stack: [])
+push = operation("push", lambda *values, stack: [])
+pop = operation("pop", lambda stack: stack.record)

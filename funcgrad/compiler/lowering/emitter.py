@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from funcgrad.compiler.complexes.splitting import PART_DTYPES, flattened, has_complex, paired, real_graph
 from funcgrad.compiler.cpu.maths import NoLowering
 from funcgrad.compiler.ir.arrays import Concatenation, Constant, Lazy, View, size_of
 from funcgrad.compiler.ir.host import Target
@@ -19,7 +20,7 @@ from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
 from funcgrad.compiler.lowering.loops import less
 from funcgrad.compiler.lowering.operations import Overwritable, unmarked
-from funcgrad.compiler.lowering.stacks import Stacks
+from funcgrad.compiler.lowering.pairs import Pair, Pairs, joined, whole
 from funcgrad.control.cond import cond_p
 from funcgrad.control.imperative import WRITES
 from funcgrad.control.loops import while_p
@@ -50,12 +51,16 @@ class NotNative(Exception):
     """The graph has a dtype that native code cannot hold. Its arguments are that dtype, and the line if known."""
 
 
+def can_hold(dtype: np.dtype) -> bool:
+    return is_native(dtype) or dtype in PART_DTYPES
+
+
 def require_native(graph: Graph, bodies: bool = False) -> None:
     for body in (body for node in graph.nodes for body in node.subgraphs()) if bodies else ():
         require_native(body, bodies)
     places = [*((n.inputs + n.outputs, n.source) for n in graph.nodes), (graph.inputs + graph.outputs, None)]
     for atoms, source in places:
-        if other := [atom.type.dtype for atom in atoms if not is_native(atom.type.dtype)]:
+        if other := [atom.type.dtype for atom in atoms if not can_hold(atom.type.dtype)]:
             raise NotNative(other[0], source)
 
 
@@ -77,7 +82,7 @@ def _wrapped(m: Any, exact: Any, estimate: Any) -> Any:
     return abs(exact.cast(F64) - estimate) > 2.0**62
 
 
-class Emitter(Stacks):
+class Emitter(Pairs):
     """`core/lowering.py` describes what rules may use of it. Each base class adds one kind of operation."""
 
     def __init__(self, target: Target, strip_mining: bool) -> None:
@@ -90,10 +95,14 @@ class Emitter(Stacks):
         """`self`, typed as rules see it. The cast is safe, since rules only pass back arrays that we gave them."""
         return cast(lowering.Emitter, self)
 
-    scan = scans.scan
     draw = draws.draw
     matmul = products.matmul
     add_matmul = products.add_matmul
+
+    def scan(self, body: Graph, groups: Sequence[Sequence[Lazy]], length: int, reverse: bool) -> list[Lazy]:
+        require_native(body, bodies=has_complex(body))
+        results = scans.scan(self, real_graph(body), [flattened(group, Pair) for group in groups], length, reverse)
+        return paired(results, body.out_types[: len(body.outputs) - len(groups[-1])], Pair)
 
     def inline(
         self,
@@ -111,7 +120,10 @@ class Emitter(Stacks):
             require_native(graph, bodies=True)
             self._note_ready(graph := prepared(graph))
         atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
-        require_native(graph)
+        require_native(graph, bodies=(is_complex := has_complex(graph)))
+        if is_complex:
+            parts = self.inline(real_graph(graph), flattened(operands, Pair), adding, owned)
+            return paired(parts, graph.out_types, Pair)
         uses = collections.Counter(atoms)
         sole_use: dict[Atom, Node] = {
             node.outputs[0]: node for node in graph.nodes if len(node.outputs) == 1 == uses[node.outputs[0]]
@@ -247,10 +259,15 @@ class Emitter(Stacks):
         estimate = self.expand(on_floats, *(self.cast(x, F64) for x in integers))
         self.raise_if(self.map(_wrapped, BOOL, result, estimate), BeyondIntegers, TOO_LONG)
 
+    def call_back_joined(self, node: Node, parts: Sequence[Lazy]) -> list[View]:
+        """Call back for a node that has complex values, given and returning their parts."""
+        return flattened(self._call_back(node, paired(parts, (x.type for x in node.inputs), Pair)), Pair)
+
     def _call_back(self, node: Node, operands: Sequence[Lazy]) -> list[View]:
         outs, count = [self.empty(var.type) for var in node.outputs], len(operands)
 
-        def run(*arrays: np.ndarray) -> None:
+        def run(*memory: np.ndarray) -> None:
+            arrays = [joined(x, atom.type.dtype) for x, atom in zip(memory, node.inputs + node.outputs, strict=True)]
             args = [x.item() if atom.type.weak else x[()] for x, atom in zip(arrays, node.inputs, strict=False)]
             try:
                 results = node.primitive.forward(*args, **node.params)
@@ -260,6 +277,6 @@ class Emitter(Stacks):
             for out, result in zip(arrays[count:], results if node.primitive.multiple else [results], strict=True):
                 out[...] = result
 
-        views = [*map(self.materialise, operands), *outs]
-        self.append(Callback(run, views, node.primitive.label(node.params), node.source), *outs)
+        views = [*map(self.laid_out, operands), *map(whole, outs)]
+        self.append(Callback(run, views, node.primitive.label(node.params), node.source), *views[count:])
         return outs

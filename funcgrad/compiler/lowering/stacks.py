@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from funcgrad.compiler.complexes.splitting import real_types
 from funcgrad.compiler.ir.arrays import Buffer, Constant, Lazy, View, c_strides, size_of
 from funcgrad.compiler.ir.llvm import BOOL, I64
 from funcgrad.compiler.ir.plan import Native, When
@@ -45,7 +46,7 @@ class Stacks(Loops):
     def _fields(self, stack: Stack, address: View) -> list[View]:
         start, fields = Buffer(np.dtype(np.uint8), _record_size(stack), self.depth, address=address), []
         start.written, offset = address.after, 0
-        for of in stack.record:
+        for of in real_types(stack.record):
             field = Buffer(
                 of.dtype, size_of(of), self.depth, alias_of=View(start, (), (), offset), written=start.written
             )

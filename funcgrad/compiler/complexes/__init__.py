@@ -1,0 +1,1 @@
+"""Rewriting a graph that has complex values as one on their real and imaginary parts."""
