@@ -42,12 +42,16 @@ lint: .venv/dev.stamp
 docs: .venv/docs.stamp
 	$(BIN)/mkdocs build --strict
 
+bench: export FUNCGRAD_CACHE_DIR =
 bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
 	$(BENCH)/compare.py recurrent $(WITH_JAX)
 	$(BENCH)/compare.py recurrent --sizes 197,1,13,29 101,31,61,127 47,67,251,509 $(WITH_JAX)
+	JIT_CELLS=1 $(BENCH)/compare.py recurrent $(WITH_JAX)
 	$(BENCH)/compare.py eager
 	$(BENCH)/compare.py jit --torch-compile $(WITH_JAX)
 	$(BENCH)/compare.py jit --workloads tests/benchmarks/more_workloads.py $(WITH_JAX)
+	$(BENCH)/compare.py jit --workloads tests/benchmarks/research.py $(WITH_JAX)
+	$(BENCH)/compare.py jit --workloads tests/benchmarks/more_research.py $(WITH_JAX)
 	$(BENCH)/compare.py eager --workloads tests/benchmarks/eager_workloads.py
 	$(BENCH)/loops.py
 	$(BENCH)/bounds.py

@@ -1,6 +1,7 @@
 """Settings for all tests: seeded examples, the verifiers, and the quick tier."""
 
 import collections
+import os
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,7 @@ from funcgrad.compiler import program
 from funcgrad.compiler.ir import verifier as plan_verifier
 from funcgrad.core import graph, verifier
 
+os.environ["FUNCGRAD_CACHE_DIR"] = ""  # so that tests compile, and leave the user's cache alone
 settings.register_profile("funcgrad", derandomize=True, deadline=None, database=None)
 settings.load_profile("funcgrad")
 

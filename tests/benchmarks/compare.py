@@ -100,6 +100,9 @@ def funcgrad_cell(kind, weights, xs):
 
     cell = getattr(nn, kind)(*weights)
     gradient = funcgrad.grad(lambda cell: numpy.sum(cell(xs)[0] ** 2))
+    if os.environ.get("JIT_CELLS"):  # compiled as a whole, as JAX's are
+        compiled = funcgrad.jit(funcgrad.grad(lambda cell, xs: numpy.sum(cell(xs)[0] ** 2)))
+        gradient = lambda cell: compiled(cell, xs)  # noqa: E731
 
     def call():
         result = gradient(cell)
@@ -177,6 +180,7 @@ def run_worker(options, workloads):
 def run_round(options, library, names):
     # A pinned OpenBLAS kernel would slow NumPy.
     environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    environment["FUNCGRAD_CACHE_DIR"] = ""  # a first call includes compiling
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "rows")
         command = [options.jax_python if library == "jax" else sys.executable, __file__, options.suite, *names]

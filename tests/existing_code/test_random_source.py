@@ -291,6 +291,7 @@ def main():
     parser.add_argument("--guard-pages", action="store_true", help="as tests/soundness/guard_pages.py describes")
     parser.add_argument("--timeout", type=float, default=60, help="in seconds, for each check")
     options = parser.parse_args()
+    os.environ["FUNCGRAD_CACHE_DIR"] = ""
 
     seeds = range(options.start, options.start + 1 if options.stop is None else options.stop)
     worker, failures = Worker(options.timeout, options.guard_pages), []

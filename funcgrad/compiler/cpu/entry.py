@@ -38,7 +38,7 @@ _new_builtin = _c_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_
 def _enter() -> Function:
     f = Function(POINTER, POINTER, I64, returns=POINTER)
     owner, args, given = f.parameters
-    api, null = f.address(_capsule_pointer(_multiarray_umath._ARRAY_API, None)), f.address(0)
+    api, null = linker.data(f, "numpy_api", _capsule_pointer(_multiarray_umath._ARRAY_API, None)), f.address(0)
 
     def python(name: str, *operands: Any) -> Value:
         return f.call(name, *operands, returns=POINTER)

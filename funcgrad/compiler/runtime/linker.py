@@ -9,11 +9,13 @@ import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 from xxhash import xxh3_128_digest
 
 from funcgrad.compiler.ir import host
 from funcgrad.compiler.ir.llvm import POINTER, Function, Value
+from funcgrad.compiler.runtime import disk_cache
 from funcgrad.compiler.runtime.shielding import shielded
 
 _PRELUDE = (
@@ -94,6 +96,12 @@ def pointer_to(f: Function, name: str) -> Value:
     return Value(f, f"@{name}", POINTER)
 
 
+def data(f: Function, name: str, address: int) -> Value:
+    """A pointer to memory of this process. The text holds only its name, so that the code can be kept on disk."""
+    _addresses[name], f.callees[name] = address, f"@{name} = external global [0 x i64]"
+    return Value(f, f"@{name}", POINTER)
+
+
 def _address_in(library: ctypes.CDLL, name: str) -> int | None:
     return ctypes.cast(getattr(library, name), ctypes.c_void_p).value
 
@@ -105,7 +113,7 @@ def _compile(functions: dict[str, Function], exports: Collection[str]) -> Librar
     if library := key in _libraries and _libraries[key]():
         return library
     _unload_dropped()
-    builder = llvm.JITLibraryBuilder().add_object_img(_object_code(text)).add_current_process()
+    builder = llvm.JITLibraryBuilder().add_object_img(_stored_code(text)).add_current_process()
     for name in callees:
         if name in _addresses:
             builder.import_symbol(name, _addresses[name])
@@ -130,6 +138,20 @@ def _unload_dropped() -> None:
         code.close()
         if _libraries.get(key) is reference:
             del _libraries[key]
+
+
+def _stored_code(text: str) -> bytes:
+    if "inttoptr (i64" in text:  # an address holds for this process only
+        return _object_code(text)
+    return disk_cache.cached(f"{_machine_key()}\n{text}", lambda: _object_code(text))
+
+
+@functools.cache
+def _machine_key() -> str:
+    """All but the text that decides the object code. This file holds the passes and the options."""
+    recipe = xxh3_128_digest(__loader__.get_data(__file__))  # type: ignore[name-defined]
+    host_parts = llvm.get_process_triple(), llvm.get_host_cpu_name(), sorted(host.features().items())
+    return repr((recipe, llvmlite.__version__, llvm.llvm_version_info, *host_parts))
 
 
 def _object_code(text: str) -> bytes:

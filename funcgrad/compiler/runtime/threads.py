@@ -2,6 +2,9 @@
 
 The caller claims tasks too, so a worker that is asleep or busy elsewhere delays nothing. A task's
 result does not depend on who runs it. Workers spin briefly after a kernel, and then sleep.
+
+A worker that loses its core in the middle of a task holds up the caller for a whole time slice, and one that shares the
+caller's core takes half of it. After a sign of either, the caller works alone for a while, longer each time it recurs.
 """
 
 import ctypes
@@ -11,13 +14,15 @@ import threading
 import numpy as np
 
 from funcgrad.compiler.ir import host
-from funcgrad.compiler.ir.llvm import I32, I64, POINTER, Function, Value, Variable
+from funcgrad.compiler.ir.llvm import BOOL, I32, I64, POINTER, Function, Value, Variable
 from funcgrad.compiler.runtime import linker
 
 # Offsets, in 64-bit words, of the pool's shared state, spaced to avoid false sharing. `_OPEN` packs the range of
 # unclaimed tasks as `first << 32 | end`. From `_WORKERS` on, each worker has a lock and an "asleep" flag.
-_OPEN, _FUNCTION, _ARGUMENTS, _DONE, _BUSY, _WORKERS = 0, 1, 2, 16, 32, 48
+_OPEN, _FUNCTION, _ARGUMENTS, _DONE, _BUSY, _ALONE_UNTIL, _BACKOFF, _WORKERS = 0, 1, 2, 16, 32, 33, 34, 48
 _SPINS, _IDLE_SPINS = 20_000, 1 << 20
+_STALL = 1 << 20  # ticks of the cycle counter, which is under a time slice and far over an interrupt
+_MAX_STALL, _MAX_BACKOFF = 16 * _STALL, 64  # the pause is a stall's length times the backoff
 
 _memory = linker.immortal(np.zeros(_WORKERS + 2 * host.MAX_THREADS + 16, np.int64))
 _pool = _memory[-_memory.ctypes.data % 128 // 8 :]
@@ -26,7 +31,7 @@ _started = 0
 
 
 def _word(f: Function, index: Value | int) -> Value:
-    return f.address(_pool.ctypes.data).at(index, I64)
+    return linker.data(f, "funcgrad_pool", _pool.ctypes.data).at(index, I64)
 
 
 def _read(word: Value) -> Value:
@@ -44,6 +49,18 @@ def _update(how: str, word: Value, value: int) -> Value:
 def _pause(f: Function) -> None:
     if host.features().get("sse2"):
         f.call("llvm.x86.sse2.pause")
+
+
+def _now(f: Function) -> Value:
+    return f.call("llvm.readcyclecounter", returns=I64)
+
+
+def _note_stall(f: Function, ticks: Value) -> None:
+    with f.when(ticks > _STALL, rare=True):
+        now, ticks, backoff = _now(f), f.least(ticks, _MAX_STALL), _read(_word(f, _BACKOFF))
+        recurs = now - _read(_word(f, _ALONE_UNTIL)) < 2 * _MAX_STALL
+        _write(_word(f, _BACKOFF), backoff := f.select(recurs, f.least(4 * backoff + 4, _MAX_BACKOFF), 0))
+        _write(_word(f, _ALONE_UNTIL), now + ticks * backoff)
 
 
 def _claim_all(f: Function, from_front: bool) -> None:
@@ -71,7 +88,11 @@ def run_tasks() -> Function:
     """
     f = Function(POINTER, POINTER, I64, POINTER)
     function, arguments, count, idle = f.parameters
-    with f.when(_update("xchg", _word(f, _BUSY), 1).equals(1)):  # another caller has the pool
+    start, alone = _now(f), Variable(f.constant(True, BOOL))
+    # The counters of two cores may differ, so a pause that seems too long is over.
+    with f.when((_read(_word(f, _ALONE_UNTIL)) - start).cast(np.uint64) > _MAX_STALL * _MAX_BACKOFF):
+        alone.set(_update("xchg", _word(f, _BUSY), 1).equals(1))  # another caller has the pool
+    with f.when(alone.get()):
         with f.loop(0, count) as task:
             f.call(function, arguments, task)
         f.leave()
@@ -86,13 +107,15 @@ def run_tasks() -> Function:
             f.call("PyThread_release_lock", lock.load(POINTER))
     f.call(function, arguments, 0)
     _claim_all(f, from_front=True)
-    spins = Variable(f.constant(0))
+    spins, finished = Variable(f.constant(0)), _now(f)
     with f.forever() as stop_unless:
         stop_unless(_read(_word(f, _DONE)) < count - 1)
         _pause(f)
         spins.set(spins.get() + 1)
         with f.when((spins.get() & _IDLE_SPINS - 1).equals(0) & ~idle.is_null(), rare=True):
             f.call(idle, arguments)
+    with f.when((spins.get() > 0) & idle.is_null()):  # tasks of unknown length may differ by any amount
+        _note_stall(f, (_now(f) - finished) - (finished - start))
     _write(_word(f, _BUSY), 0)
     return f
 
@@ -102,19 +125,26 @@ def _serve() -> Function:
     f = Function(I64)
     lock, asleep = (_word(f, 2 * f.parameters[0] + _WORKERS + i) for i in range(2))
     lock.store(f.call("PyThread_allocate_lock", returns=POINTER))
-    idle, wait = Variable(f.constant(0)), f.constant(1, I32)
+    idle, last, wait = Variable(f.constant(0)), Variable(_now(f)), f.constant(1, I32)
+
+    def restart() -> None:
+        idle.set(f.constant(0))
+        last.set(_now(f))
+
     f.call("PyThread_acquire_lock", lock.load(POINTER), wait, returns=I32)
     with f.forever():
         state = _read(_word(f, _OPEN))
         with f.when(state >> 32 < state & 0xFFFFFFFF):
             _claim_all(f, from_front=False)
-            idle.set(f.constant(0))
+            restart()
         _pause(f)
+        _note_stall(f, (now := _now(f)) - last.get())
+        last.set(now)
         idle.set(idle.get() + 1)
         with f.when(idle.get() > _SPINS):
             _write(asleep, 1)
             f.call("PyThread_acquire_lock", lock.load(POINTER), wait, returns=I32)
-            idle.set(f.constant(0))
+            restart()
     return f
 
 
