@@ -230,6 +230,8 @@ class Worker:
         self.timeout, self.guarded, self.pool = timeout, guarded, None
 
     def failure(self, source, seed, check):
+        if self.guarded and self.pool:  # a process may have only so many mappings
+            self.pool = self.pool.shutdown()
         self.pool = self.pool or ProcessPoolExecutor(1, initializer=turn_on_verifiers, initargs=[self.guarded])
         try:
             return self.pool.submit(describe_failure, source, seed, check, self.timeout).result()
