@@ -230,6 +230,8 @@ class Worker:
         self.timeout, self.guarded, self.pool = timeout, guarded, None
 
     def failure(self, source, seed, check):
+        if self.guarded and self.pool:  # a process may have only so many mappings
+            self.pool = self.pool.shutdown()
         self.pool = self.pool or ProcessPoolExecutor(1, initializer=turn_on_verifiers, initargs=[self.guarded])
         try:
             return self.pool.submit(describe_failure, source, seed, check, self.timeout).result()
@@ -291,6 +293,7 @@ def main():
     parser.add_argument("--guard-pages", action="store_true", help="as tests/soundness/guard_pages.py describes")
     parser.add_argument("--timeout", type=float, default=60, help="in seconds, for each check")
     options = parser.parse_args()
+    os.environ["FUNCGRAD_CACHE_DIR"] = ""
 
     seeds = range(options.start, options.start + 1 if options.stop is None else options.stop)
     worker, failures = Worker(options.timeout, options.guard_pages), []
