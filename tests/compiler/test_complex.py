@@ -49,7 +49,7 @@ def assert_close(name, got, want, *args):
 @pytest.mark.parametrize(
     "names",
     [
-        "abs sqrt log log2 log10 reciprocal sign conjugate negative rint real imag angle isnan isinf isfinite",
+        "abs sqrt log log2 log10 reciprocal conjugate negative rint real imag angle isnan isinf isfinite",
         "exp sin cos tan sinh cosh tanh",
         "arcsin arccos arctan arcsinh arccosh arctanh",
     ],
@@ -135,6 +135,13 @@ def test_transforms_of_integers_and_of_two_axes():
     assert_same(native(f, x := np.arange(60).reshape(6, 10) % 7), f(x))
 
 
+def test_a_large_batch_of_transforms():
+    def f(x):
+        return [np.fft.rfft(x, axis=1), np.fft.ifft(x * 1j)]
+
+    assert_same(native(f, x := normal(14, 32, 18).real), f(x))
+
+
 def test_an_operation_without_a_rule_calls_back_alone():
     def f(a):
         def step(a, _):
@@ -142,7 +149,8 @@ def test_an_operation_without_a_rule_calls_back_alone():
 
         return *fg.scan(step, a, length=3), np.fft.fft(a[0], 2 * LONGEST), np.sort(a[:0])
 
-    names = {remark.text.split(",")[0] for remark in fg.explain(f)(a := normal(3, 3)).callbacks}
+    a = normal(3, 3)
+    names = {remark.text.split(",")[0] for remark in fg.explain(f)(a).callbacks}
     assert {"pinv", "max", "fft"} <= names <= {"pinv", "max", "fft", "argsort"}
     with backend.interpreting():
         want = f(a)

@@ -93,20 +93,14 @@ def absolute(z: Complex) -> Array:
     return np.where(isinf(z), np.inf, long * np.sqrt(1 + np.square(short / np.where(long == 0, 1, long))))
 
 
-def sign(z: Complex) -> Complex:
-    length, (wide, tall) = absolute(z), map(np.isinf, z)
-    x = np.where(wide & ~tall, np.sign(z.real), np.where(tall & ~wide, 0, z.real / length))
-    y = np.where(tall & ~wide, np.sign(z.imag), np.where(wide & ~tall, 0, z.imag / length))
-    return where(length == 0, z.like(0), Complex(x, y))
-
-
 def sqrt(z: Complex) -> Complex:
     x, y = z
     # Scaling by a square keeps the sum from overflowing, and a subnormal number from losing digits.
-    scale = np.where(_sides(z)[0] > 1, *z.like(0.25, 2.0**30))
+    scale = np.where(_sides(z)[0] < 1, *z.like(2.0**30, 0.25))
     inside = scaled(z, scale * scale)
     long = np.sqrt(0.5 * (abs(inside.real) + absolute(inside))) / scale
-    short = np.where(np.isinf(y), np.inf, abs(y) / np.where(long == 0, 1, long + long))
+    short = abs(y) / np.where(long == 0, 1, long + long)
+    long, short = where(np.isinf(y), z.like(np.inf, np.inf), Complex(long, short))
     return Complex(np.where(x < 0, short, long), np.copysign(np.where(x < 0, long, short), y))
 
 
@@ -122,8 +116,9 @@ def _times(growth: Callable[[Array], Array], x: Array, factor: Array) -> Array:
     """`growth(x) * factor`, for exp, sinh or cosh. It overflows only if the product does, and a zero stays zero."""
     far = (x if growth is np.exp else abs(x)) > 2 * _STEEP
     grown = growth(np.where(far, x - _STEEP * np.sign(x), x))
+    vanishes = x == (-np.inf if growth is np.exp else 0 if growth is np.sinh else np.nan)  # even at no angle
     product = np.where((factor == 0) & ~np.isfinite(grown), np.copysign(1, grown), grown) * factor
-    return np.where(grown == 0, grown * np.copysign(1, factor), np.where(far, product * math.exp(_STEEP), product))
+    return np.where(vanishes, grown * np.copysign(1, factor), np.where(far, product * math.exp(_STEEP), product))
 
 
 def _infinite_if(condition: Array, x: Array) -> Array:

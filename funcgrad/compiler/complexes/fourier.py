@@ -7,14 +7,18 @@ The transformed axis comes first, so that each stage is one wide product.
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from funcgrad.compiler.complexes.elementary import Complex, multiply
-from funcgrad.core.types import Array
+from funcgrad.control.scan import scan_p
+from funcgrad.core.types import Array, type_of
+from funcgrad.transforms.staging import derive
 
 LONGEST = 1 << 13  # past this length NumPy's own work hides the cost of calling it
-_MAX_RADIX, _MAX_PRIME = 32, 127
+_MAX_RADIX, _MAX_PRIME = 16, 127
+_BLOCK = 1 << 11  # the entries that go through all the stages together, which then stay in cache
 
 
 def _roots(steps: np.ndarray, n: int, dtype: np.dtype) -> Complex:
@@ -80,13 +84,25 @@ def _columns(parts: Sequence[Array], n: int, sign: int, wanted: int, real: bool 
     return [x.reshape(-1, width)[:wanted] for x in second]
 
 
-def transform(parts: Sequence[Array], *, kind: str, n: int, axis: int, norm: str) -> list[Array]:
-    """The parts of the `fft` primitive's result, from those of its operand."""
+def _whole(*parts: Array, kind: str, n: int, axis: int, norm: str) -> list[Array]:
     others = np.moveaxis(parts[0], axis, 0).shape[1:]
-    parts, inverse = [np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1) for x in parts], kind.startswith("i")
+    columns, inverse = [np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1) for x in parts], kind.startswith("i")
     if kind == "irfft":  # each bin but the first and Nyquist's stands for its mirror image too, and those two are real
         paired = 2 * np.arange(n // 2 + 1)[:, None] % n > 0
-        parts = [np.where(paired, x + x, unpaired) for x, unpaired in zip(parts, (parts[0], 0), strict=False)]
-    results = _columns(parts, n, 1 if inverse else -1, n // 2 + 1 if kind == "rfft" else n, kind == "irfft")
+        columns = [np.where(paired, x + x, unpaired) for x, unpaired in zip(columns, (columns[0], 0), strict=False)]
+    results = _columns(columns, n, 1 if inverse else -1, n // 2 + 1 if kind == "rfft" else n, kind == "irfft")
     divisor = math.sqrt(n) if norm == "ortho" else n if inverse == (norm == "backward") else 1
     return [np.moveaxis((x if divisor == 1 else x * (1 / divisor)).reshape(len(x), *others), 0, axis) for x in results]
+
+
+def transform(parts: Sequence[Array], *, axis: int, **params: Any) -> list[Array]:
+    """The parts of the `fft` primitive's result, from those of its operand. A large batch is a scan over blocks."""
+    shape = parts[0].shape
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    group = max(k for k in range(1, max(_BLOCK // (params["n"] * after), 1) + 1) if before % k == 0)
+    if before <= 2 * group:
+        return _whole(*parts, axis=axis, **params)
+    blocks = [x.reshape(-1, group, shape[axis], after) for x in parts]
+    body = derive(functools.partial(_whole, axis=1, **params), [type_of(x).unstacked() for x in blocks])
+    results = scan_p(*blocks, body=body, consts=0, carries=0, sums=0, length=len(blocks[0]), reverse=False)
+    return [x.reshape(*shape[:axis], -1, *shape[axis + 1 :]) for x in results]

@@ -127,7 +127,6 @@ RULES: dict[Primitive, Callable[..., Any]] = {
     logic.isnan: c.isnan,
     logic.isinf: c.isinf,
     logic.isfinite: lambda z: np.isfinite(z.real) & np.isfinite(z.imag),
-    logic.sign: c.sign,
     **{p: _on_truth(p) for p in (logic.logical_and, logic.logical_or, logic.logical_xor, logic.logical_not)},
     t.exp: c.exp,
     t.exp2: lambda z: c.exp(c.scaled(z, math.log(2))),

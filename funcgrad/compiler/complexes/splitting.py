@@ -23,6 +23,7 @@ from funcgrad.core.scopes import Setting
 from funcgrad.core.tracer import is_traced, tracer_of_type
 from funcgrad.core.types import ArrayType, Params, type_of
 from funcgrad.ops import casts, shapes
+from funcgrad.ops.fourier import fft
 from funcgrad.transforms.rules import custom_call
 from funcgrad.transforms.staging import Stage
 
@@ -31,7 +32,10 @@ _CONTROL = scan_p, while_p, cond_p, jit_p, checkpoint_p
 
 
 def real_types(types: Iterable[ArrayType]) -> list[ArrayType]:
-    return [x for of in types for x in ([ArrayType(of.shape, part)] * 2 if (part := PART_DTYPES.get(of.dtype)) else [of])]
+    def parts(of: ArrayType) -> list[ArrayType]:
+        return [ArrayType(of.shape, PART_DTYPES[of.dtype])] * 2 if of.dtype.kind == "c" else [of]
+
+    return [part for of in types for part in parts(of)]
 
 
 _pop = stacks.operation("pop", lambda stack: real_types(stack.record))
@@ -41,9 +45,13 @@ def _any_complex(atoms: Iterable[Atom]) -> bool:
     return any(atom.type.dtype.kind == "c" for atom in atoms)
 
 
+def _is_complex(node: Node) -> bool:
+    return node.primitive is fft or _any_complex(node.inputs + node.outputs)
+
+
 def has_complex(graph: Graph) -> bool:
     """A body that keeps its complex values to itself does not count, since it is split when it is lowered."""
-    return _any_complex(graph.inputs + graph.outputs) or any(_any_complex(n.inputs + n.outputs) for n in graph.nodes)
+    return _any_complex(graph.inputs + graph.outputs) or any(map(_is_complex, graph.nodes))
 
 
 def flattened(values: Iterable[Any], pair: type = Complex) -> list[Any]:
@@ -150,7 +158,7 @@ def real_graph(graph: Graph) -> Graph:
 
         for node in graph.nodes:
             with Setting(replayed_source, node.source):
-                if _any_complex(node.inputs + node.outputs):
+                if _is_complex(node):
                     results = stage.split(node, [*map(read, node.inputs)])
                 else:
                     results = stage.apply(node.primitive, [values.get(x, x) for x in node.inputs], node.params)
