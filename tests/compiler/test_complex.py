@@ -61,7 +61,7 @@ def test_functions_at_cuts_and_extremes(names, dtype):
     parts = [0.0, info.smallest_normal * 8, 1e-9, 0.3, 0.99, 1.0, 1.5, 7.0, 50.0, overflow, 1e20, info.max / 4]
     z = grid([*map(float, parts), np.inf, np.nan], dtype)
     with np.errstate(all="ignore"):
-        for f, got in zip(functions, native(lambda z: [f(z) for f in functions], z), strict=True):
+        for f, got in zip(functions, native(lambda z: [g(z) for g in functions], z), strict=True):
             assert_close(f.__name__, got, f(z), z)
 
 
@@ -71,7 +71,7 @@ def test_pairs_of_special_values(dtype):
     functions += [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
     z, w = (x.ravel() for x in np.meshgrid(*[grid([0.0, 1.0, 3.0, np.inf, np.nan], dtype)] * 2))
     with np.errstate(all="ignore"):
-        for f, got in zip(functions, native(lambda z, w: [f(z, w) for f in functions], z, w), strict=True):
+        for f, got in zip(functions, native(lambda z, w: [g(z, w) for g in functions], z, w), strict=True):
             assert_close(f.__name__, got, f(z, w), z, w)
 
 
@@ -133,6 +133,14 @@ def test_transforms_of_integers_and_of_two_axes():
         return [np.fft.fft2(x), np.fft.irfft2(np.fft.rfft2(x) * 1j), np.fft.irfft(x), np.fft.fft(x > 3)]
 
     assert_same(native(f, x := np.arange(60).reshape(6, 10) % 7), f(x))
+
+
+@pytest.mark.parametrize("n", [4, 18])
+def test_the_real_bins_of_a_real_signal_have_numpys_angles(n):
+    def f(x):
+        return [np.angle(np.fft.rfft(x))]
+
+    assert_same(native(f, x := normal(20, n).real - 1), f(x))
 
 
 def test_a_large_batch_of_transforms():

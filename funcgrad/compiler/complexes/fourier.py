@@ -87,10 +87,12 @@ def _columns(parts: Sequence[Array], n: int, sign: int, wanted: int, real: bool 
 def _whole(*parts: Array, kind: str, n: int, axis: int, norm: str) -> list[Array]:
     others = np.moveaxis(parts[0], axis, 0).shape[1:]
     columns, inverse = [np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1) for x in parts], kind.startswith("i")
-    if kind == "irfft":  # each bin but the first and Nyquist's stands for its mirror image too, and those two are real
-        paired = 2 * np.arange(n // 2 + 1)[:, None] % n > 0
-        columns = [np.where(paired, x + x, unpaired) for x, unpaired in zip(columns, (columns[0], 0), strict=False)]
+    paired = 2 * np.arange(n)[:, None] % n > 0  # a real signal's bins, but for the first and Nyquist's, which are real
+    if kind == "irfft":  # each stands for its mirror image too
+        columns = [np.where(paired[: len(x)], x + x, unpaired) for x, unpaired in zip(columns, (columns[0], 0), strict=False)]
     results = _columns(columns, n, 1 if inverse else -1, n // 2 + 1 if kind == "rfft" else n, kind == "irfft")
+    if len(parts) == 1 and kind != "irfft":  # a rounding error there would put the angle on either side of its cut
+        results = results[0], np.where(paired[: len(results[1])], results[1], 0)
     divisor = math.sqrt(n) if norm == "ortho" else n if inverse == (norm == "backward") else 1
     return [np.moveaxis((x if divisor == 1 else x * (1 / divisor)).reshape(len(x), *others), 0, axis) for x in results]
 
