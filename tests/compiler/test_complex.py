@@ -214,3 +214,18 @@ def test_a_scan_takes_its_length_as_an_argument():
         xs = normal(length, 3)
         last, ys = fg.scan(lambda c, x: (c + x, c + x), np.zeros(3, complex), fenced(xs, True))
         assert_same([last, ys], [xs.sum(0), xs.cumsum(0)])
+
+
+def test_an_error_shows_a_complex_value():
+    @fg.adapt
+    def orbit(c):
+        z = 0j
+        for _ in range(50):
+            z = z * z + c
+            if abs(z) > 2:
+                raise ValueError(f"escaped at {z}")
+        return z
+
+    assert native(orbit, 1j) == [-1 + 1j]
+    with pytest.raises(ValueError, match=r"escaped at \(1\+3j\)"):
+        fg.jit(orbit)(1 + 1j)

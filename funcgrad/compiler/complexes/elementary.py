@@ -218,4 +218,4 @@ def power(z: Complex, w: Complex) -> Complex:
         (is_zero(z), where(w.real > 0, z.like(0), z.like(np.nan, np.nan))),
         (is_zero(w), one),
     ]
-    return functools.reduce(lambda rest, case: where(*case, rest), cases, exp(multiply(w, log(z))))
+    return functools.reduce(lambda rest, case: where(case[0], case[1], rest), cases, exp(multiply(w, log(z))))

@@ -89,7 +89,9 @@ def _whole(*parts: Array, kind: str, n: int, axis: int, norm: str) -> list[Array
     columns, inverse = [np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1) for x in parts], kind.startswith("i")
     paired = 2 * np.arange(n)[:, None] % n > 0  # a real signal's bins, but for the first and Nyquist's, which are real
     if kind == "irfft":  # each stands for its mirror image too
-        columns = [np.where(paired[: len(x)], x + x, unpaired) for x, unpaired in zip(columns, (columns[0], 0), strict=False)]
+        columns = [
+            np.where(paired[: len(x)], x + x, unpaired) for x, unpaired in zip(columns, (columns[0], 0), strict=False)
+        ]
     results = _columns(columns, n, 1 if inverse else -1, n // 2 + 1 if kind == "rfft" else n, kind == "irfft")
     if len(parts) == 1 and kind != "irfft":  # a rounding error there would put the angle on either side of its cut
         results = results[0], np.where(paired[: len(results[1])], results[1], 0)

@@ -1,7 +1,7 @@
 """The pass that replaces each complex variable of a graph, and of its bodies, with two real ones side by side."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,12 +22,12 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import Setting
 from funcgrad.core.tracer import is_traced, tracer_of_type
 from funcgrad.core.types import ArrayType, Params, type_of
-from funcgrad.ops import casts, shapes
+from funcgrad.ops import casts, checks, shapes
 from funcgrad.ops.fourier import fft
 from funcgrad.transforms.rules import custom_call
 from funcgrad.transforms.staging import Stage
 
-PART_DTYPES = {np.dtype(np.complex64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.float64)}
+PART_DTYPES: dict[np.dtype, np.dtype] = {np.dtype("c8"): np.dtype("f4"), np.dtype("c16"): np.dtype("f8")}
 _CONTROL = scan_p, while_p, cond_p, jit_p, checkpoint_p
 
 
@@ -81,7 +81,7 @@ def _fitted(x: Any, of: ArrayType) -> Any:
 
 def _real_params(node: Node) -> Params:
     """The parameters of a loop, a branch or a call, with its bodies split and its groups of operands counted anew."""
-    params = {name: real_graph(x) if type(x) is Graph else x for name, x in node.params.items()}
+    params: Params = {name: real_graph(x) if type(x) is Graph else x for name, x in node.params.items()}
     if "consts" in params:
         params["consts"] = len(real_types(node.params["body"].in_types[: params["consts"]]))
     if node.primitive is scan_p:
@@ -100,6 +100,22 @@ def _calling_back(node: Node) -> Primitive:
         effect=node.effects,
         foreign=node.primitive.foreign or any(body.foreign for body in node.subgraphs()),
     )
+
+
+class _ErrorOfParts(NamedTuple):
+    """Makes a check's error from the parts of the values that it shows."""
+
+    error: Callable[..., BaseException]
+    types: tuple[ArrayType, ...]
+
+    def __call__(self, *parts: Any) -> BaseException:
+        values = zip(paired(parts, self.types), self.types, strict=True)
+        return self.error(
+            *(np.stack(x, -1).view(of.dtype)[..., 0][()] if type(x) is Complex else x for x, of in values)
+        )
+
+    def __str__(self) -> str:
+        return str(self.error)
 
 
 class _Splitter(Stage):
@@ -135,6 +151,8 @@ class _Splitter(Stage):
             params = _real_params(node)
         elif primitive is custom_call:  # every transform is done, so its rules are no longer needed
             primitive, params = jit_p, {"body": real_graph(params["rules"].graph)}
+        elif primitive is checks.fail:
+            params = {"error": _ErrorOfParts(params["error"], tuple(x.type for x in node.inputs[1:]))}
         elif primitive is stacks.pop:
             primitive = _pop
         elif primitive is not stacks.push:
