@@ -214,9 +214,20 @@ class _Table:
 
 
 def is_table(x: Any) -> bool:
-    """Whether `x` is a list or a tuple of numbers of one type."""
-    kinds = {*map(type, x)} if type(x) in (list, tuple) and len(x) >= _MIN_TABLE else ()
-    return len(kinds) == 1 and kinds <= {int, float, np.int64, np.float64, np.float32}
+    """Whether `x` is a list or a tuple of numbers that one dtype holds, or of tuples whose columns are."""
+    kinds = {*map(type, x)} if type(x) in (list, tuple) and len(x) >= _MIN_TABLE else set()
+    if kinds == {tuple}:
+        return len({*map(len, x)}) == 1 and all(map(is_table, zip(*x, strict=True)))
+    if int in kinds and any(type(item) is int and abs(item) > 2**53 for item in x):
+        return kinds == {int} and max(map(abs, x)) < 2**63
+    return kinds == {int, float} or (len(kinds) == 1 and kinds <= {int, float, np.int64, np.float64, np.float32})
+
+
+def _looked_up(table: Any, key: Any) -> Any:
+    if type(table[0]) is tuple:
+        return tuple(_looked_up(column, key) for column in zip(*table, strict=True))
+    item = untraced.looked_up(np.array(table), key)
+    return item if isinstance(table[0], np.generic) else weaken(item)
 
 
 class _List:
@@ -228,8 +239,7 @@ class _List:
     def __getitem__(self, key: Any) -> Any:
         if not (is_traced(key) and not key.shape and is_abstract(key) and is_table(self.items)):
             return self.items[key]
-        item = untraced.looked_up(np.array(self.items), key)
-        return item if isinstance(self.items[0], np.generic) else weaken(item)
+        return _looked_up(self.items, key)
 
 
 def indexable(x: Any) -> Any:

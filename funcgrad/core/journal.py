@@ -141,6 +141,11 @@ rolling: ContextVar[Rolling | None] = ContextVar("rolling", default=None)
 on_rolled: ContextVar[Callable[[Rolling], None] | None] = ContextVar("on_rolled", default=None)
 
 
+def _comes_of_tracing(error: Exception) -> bool:
+    lacks_attribute = isinstance(error, AttributeError) and isinstance(error.obj, Tracer)
+    return lacks_attribute or isinstance(error, TracingError | BeyondIntegers)
+
+
 def rolled_if_possible(call: Callable[[], T]) -> T:
     """`call()`. If that is refused after a statement was staged, which makes plain values traced, stage none."""
     if rolling.get() is not None:
@@ -150,7 +155,7 @@ def rolled_if_possible(call: Callable[[], T]) -> T:
         with Setting(rolling, record := Rolling()):
             result = call()
     except Exception as first:
-        if not (record.used and (record.spelled or isinstance(first, TracingError | BeyondIntegers))):
+        if not (record.used and (record.spelled or _comes_of_tracing(first))):
             raise
         for trace, refusals in earlier.items():
             trace.refusals = refusals

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from types import CellType, FunctionType
+from types import CellType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from funcgrad.adaptation.staging import raises
+from funcgrad.adaptation.staging import raises, reach
 from funcgrad.adaptation.staging.raises import Unreachable
 from funcgrad.adaptation.staging.state import UNBOUND, Flattened, Kind, Record, entries, put, root_of, value_of
 from funcgrad.adaptation.syntax import OURS
@@ -71,14 +71,17 @@ class Change(NamedTuple):
 class Block:
     """One run of a body. Afterwards `changes` and `writes` say what it would have done."""
 
-    def __init__(self, name: str, scope: Scope, site: Any) -> None:
+    def __init__(self, name: str, scope: Scope, site: Any, body: Callable[..., Any]) -> None:
+        """`body` leads to the user's statements, and `site` identifies them."""
         self.stage = Stage(name, lifting=True)
         self.stage.runs_users_code = self.stage.undoes_writes = self.stage.literal_ints = True
         self.journal, self.site = journal.Journal(self.stage, raises.check_operator), site
         self.sites: tuple[Any, ...] = (*getattr(current.get(), "sites", ()), site)
         self.records = {id(cell): Record(cell, name) for name, cell in cells(scope.bound).items()}
+        self.watched = {number: x for number, x in reach.records(body).items() if number not in self.records}
         self.dead = self.records.keys() - {*map(id, cells(scope.live).values())}
         self.changes: dict[Place, Change] = {}
+        self.unreadable: dict[int, str] = {}  # why a record's new value cannot be a result
         self.writes: dict[int, tuple[Any, Atom | None]] = {}  # by id: a root handle and its value, or None if spoiled
         self.temporaries: int = getattr(current.get(), "temporaries", 0)  # how many are in use
         self.reached = True  # whether control comes out of it
@@ -86,7 +89,7 @@ class Block:
     def record(self, holder: Any, name: str = "") -> Record:
         """Call this before a holder of state changes."""
         if id(holder) not in self.records:
-            self.records[id(holder)] = Record(holder, name)
+            self.records[id(holder)] = self.watched.pop(id(holder), None) or Record(holder, name)
         return self.records[id(holder)]
 
     def run(self, body: Callable[[], None], inspect: Callable[[], None] = lambda: None) -> None:
@@ -111,20 +114,38 @@ class Block:
             self.stage.keeper.verify()
         finally:
             self.journal.undo()
+            self._record_unannounced()
+            self.watched.clear()
             for key in self.records:
                 self.records[key].undo()
         self._drop_garbage()
+        for number in self.unreadable.keys() & self.records.keys():
+            raise Unstageable(self.unreadable[number])
+
+    def _record_unannounced(self) -> None:
+        for record in [*filter(reach.has_changed, self.watched.values())]:
+            self.record(record.holder)
 
     def _collect(self) -> None:
-        for number, record in list(self.records.items()):
-            for key, value in {} if number in self.dead else record.changes().items():
-                flat = Flattened.of(value)
-                flat.numbers = [self.atom(x) for x in flat.numbers]
-                flat.containers = [*map(self.record, flat.containers)]
-                self.changes[number, key] = Change(record, key, flat)
+        self._record_unannounced()
+        refusals = self.stage.refusals
+        for number in [number for number in self.records if number not in self.dead]:
+            try:
+                self._collect_changes(self.records[number])
+            except TracingError as error:  # harmless if this is a variable of a function that has returned
+                self.unreadable[number], self.stage.refusals = _reason(error), refusals
         for handle, _, version, *_ in list(self.journal.saved.values()):
             if type(handle) is not Untraced and handle.link is None and handle.version != version:
                 self.writes[id(handle)] = handle, None if journal.is_spoiled(handle) else self.stage.output(handle)
+
+    def _collect_changes(self, record: Record) -> None:
+        if record.is_reordered():
+            raise Unstageable("it changes the order of a dict")
+        for key, value in record.changes().items():
+            flat = Flattened.of(value)
+            flat.numbers = [self.atom(x) for x in flat.numbers]
+            flat.containers = [*map(self.record, flat.containers)]
+            self.changes[id(record.holder), key] = Change(record, key, flat)
 
     def atom(self, x: Any) -> Any:
         """A number as a result of the graph. Python's own stay as they are."""
@@ -172,12 +193,6 @@ def _index_checks(node: Node) -> Iterator[Node]:
             yield Node(checks.check_index, (i,), {"size": size}, (), node.source)
 
 
-def refuse_iterators(*functions: FunctionType) -> None:
-    for name, cell in (item for f in functions for item in cells(f).items()):
-        if isinstance(entries(cell).get(None), Iterator) and not name.startswith("<"):
-            raise Unstageable(f"it uses the iterator `{name}`")
-
-
 def assign(record: Record, key: Any, value: Any) -> None:
     """Give a place its value after a staged statement."""
     if block := current.get():
@@ -208,14 +223,15 @@ def note_merged(*values: Any) -> None:
 def attempt(stage: Callable[[], Any]) -> tuple[Any, str | None]:
     """What `stage()` returns, or else why the statement cannot be staged."""
     trace = running.get()[-1]
-    refusals = trace.refusals
+    refusals, record = trace.refusals, journal.rolling.get() or journal.Rolling()
+    merged = dict(record.merged)
     try:
         with Setting(temporaries, temporaries.get() if current.get() else {}):
             return stage(), None
     except Exception as error:
         if isinstance(error, MemoryError | Warning):
             raise
-        trace.refusals = refusals
+        trace.refusals, record.merged = refusals, merged
         return None, _reason(error)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,11 +50,12 @@ def _run(body: Callable[[], None], scope: Scope, site: Any) -> Block:
             with np.errstate(all="ignore"):  # plain values are computed now, even if the branch is never taken
                 body()
         except (*OUT_OF_DOMAIN, UnboundLocalError) as error:
-            if isinstance(error, FuncgradError):
+            # An index may be a float only because its variable becomes one in a later step.
+            if isinstance(error, FuncgradError) or (isinstance(error, IndexError) and "integer" in str(error)):
                 raise
             raise_later(error)
 
-    (block := Block("a compiled branch", scope, site)).run(guarded, lambda: _note_aliases(block))
+    (block := Block("a compiled branch", scope, site, body)).run(guarded, lambda: _note_aliases(block))
     return block
 
 
@@ -98,60 +99,79 @@ def _selected(p: Array, sides: Sequence[Block], outputs: Sequence[Sequence[Atom]
     return cond_p(casts.strong(p), *own, *other, if_true=if_true, if_false=if_false)
 
 
-def _stage(
-    p: Array, body: Callable[[], None], orelse: Callable[[], None], scope: Scope, site: Any
-) -> Callable[[], None]:
-    """Stage both sides, and return the function that gives Python's state its values afterwards."""
-    blocks.refuse_iterators(body, orelse)  # type: ignore[arg-type]
-    scope.adopt_arrays()
-    sides = [_run(side, scope, site) for side in (body, orelse)]
-    if not (live := [side for side in sides if side.reached]) and not blocks.current.get():
-        raise Unstageable("both of its branches raise")
-    results: list[tuple[Kind, list[Any]]] = []  # with the value on each side that is reached
-    merged = []
-    for change in {place: x for side in live for place, x in side.changes.items()}.values():
-        a, b, kinds = aligned(
-            _value_in(live[0], change), _value_in(live[-1], change), change.record, change.key, _DIFFERS
-        )
-        merged.append((change, a, b, len(results)))
-        results += [(kind, [x, y]) for kind, x, y in zip(kinds, a.numbers, b.numbers, strict=True)]
-    written = {number: root for side in live for number, (root, _) in side.writes.items()}
-    spoiled = {number for side in live for number, (_, value) in side.writes.items() if value is None}
-    roots = [root for number, root in written.items() if number not in spoiled]
-    for root in roots:
-        values = [side.writes.get(id(root), (root, root))[1] for side in (live[0], live[-1])]
-        results.append((Kind(ArrayType(root.shape, root.dtype), True), values))
-    varying = [(kind, pair) for kind, pair in results if not is_same_constant(*pair)]
+class _Result(NamedTuple):
+    """A number that the branch gives, with its value on each side. A side that raises repeats the other's."""
 
-    def outputs(side: Block, i: int) -> list[Atom]:
-        zeros = (np.broadcast_to(np.zeros((), kind.of.dtype), kind.of.shape)[()] for kind, _ in varying)
-        values = (pair[i] for _, pair in varying) if side.reached else zeros
-        return [side.result(x, kind) for x, (kind, _) in zip(values, varying, strict=True)]
+    kind: Kind
+    values: tuple[Any, Any]
 
-    atoms = [outputs(side, i) for i, side in enumerate(sides)]
+    @property
+    def varies(self) -> bool:
+        return not is_same_constant(*self.values)
 
-    def commit() -> None:
-        found = iter(_selected(p, sides, atoms))
-        if not live:
+
+class _Rebinding(NamedTuple):
+    """A variable, an attribute or an item that a side changes, with what it holds after each."""
+
+    change: Change
+    first: Flattened
+    second: Flattened
+    results: list[_Result]
+
+
+def _rebinding(change: Change, first: Block, second: Block) -> _Rebinding:
+    a, b, kinds = aligned(_value_in(first, change), _value_in(second, change), change.record, change.key, _DIFFERS)
+    return _Rebinding(change, a, b, [*map(_Result, kinds, zip(a.numbers, b.numbers, strict=True))])
+
+
+def _write(root: Any, first: Block, second: Block) -> _Result:
+    a, b = (side.writes[id(root)][1] if id(root) in side.writes else root for side in (first, second))
+    return _Result(Kind(ArrayType(root.shape, root.dtype), True), (a, b))
+
+
+class _Branch:
+    """Both sides of an `if`, staged. Nothing has changed until `commit`."""
+
+    def __init__(self, test: Array, bodies: Sequence[Callable[[], None]], scope: Scope, site: Any) -> None:
+        scope.adopt_arrays()
+        self.test, self.sides = test, [_run(body, scope, site) for body in bodies]
+        self.live = live = [side for side in self.sides if side.reached]
+        if not live and not blocks.current.get():
+            raise Unstageable("both of its branches raise")
+        changes = {place: change for side in live for place, change in side.changes.items()}
+        self.rebindings = [_rebinding(change, live[0], live[-1]) for change in changes.values()]
+        written = {number: root for side in live for number, (root, _) in side.writes.items()}
+        self.spoiled = {number: root for side in live for number, (root, value) in side.writes.items() if value is None}
+        self.roots = [root for number, root in written.items() if number not in self.spoiled]
+        self.writes = [_write(root, live[0], live[-1]) for root in self.roots]
+        self.outputs = [self._outputs(0), self._outputs(1)]
+
+    def _outputs(self, i: int) -> list[Atom]:
+        side, results = self.sides[i], [*(x for each in self.rebindings for x in each.results), *self.writes]
+        return [side.result(x.values[i] if side.reached else x.kind.zeros(), x.kind) for x in results if x.varies]
+
+    def commit(self) -> None:
+        """Record the branch, and give Python's state the values that it has afterwards."""
+        selected = iter(_selected(self.test, self.sides, self.outputs))
+        if not self.live:
             raise Unreachable
-        values = [pair[0] if is_same_constant(*pair) else kind.dressed(next(found)) for kind, pair in results]
-        for root, value in zip(
-            [*roots, *map(written.get, spoiled)],
-            [*values[len(values) - len(roots) :], *[None] * len(spoiled)],
-            strict=True,
-        ):
+
+        def taken(results: list[_Result]) -> list[Any]:
+            return [x.kind.dressed(next(selected)) if x.varies else x.values[0] for x in results]
+
+        numbers = [taken(x.results) for x in self.rebindings]
+        for root, value in zip(self.roots, taken(self.writes), strict=True):
             blocks.overwrite(root, value)
+        for root in self.spoiled.values():
+            blocks.overwrite(root, None)
         arrays: list[tuple[Any, list[Any]]] = []
-        for change, a, b, start in merged:
-            own = values[start : start + len(a.numbers)]
+        for (change, a, b, _), own in zip(self.rebindings, numbers, strict=True):
             blocks.assign(change.record, change.key, new := a.rebuilt(own, change.record.name))
             arrays += [(x, pair) for x, *pair in zip(own, a.roots, b.roots, strict=True) if pair != [None, None]]
             if a.containers or b.containers:
                 held = (x.holder if isinstance(x, blocks.Record) else x for x in a.containers + b.containers)
                 blocks.note_merged(*held, *Flattened.of(new).containers)
-        _add_rivals(arrays, sides[0])
-
-    return commit
+        _add_rivals(arrays, self.sides[0])
 
 
 def _add_rivals(arrays: list[tuple[Any, list[Any]]], first: Block) -> None:
@@ -166,11 +186,11 @@ def _add_rivals(arrays: list[tuple[Any, list[Any]]], first: Block) -> None:
 
 def branch(test: Any, body: Callable[[], None], orelse: Callable[[], None], scope: Scope, site: Any = None) -> None:
     if is_traced(test := truth(test)):
-        commit, reason = blocks.attempt(functools.partial(_stage, test, body, orelse, scope, site or body.__code__))
-        if commit:
+        staged, reason = blocks.attempt(lambda: _Branch(test, (body, orelse), scope, site or body.__code__))
+        if staged:
             if record := journal.rolling.get():
                 record.used = True
-            return commit()
+            return staged.commit()
         test = decided(test, f"this branch cannot be compiled, because {reason}")
     return body() if test else orelse()
 
@@ -231,6 +251,8 @@ def contains(item: Any, collection: Any) -> Any:
     """`item in collection`."""
     if root_of(collection) is not None and (is_abstract(collection) or is_abstract(item)):
         return casts.weaken(np.any(collection == item))
+    if type(collection) is dict and is_abstract(item):
+        collection = tuple(collection)
     if not is_abstract(item) or item.shape or type(collection) not in _COLLECTIONS:
         return item in collection
     if type(collection) is range:

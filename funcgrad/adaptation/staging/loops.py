@@ -19,7 +19,7 @@ from funcgrad.control.loops import while_p
 from funcgrad.core import journal
 from funcgrad.core.graph import Atom, Graph, Var
 from funcgrad.core.journal import Unstageable
-from funcgrad.core.tracer import Tracer, Untraced, is_traced
+from funcgrad.core.tracer import Tracer, Untraced, innermost, is_traced
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.numpy.arrays import untraced
 from funcgrad.ops import arithmetic, casts, logic
@@ -101,7 +101,7 @@ class _Loop:
 
     def _pass(self) -> bool:
         """Stage a step. Returns whether it changes only what is carried, and keeps the types of that."""
-        block = self.block = Block("a compiled loop", self.scope, self.site)
+        block = self.block = Block("a compiled loop", self.scope, self.site, self.step)
         self.values: dict[Any, list[_Value]] = {}
         ends: dict[Place, Flattened] = {}
 
@@ -167,60 +167,61 @@ class _Loop:
             needs_restaging(*pair, [*stage.closure, *stage.inputs], stage.nodes) for pair in changed
         )
 
-    def stage(self) -> Callable[[], None]:
-        """Stage the loop, and return the function that gives Python's state its values afterwards."""
+    def stage(self) -> None:
+        """Stage steps until one is valid for all, and make the loop's graphs of it. Nothing changes until `commit`."""
         if not any(self._pass() for _ in range(_MAX_PASSES)):
             raise Unstageable("what its steps change keeps growing")
-        block, values = self.block, [x for own in self.values.values() for x in own]
-        flags = [self.values[place][-1] for place, x in self.carried.items() if x.first.numbers[-1] is True]
-        spoiled = [self.values[number][0] for number in self.written if self.values[number][0].last is None]
-        copies: dict[Atom, Atom] = {node.outputs[0]: node.inputs[0] for node in block.stage.nodes if _is_copy(node)}
-        fixed = [
-            x for x in values if x in flags or x in spoiled or x.last is None or _source(x.last, copies) is x.variable
-        ]
-        carries = [x for x in values if x not in fixed]
-        if not (self.going is True and self.go_on is True):
-            carries.append(_Value(self.going, _FLAG, Var(_FLAG.of), self.go_on))
-        outputs = [block.result(x.last, x.kind) for x in carries]
-        body, closure = block.graph(outputs, [x.variable for x in (*fixed, *carries)])
-        read = {*body.outputs, *(atom for node in body.nodes for atom in node.inputs)}
-        if any(x.variable in read for x in spoiled):
+        self._find_carries()
+        outputs = [self.block.result(x.last, x.kind) for x in self.carries]
+        step, closure = self.block.graph(outputs, [x.variable for x in (*self.fixed, *self.carries)])
+        read = {*step.outputs, *(atom for node in step.nodes for atom in node.inputs)}
+        if any(x.variable in read for x in self.spoiled):
             raise Unstageable("a step reads an array that an earlier one may have written under another name")
-        used = [x for x in (*fixed, *carries) if x in carries or x.variable in read]
+        used = [*(x for x in self.fixed if x.variable in read), *self.carries]
         stop = self.counted.stop if self.counted else np.int64(0)
-        firsts = [casts.cast(value_of(x.first), x.variable.type.dtype) for x in used]
-        operands = [stop, *closure, *firsts]
-        if not any(map(is_abstract, operands)):
+        self.operands = [stop, *closure, *(casts.cast(value_of(x.first), x.variable.type.dtype) for x in used)]
+        if not any(map(is_abstract, self.operands)):
             raise AllPlain("it has nothing traced")
-        body = Graph(
-            [Var(_COUNTER.of), *body.inputs[: len(closure)], *(x.variable for x in used)], body.nodes, body.outputs
-        )
-        test = self._test(body, stop, carries)
+        inputs = [Var(_COUNTER.of), *step.inputs[: len(closure)], *(x.variable for x in used)]
+        self.body = Graph(inputs, step.nodes, step.outputs)
+        self.test = self._test(self.body, stop, self.carries)
 
-        def commit() -> None:
-            _, *results = while_p(*operands, test=test, body=body, consts=len(operands) - len(carries), limit=None)
-            for x in fixed:
-                x.last = x.first
-            for x, result in zip(carries, results, strict=True):
-                x.last = x.last if self._is_known(x) else x.kind.dressed(result)
-            for number, root in self.written.items():
-                if (x := self.values[number][0]) in spoiled or x in carries:
-                    blocks.overwrite(root, None if x in spoiled else x.last)
-            changed = {
-                place: self.values[place] for place in self.carried if any(x in carries for x in self.values[place])
-            }
-            for place, own in changed.items():
-                carried = self.carried[place]
-                blocks.assign(
-                    carried.record,
-                    carried.key,
-                    new := carried.first.rebuilt([x.last for x in own], carried.record.name),
-                )
-                blocks.note_merged(*Flattened.of(new).containers)
-            aliases = self.end_aliases if self._takes_a_step() else self.aliases
-            self._link(aliases, {place: [x.last for x in self.values[place]] for place in self.carried})
+    def _find_carries(self) -> None:
+        """Sort the step's inputs into the `carries`, which it changes, and the `fixed` ones."""
+        values = [x for own in self.values.values() for x in own]
+        always_set = [self.values[place][-1] for place, x in self.carried.items() if x.first.numbers[-1] is True]
+        self.spoiled = [self.values[number][0] for number in self.written if self.values[number][0].last is None]
+        copies: dict[Atom, Atom] = {node.outputs[0]: node.inputs[0] for node in self.block.stage.nodes if _is_copy(node)}
+        self.fixed = [x for x in values if x in always_set or x.last is None or _source(x.last, copies) is x.variable]
+        self.carries = [x for x in values if x not in self.fixed]
+        if self._may_stop_early():
+            self.carries.append(_Value(self.going, _FLAG, Var(_FLAG.of), self.go_on))
 
-        return commit
+    def commit(self) -> None:
+        """Record the loop, and give Python's state the values that it has afterwards."""
+        consts = len(self.operands) - len(self.carries)
+        _, *results = while_p(*self.operands, test=self.test, body=self.body, consts=consts, limit=None)
+        for x in self.fixed:
+            x.last = x.first
+        for x, result in zip(self.carries, results, strict=True):
+            x.last = x.last if self._is_known(x) else x.kind.dressed(result)
+        for number, root in self.written.items():
+            if (x := self.values[number][0]) in self.spoiled:
+                blocks.overwrite(root, None)
+            elif x in self.carries:
+                # Under vmap, a result that is the same for every example is plain, and a handle cannot become so again.
+                anchor = innermost(next(filter(is_abstract, self.operands)))
+                blocks.overwrite(root, x.last if is_traced(x.last) else casts.attach(x.last, anchor))
+        lasts = {place: [x.last for x in self.values[place]] for place in self.carried}
+        for place, carried in self.carried.items():
+            if any(x in self.carries for x in self.values[place]):
+                value = carried.first.rebuilt(lasts[place], carried.record.name)
+                blocks.assign(carried.record, carried.key, value)
+                blocks.note_merged(*Flattened.of(value).containers)
+        self._link(self.end_aliases if self._takes_a_step() else self.aliases, lasts)
+
+    def _may_stop_early(self) -> bool:
+        return not (self.going is True and self.go_on is True)
 
     def _takes_a_step(self) -> bool:
         return self.going is True and (not self.counted or (not is_traced(count := self.counted.count) and bool(count)))
@@ -235,7 +236,7 @@ class _Loop:
             if self.counted:
                 compare = logic.less if self.counted.step > 0 else logic.greater
                 conditions.append(compare(given[self.values["counter"][0]], args[0] if is_traced(stop) else stop))
-            if not (self.going is True and self.go_on is True):
+            if self._may_stop_early():
                 conditions.append(args[-1])
             return [functools.reduce(operator.and_, conditions) if conditions else np.True_]
 
@@ -259,9 +260,9 @@ def _source(x: Any, copies: dict[Atom, Atom]) -> Any:
 def stage(
     counted: Counted | None, going: Any, step: Callable[[Any], Any], scope: Scope, body: Any
 ) -> Callable[[], None]:
-    """`body` is the function that holds the user's statements."""
-    blocks.refuse_iterators(body)
+    """Stage a loop, and return its `commit`. `body` is the function that holds the user's statements."""
     scope.adopt_arrays()
     if counted and not is_traced(counted.start):  # its start is then part of the body, where the compiler can see it
         counted = Counted(np.int64(0), counted.count, 1, counted.nth)
-    return _Loop(counted, going, step, scope, body.__code__).stage()
+    (loop := _Loop(counted, going, step, scope, body.__code__)).stage()
+    return loop.commit

@@ -28,6 +28,9 @@ _PURE_PACKAGES = {
 }
 _VALUES = int, float, complex, str, bytes, tuple, frozenset, range, slice, np.generic, Tracer, enum.Enum, type(None)
 _READING = {"get", "keys", "values", "items", "index", "count", "copy"}
+# SciPy's other objects, such as its steppers and samplers, keep a state that their methods advance.
+_SCIPY_VALUES = "scipy.interpolate", "scipy.sparse", "scipy.spatial", "scipy.special", "scipy.stats"
+_SCIPY_UPDATES = "set", "add_", "eliminate_", "sum_duplicates", "resize", "extend", "random", "reset", "fast_forward"
 _IN_PLACE = {"sort", "partition", "resize", "byteswap", "setfield", "setflags", "fill", "put"}
 
 
@@ -75,7 +78,10 @@ class _Target:
         return updating(_holder(self)[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _changing(self, items=True)[key] = value
+        if hooks.is_rewritable(method := getattr(_holder(self), "__setitem__", None)):
+            hooks.resolve(method)(key, value)
+        else:
+            _changing(self, items=True)[key] = value
 
     def __delitem__(self, key: Any) -> None:
         del _changing(self, items=True)[key]
@@ -125,6 +131,8 @@ def _is_pure(callee: Any) -> bool:
             return type(owner) is not np.ndarray or name not in _IN_PLACE
         if isinstance(owner, list | dict | set):
             return True
+        if (module := hooks.module_of(callee)).startswith("scipy."):
+            return module.startswith(_SCIPY_VALUES) and not name.startswith((*_SCIPY_UPDATES, "rvs"))
     elif issubclass(kind, type) and (
         _is_record(callee) or (callee.__init__ is object.__init__ and hooks.is_users_class(callee))
     ):
@@ -138,7 +146,7 @@ def _is_pure(callee: Any) -> bool:
 
 
 def check_call(callee: Any) -> None:
-    owner = getattr(callee, "__self__", None) if type(callee) is BuiltinFunctionType else None
+    owner = getattr(callee, "__self__", None) if type(callee) in (BuiltinFunctionType, MethodType) else None
     if isinstance(owner, list | dict | set) and callee.__name__ not in _READING:
         _will_change(owner)
     if blocks.current.get() and not _is_pure(callee):

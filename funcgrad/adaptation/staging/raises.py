@@ -18,6 +18,8 @@ from funcgrad.ops import checks, logic
 _handlers: ContextVar[tuple[Any, ...]] = ContextVar("handlers", default=())
 _DIVISIONS = "truediv", "floordiv", "mod"
 _NEGATIVE_POWER = "a traced Python integer is raised to a negative power. Make the base a float."
+_COMPLEX_POWER = "a negative Python number is raised to a fractional power. Make the base complex."
+_POWER_OF_ZERO = "zero cannot be raised to a negative power"
 
 
 class Unreachable(BaseException):
@@ -80,7 +82,20 @@ def check_operator(name: str, own: Any, other: Any) -> None:
         if is_traced(right) and (record := journal.rolling.get()):
             record.divisions += 1
         raise_unless(right != 0, ZeroDivisionError, "division by zero")
-    elif name in ("pow", "rpow") and type_of(left).dtype.kind == type_of(right).dtype.kind == "i":
-        if not is_traced(right) and right < 0:
+    elif name in ("pow", "rpow"):
+        _check_power(left, right)
+
+
+def _check_power(base: Any, exponent: Any) -> None:
+    """Python's power may be of another type than its operands, and then only an unrolled loop can hold it."""
+    kinds = type_of(base).dtype.kind + type_of(exponent).dtype.kind
+    if kinds == "ii":
+        if not is_traced(exponent) and exponent < 0:
             raise Unstageable("it raises an integer to a negative power")
-        raise_unless(right >= 0, BeyondIntegers, _NEGATIVE_POWER)
+        raise_unless(exponent >= 0, BeyondIntegers, _NEGATIVE_POWER)
+    elif "c" not in kinds:
+        if (is_traced(base) or base == 0) and (is_traced(exponent) or exponent < 0):
+            raise_unless((base != 0) | logic.logical_not(exponent < 0), ZeroDivisionError, _POWER_OF_ZERO)
+        if kinds[1] == "f" and (is_traced(base) or base < 0) and (is_traced(exponent) or exponent % 1):
+            is_complex = (base < 0) & (logic.floor(exponent) < exponent)
+            raise_unless(logic.logical_not(is_complex), BeyondIntegers, _COMPLEX_POWER)

@@ -37,12 +37,14 @@ def entries(holder: Any) -> dict[Any, Any]:
         except ValueError:
             return {}
     if isinstance(holder, list | dict):
-        return dict(enumerate(holder) if isinstance(holder, list) else holder)
+        return dict(enumerate(holder) if isinstance(holder, list) else holder.items())
     slots = (name for name in copyreg._slotnames(type(holder)) if hasattr(holder, name))  # type: ignore[attr-defined]
     return {**getattr(holder, "__dict__", {}), **{name: getattr(holder, name) for name in slots}}
 
 
 def put(holder: Any, key: Any, value: Any) -> None:
+    if isinstance(holder, list) and (value is UNBOUND or key == len(holder)):  # it shrinks or grows at its end
+        return holder.__setitem__(slice(key, None), [] if value is UNBOUND else [value])
     if isinstance(holder, list | dict):
         return holder.__delitem__(key) if value is UNBOUND else holder.__setitem__(key, value)
     key = "cell_contents" if type(holder) is CellType else key
@@ -62,11 +64,19 @@ class Record:
         keys = (key for key in {**self.before, **now} if now.get(key, UNBOUND) is not self.before.get(key, UNBOUND))
         return {key: now.get(key, UNBOUND) for key in keys}
 
+    def is_reordered(self) -> bool:
+        """Whether a dict's keys, where they have stayed, are in another order."""
+        if not isinstance(holder := self.holder, dict):
+            return False
+        return [key for key in holder if key in self.before] != [key for key in self.before if key in holder]
+
     def undo(self) -> None:
         if isinstance(self.holder, list):
             self.holder[:] = self.before.values()
         for key in self.changes():
             put(self.holder, key, self.before.get(key, UNBOUND))
+        for key in self.before if self.is_reordered() else ():
+            self.holder[key] = self.holder.pop(key)
 
     def is_garbage(self) -> bool:
         """After `undo`, this tells a holder that the block made itself."""
@@ -112,6 +122,9 @@ class Kind(NamedTuple):
     def dressed(self, x: Array) -> Array:
         """A result of a primitive, as a value of this kind."""
         return weaken(x) if self.of.weak else views.as_array(x) if self.is_array else x
+
+    def zeros(self) -> Array:
+        return np.broadcast_to(np.zeros((), self.of.dtype), self.of.shape)[()]
 
     def converted(self, x: Array) -> Array:
         return cast(x, self.of.dtype)
@@ -167,7 +180,7 @@ class Flattened:
 
     def unset(self) -> "Flattened":
         """A stand-in with the same types, for where the variable is not set."""
-        zeros = [np.broadcast_to(np.zeros((), kind.of.dtype), kind.of.shape)[()] for kind in self.kinds[:-1]]
+        zeros = [kind.zeros() for kind in self.kinds[:-1]]
         return Flattened(self.treedef, self.others, [*zeros, False], self.kinds, [None] * len(self.kinds), [])
 
     def __str__(self) -> str:

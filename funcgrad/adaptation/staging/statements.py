@@ -58,47 +58,54 @@ def _refuse(reason: str) -> str:
 
 
 def for_loop(iterable: Any, step: Callable[[Any], None], ended: Flag, scope: Scope, nested: bool) -> None:
-    def staged_step(item: Any) -> Any:
-        step(item)
-        return negation(ended()) if ended else True
-
-    def unless_ended(item: Any) -> None:
-        branch(ended() if ended else False, _nothing, lambda: step(item), scope)
-
+    """`ended()` says whether a step has left the loop, and `nested` whether there are loops in its body."""
     if not hooks.is_staging():
         for item in iterable:
             step(item)
             if ended and ended():
                 break
-        return
-    counted, taken, count = sequences.counted(iterable), 0, None
-    reason: Any = f"it runs over a {getattr(iterable, 'callee', type(iterable)).__name__}"
-    if counted:
+    elif not (counted := sequences.counted(iterable)):
+        reason = f"it runs over a {getattr(iterable, 'callee', type(iterable)).__name__}"
+        _unroll(iterable, step, ended, scope, _Unrolling(reason, None), 0)
+    else:
         count = counted.count
-        reason = "it is short"
-        if is_abstract(count) or count > (1 if nested else SHORT):
-            if (reason := _compiled(counted, True, staged_step, scope, step)) is None:
-                return
-            if loops.RETYPED in reason and not is_abstract(count):  # the first step may give the lasting types
-                going, taken = staged_step(counted.item(counted.start)), 1
-                rest = counted._replace(start=counted.start + counted.step)
-                if going is False or (reason := _compiled(rest, going, staged_step, scope, step)) is None:
-                    return
-    unrolling = _Unrolling(reason, None if count is None else decided(count, _refuse(reason), int))
+        is_short = not is_abstract(count) and count <= (1 if nested else SHORT)
+        refusal, taken = ("it is short", 0) if is_short else _compiled_for(counted, step, ended, scope)
+        if refusal is not None:
+            _unroll(iterable, step, ended, scope, _Unrolling(refusal, decided(count, _refuse(refusal), int)), taken)
+
+
+def _compiled_for(counted: Counted, step: Callable[[Any], None], ended: Flag, scope: Scope) -> tuple[str | None, int]:
+    """Run the loop as one node. Returns why it cannot be, if so, and how many steps were taken in finding that out."""
+
+    def staged_step(item: Any) -> Any:
+        step(item)
+        return negation(ended()) if ended else True
+
+    reason = _compiled(counted, True, staged_step, scope, step)
+    if reason is None or loops.RETYPED not in reason or is_abstract(counted.count):
+        return reason, 0
+    going = staged_step(counted.item(counted.start))  # the first step may give the lasting types
+    rest = counted._replace(start=counted.start + counted.step)
+    return None if going is False else _compiled(rest, going, staged_step, scope, step), 1
+
+
+def _unroll(
+    iterable: Any, step: Callable[[Any], None], ended: Flag, scope: Scope, unrolling: _Unrolling, taken: int
+) -> None:
+    """Run the steps after those `taken`, each in a branch if an earlier one may have left the loop."""
     items = itertools.islice(iterable, taken, None)
-    while not (ended and not is_traced(stop := ended()) and stop):
-        # Taking an item may have effects, unless it comes from a counter.
-        if (
-            ended
-            and is_traced(stop)
-            and not counted
-            and type(iterable) not in (list, tuple)
-            and decided(stop, _refuse(reason))
-        ):
+    may_have_effects = unrolling.steps is None and type(iterable) not in (list, tuple)  # of taking an item
+    while True:
+        stop = ended() if ended else False
+        if is_traced(stop) and may_have_effects:
+            if decided(stop, _refuse(unrolling.reason)):
+                return
+        elif not is_traced(stop) and stop:
             return
         if (item := next(items, items)) is items:
             return
-        unless_ended(item)
+        branch(stop, _nothing, lambda: step(item), scope)  # noqa: B023
         unrolling.after(taken := taken + 1)
 
 
