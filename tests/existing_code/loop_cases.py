@@ -1,11 +1,17 @@
 """Small functions with Python's control flow. They are not in a test module, whose asserts pytest would rewrite."""
 
+import collections
 import dataclasses
+import functools
 import itertools
 import math
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+import scipy.integrate
+
+import funcgrad as fg
 
 COMPILED, UNROLLED = [], {}
 TABLE = [0.5, -1.5, 2.5, 0.25, 1.25, -0.75, 3.0, 1.0]
@@ -482,3 +488,187 @@ def relaxation(u, sweeps):
             if u[i] > 0:
                 u[i] = 0.5 * np.sin(u[i - 1] + u[i + 1])
     return np.sum(u**2)
+
+
+class Gauge:
+    """Changes its state in methods that Python calls by itself."""
+
+    def __init__(self):
+        self.readings, self.parts, self.cells = 0, {"level": 0.0}, np.zeros(8)
+
+    @property
+    def level(self):
+        self.readings += 1
+        return self.parts["level"]
+
+    @level.setter
+    def level(self, value):
+        self.parts["level"] = value
+
+    @functools.cached_property
+    def scale(self):
+        return 0.5
+
+    def __getitem__(self, i):
+        return self.cells[i]
+
+    def __setitem__(self, i, value):
+        self.cells[i] = value
+
+
+@compiled
+def properties_and_operators(x):
+    gauge, other = Gauge(), Gauge()
+    for i in range(8):
+        if x[i] > 0:
+            gauge.level = gauge.level * other.scale + x[i]
+        gauge[i] = gauge[i - 1] * x[i] + gauge.readings
+    return gauge[7] * gauge.level
+
+
+def grad_in_a_step(x):
+    def energy(q):
+        total = 0.0
+        for i in range(7):
+            if q[i] > q[i + 1]:
+                total += (q[i] - q[i + 1]) ** 4
+        return total
+
+    def descend(q):
+        return q - 0.01 * fg.grad(energy)(q)
+
+    for _ in range(5):
+        x = descend(x)
+    return x @ x
+
+
+@compiled
+def tables_of_tuples(x):
+    total, fixed = 0.0, {1: "left", 5: "right"}
+    for i, j, stiffness in [(0, 1, 2), (1, 2, 0.5), (2, 3, 1), (3, 7, 1.5), (5, 0, 3), (6, 4, 1)]:
+        if i not in fixed and x[i] > x[j]:
+            total += stiffness * (x[i] - x[j]) ** 2
+    return total
+
+
+@compiled
+def counting_until_close(x):
+    total = 1.0
+    for k in itertools.count(1, 2):
+        before, total = total, total + (x[0] / 2) ** k
+        if math.isclose(before, total, rel_tol=1e-14):
+            break
+    return total
+
+
+@unrolled("item 1 of a list")
+def appending_in_both_branches(x):
+    parts = []
+    for value in x:
+        if value > 0:
+            parts.append(value)
+        else:
+            parts.append(-2 * value)
+    return np.array(parts) @ x
+
+
+@unrolled("item 1 of a list")
+def appending_through_a_partial(x):
+    seen, total = [], 0.0
+    note = functools.partial(seen.append, 1.0)
+    for value in x:
+        note()
+        total += len(seen) * value
+    return total
+
+
+@compiled
+def counter_updates(x):
+    counts, total = collections.Counter(), 0.0
+    for value in x:
+        counts.update(["steps"])
+        total += counts["steps"] * value
+    return total
+
+
+@unrolled("order of a dict")
+def rotating_a_dict(x):
+    queue, total = collections.OrderedDict(a=1.0, b=2.0, c=4.0), 0.0
+    for value in x:
+        first, *_ = queue
+        queue.move_to_end(first)
+        total += value * queue[first]
+    return total
+
+
+@unrolled("iterator `phases`")
+def an_iterator_in_an_attribute(x):
+    gauge, total = Gauge(), 0.0
+    gauge.phases = itertools.cycle([1.0, 2.0, 3.0])
+    for value in x:
+        a, b = itertools.islice(gauge.phases, 2)
+        total += a * value + b
+    return total
+
+
+@unrolled("step`, whose effects")
+def a_scipy_stepper(x):
+    solver, total = scipy.integrate.RK45(lambda t, y: -y, 0, np.ones(1), 100.0), 0.0
+    for value in x:
+        solver.step()
+        total += value * solver.t
+    return total
+
+
+@unrolled("changes a list")
+def swapping_lists(x):
+    a, b = [0.0, 1.0], [1.0, 2.0]
+    for value in x:
+        a[0] += value * b[0]
+        a, b = b, a
+    return a[0] * b[0]
+
+
+@unrolled("integer")
+def an_index_that_becomes_a_float(x):
+    n, total = 7, 0.0
+    for i in range(6):
+        total += x[n] if i == 0 else n * x[i]
+        n = n / 2
+    return total
+
+
+@unrolled("as_integer_ratio")
+def a_method_that_only_plain_numbers_have(x):
+    t = total = 0.0
+    while t < 1:
+        t += 0.125
+        total += np.sin(x[0] * t)
+    return total * Fraction(t).numerator
+
+
+def checkpointed_steps(x):
+    def smooth(u):
+        v = u.copy()
+        for i in range(1, 7):
+            v[i] = u[i] + 0.1 * (u[i - 1] - u[i + 1]) ** 2
+        return v
+
+    for _ in range(6):
+        x = fg.checkpoint(smooth)(x)
+    return x @ x
+
+
+def the_same_for_every_example(x):
+    weights, total = np.ones(3), 0.0
+    for value in x:
+        weights *= 1.5
+        total += value * weights[0]
+    return total + weights[1]
+
+
+def powers(x, exponent):
+    total = 0.0
+    for i in range(8):
+        total += abs((i - 3.0) ** exponent) * x[i]
+    return total

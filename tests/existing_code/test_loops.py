@@ -173,3 +173,22 @@ def test_a_step_saves_only_scalars(monkeypatch):
     gradient = fg.jit(fg.grad(fg.adapt(cases.relaxation)))(u, 4)
     direction = np.cos(np.arange(u.size))
     np.testing.assert_allclose(gradient @ direction, slope(lambda u: cases.relaxation(u, 4), u, direction, 1e-8), 1e-4)
+
+
+@pytest.mark.parametrize("f", [cases.checkpointed_steps, cases.grad_in_a_step])
+def test_a_transform_of_a_loop_within_a_step(f):
+    g = fg.adapt(f)
+    assert not unrolled_loops(fg.explain(g)(POINTS[0]))
+    np.testing.assert_allclose(fg.jit(fg.grad(g))(POINTS[0]) @ DIRECTION, slope(g, POINTS[0]), 1e-6)
+
+
+def test_vmap_of_a_write_that_is_the_same_for_every_example():
+    f = cases.the_same_for_every_example
+    np.testing.assert_allclose(fg.vmap(fg.adapt(f))(POINTS), [*map(f, POINTS)])
+
+
+def test_powers_of_python_numbers():
+    root, inverse = (fg.jit(fg.adapt(lambda x, p=p: cases.powers(x, p))) for p in (0.5, -1))
+    np.testing.assert_allclose(root(POINTS[0]), cases.powers(POINTS[0], 0.5))
+    with pytest.raises(ZeroDivisionError):
+        inverse(POINTS[0])

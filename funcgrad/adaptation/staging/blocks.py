@@ -89,7 +89,8 @@ class Block:
     def record(self, holder: Any, name: str = "") -> Record:
         """Call this before a holder of state changes."""
         if id(holder) not in self.records:
-            self.records[id(holder)] = self.watched.pop(id(holder), None) or Record(holder, name)
+            is_watched = id(holder) in self.watched
+            self.records[id(holder)] = self.watched.pop(id(holder)) if is_watched else Record(holder, name)
         return self.records[id(holder)]
 
     def run(self, body: Callable[[], None], inspect: Callable[[], None] = lambda: None) -> None:

@@ -191,7 +191,9 @@ class _Loop:
         values = [x for own in self.values.values() for x in own]
         always_set = [self.values[place][-1] for place, x in self.carried.items() if x.first.numbers[-1] is True]
         self.spoiled = [self.values[number][0] for number in self.written if self.values[number][0].last is None]
-        copies: dict[Atom, Atom] = {node.outputs[0]: node.inputs[0] for node in self.block.stage.nodes if _is_copy(node)}
+        copies: dict[Atom, Atom] = {
+            node.outputs[0]: node.inputs[0] for node in self.block.stage.nodes if _is_copy(node)
+        }
         self.fixed = [x for x in values if x in always_set or x.last is None or _source(x.last, copies) is x.variable]
         self.carries = [x for x in values if x not in self.fixed]
         if self._may_stop_early():

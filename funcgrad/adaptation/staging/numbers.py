@@ -62,6 +62,14 @@ def _len(x: Any, /) -> Any:
     return weaken(x.__funcgrad_length__()) if hasattr(x, "__funcgrad_length__") else len(x)
 
 
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    if not any(map(is_abstract, (a, b, rel_tol, abs_tol))):
+        return hooks.resolve(math.isclose)(a, b, rel_tol=rel_tol, abs_tol=abs_tol)
+    a, b = (cast(x, np.dtype(float)) for x in (a, b))
+    gap, tolerance = abs(a - b), np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return weaken((a == b) | (np.isfinite(gap) & (gap <= tolerance)))
+
+
 def _same(x: Any) -> Any:
     return x
 
@@ -98,6 +106,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     math.ceil: _to_integer(math.ceil, logic.ceil),
     math.trunc: _to_integer(math.trunc, _same),
     np.int64: _to_integer(np.int64, _same, _same),
+    math.isclose: _isclose,
     builtins.bool: _bool,
     builtins.len: _len,
 }

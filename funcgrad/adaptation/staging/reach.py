@@ -1,5 +1,6 @@
 """The state within a block's reach, which code without hooks can change: a property, an operator, a callback."""
 
+import collections
 import functools
 import io
 from collections.abc import Iterator
@@ -11,17 +12,18 @@ from funcgrad.adaptation.staging.state import Record, entries, is_number
 from funcgrad.core.journal import Unstageable
 from funcgrad.core.origins import is_library
 
-_MAX_ITEMS = 1000  # a longer container is taken for data, which every block would otherwise copy
+_MAX_ITEMS = 1000  # every block copies what it watches, so it takes only the nearest items and attributes
 
 
-def records(*bodies: Any) -> dict[int, Record]:
-    """A record of each variable, container and object of the user's that these functions lead to, by id."""
+def records(body: Any) -> dict[int, Record]:
+    """A record of each variable, container and object of the user's that a function leads to, by id."""
     found: dict[int, Record] = {}
     seen: set[int] = set()
-    pending = [("", body) for body in bodies]
+    pending = collections.deque([("", body)])
+    room = _MAX_ITEMS
     while pending:
-        name, x = pending.pop()
-        if id(x) in seen or is_number(x) or (isinstance(x, list | dict | tuple) and len(x) > _MAX_ITEMS):
+        name, x = pending.popleft()
+        if id(x) in seen or is_number(x) or (isinstance(x, list | dict | tuple) and len(x) > room):
             continue
         seen.add(id(x))
         if isinstance(x, Iterator) and not isinstance(x, io.IOBase):  # what is taken from it cannot be put back
@@ -34,11 +36,13 @@ def records(*bodies: Any) -> dict[int, Record]:
                     pending.append((variable, value))
                 elif type(value) is FunctionType:
                     pending.append((variable, value))
-        elif isinstance(x, list | dict) or _is_users_object(x):
+        elif isinstance(x, list | dict) or (room > 0 and _is_users_object(x)):
             found[id(x)] = record = Record(x)
+            room -= len(record.before)
             pending += [(key if _is_users_object(x) else name, value) for key, value in record.before.items()]
         else:
             pending += [(name, part) for part in _parts(x)]
+            room -= len(_parts(x))
     return found
 
 

@@ -16,6 +16,7 @@ from funcgrad.ops import arithmetic
 from funcgrad.ops.casts import cast, weaken
 
 INDEX = np.dtype(np.int64)
+ENDLESS = 2**61  # the count of a loop that only a `break` or a `return` ends
 
 
 class Counted(NamedTuple):
@@ -50,6 +51,12 @@ def _range(*bounds: Any) -> Counted | None:
         return Counted(start, stop, int(step), weaken) if step else None
     raise_unless((step := cast(step, INDEX)) != 0, ValueError, "range() arg 3 must not be zero")
     return _first(-((start - stop) // step), lambda k: weaken(start + k * step))
+
+
+def _count(start: Any = 0, step: Any = 1) -> Counted | None:
+    if not (isinstance(start, int) and isinstance(step, int)):
+        return None
+    return _first(np.int64(ENDLESS), lambda k: start + weaken(k) * step)
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Counted | None:
@@ -96,7 +103,7 @@ _BY_CALLEE: dict[int, Callable[..., Counted | None]] = {
     id(callee): rule
     for callee, rule in [
         *((range, _range), (enumerate, _enumerate), (zip, _zip), (reversed, _reversed)),
-        *((itertools.product, _product), (np.ndindex, _ndindex)),
+        *((itertools.product, _product), (itertools.count, _count), (np.ndindex, _ndindex)),
     ]
 }
 

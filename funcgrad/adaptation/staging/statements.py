@@ -72,7 +72,9 @@ def for_loop(iterable: Any, step: Callable[[Any], None], ended: Flag, scope: Sco
         is_short = not is_abstract(count) and count <= (1 if nested else SHORT)
         refusal, taken = ("it is short", 0) if is_short else _compiled_for(counted, step, ended, scope)
         if refusal is not None:
-            _unroll(iterable, step, ended, scope, _Unrolling(refusal, decided(count, _refuse(refusal), int)), taken)
+            steps = decided(count, _refuse(refusal), int)
+            unrolling = _Unrolling(refusal, None if steps == sequences.ENDLESS else steps)
+            _unroll(iterable, step, ended, scope, unrolling, taken)
 
 
 def _compiled_for(counted: Counted, step: Callable[[Any], None], ended: Flag, scope: Scope) -> tuple[str | None, int]:
@@ -105,7 +107,7 @@ def _unroll(
             return
         if (item := next(items, items)) is items:
             return
-        branch(stop, _nothing, lambda: step(item), scope)  # noqa: B023
+        branch(stop, _nothing, lambda: step(item), scope)
         unrolling.after(taken := taken + 1)
 
 
