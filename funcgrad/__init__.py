@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from funcgrad import compiler, debug, errors, nn, numpy, tree
+from funcgrad import compiler, debug, errors, nn, numpy, random, tree
 from funcgrad.control.checkpoint import checkpoint
 from funcgrad.control.cond import cond
 from funcgrad.control.fixed_point import fixed_point
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Primitive", "adapt", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug", "debug_nans", "errors",
     "explain", "fixed_point", "fori_loop", "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jit", "jvp",
-    "load", "make_graph", "nn", "numpy", "optim", "primitive", "registry", "save", "scan", "static", "stop_gradient",
-    "testing", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
+    "load", "make_graph", "nn", "numpy", "optim", "primitive", "random", "registry", "save", "scan", "static",
+    "stop_gradient", "testing", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
 ]  # fmt: skip
 
 compiler.install()

@@ -83,6 +83,12 @@ class Maths(Protocol):
     def fma(self, a: Entry | float, b: Entry | float, c: Entry | float) -> Entry:
         """`a * b + c`, perhaps rounded only once."""
 
+    def until(self, step: Callable[..., Sequence[Entry]], *state: Entry) -> Sequence[Entry]:
+        """Repeat `done, *state = step(*state)`, and return each entry's first state that is done.
+
+        `step` may close over no entry, and must be safe to run again on a state that is done.
+        """
+
     def rounded(self, how: str, x: Entry) -> Entry:
         """`how` is "floor", "ceil", "trunc" or "rint"."""
 

@@ -14,8 +14,9 @@ from funcgrad.nn.functions import (
     softplus,
 )
 from funcgrad.nn.recurrent import GRU, LSTM, RNN
+from funcgrad.nn.regularisation import dropout
 
 __all__ = [
-    "GRU", "LSTM", "RNN", "Bias", "Embedding", "Frozen", "Linear", "cross_entropy", "freeze", "gelu", "layer_norm",
-    "log_softmax", "logsumexp", "relu", "sigmoid", "softmax", "softplus", "unfreeze",
+    "GRU", "LSTM", "RNN", "Bias", "Embedding", "Frozen", "Linear", "cross_entropy", "dropout", "freeze", "gelu",
+    "layer_norm", "log_softmax", "logsumexp", "relu", "sigmoid", "softmax", "softplus", "unfreeze",
 ]  # fmt: skip

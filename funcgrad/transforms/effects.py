@@ -166,7 +166,8 @@ def _checked(
         warn(
             StateWarning,
             f"the function makes an unseeded random generator under {transform}, which runs it once. If a draw can "
-            "reach the result, it will be repeated. Draw the noise outside and pass it in as an argument.",
+            "reach the result, it will be repeated. Draw the noise outside and pass it in as an argument, or pass in "
+            "a key and draw with fg.random.",
         )
     if run.spelled:
         warn(TracingWarning, f"{_PLACEHOLDER.format(transform)}. If the result depends on it, {_NO_TEXT}.", run.spelled)
@@ -223,7 +224,7 @@ def _names(places: Iterable[Place]) -> str:
 def refuse_draws(transform: str) -> NoReturn:
     raise TracingError(
         f"the function drew random numbers under {transform}, which runs it once and would repeat the same draw. "
-        "Draw the noise outside and pass it in as an argument."
+        "Draw the noise outside and pass it in as an argument, or pass in a key and draw with fg.random."
     )
 
 

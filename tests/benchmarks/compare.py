@@ -67,7 +67,7 @@ def workload_call(library, suite, build):
         return on_torch_compile(build)
     if library == "jax":
         jax = load_jax()
-        names = {name: getattr(jax, name) for name in ("grad", "value_and_grad", "vmap", "hessian")}
+        names = {name: getattr(jax, name) for name in ("grad", "value_and_grad", "vmap", "hessian", "random")}
         return on_jax(jax, *build(jax.numpy, SimpleNamespace(scan=jax.lax.scan, **names)))
     if library == "autograd":
         import autograd.numpy

@@ -45,7 +45,7 @@ def _is_or_holds_tracer(x: Any) -> bool:
 
 def _not_numeric(x: Any, converted: np.ndarray) -> str:
     if isinstance(x, np.random.Generator | np.random.RandomState):
-        return ". Draw the noise outside, and pass that in."
+        return ". Draw the noise outside, and pass that in. Or pass a key, and draw with fg.random."
     if converted.dtype.kind == "O" and not converted.shape and converted is not x:
         return (
             ". If it holds arrays, make its class a dataclass or register it with fg.tree.register. Otherwise close "
