@@ -11,7 +11,7 @@ nav:
   - tour.md
   - from_jax.md
   - examples.md
-  - Transforms: [derivatives.md, vmap.md, python_loops.md, control_flow.md, jit.md, trees.md]
+  - Transforms: [derivatives.md, vmap.md, python_loops.md, control_flow.md, jit.md, random.md, trees.md]
   - Your code: [numpy.md, linear_algebra.md, scipy.md, pandas.md, existing_code.md]
   - Your own rules: [primitives.md, custom_derivatives.md, testing.md]
   - Training: [nn.md, optim.md, files.md]

@@ -22,6 +22,7 @@ from funcgrad.control.draws import Request, draw
 from funcgrad.core.types import ArrayType
 from funcgrad.ops.families import types_of
 from funcgrad.ops.hankel import hankel_expansion
+from funcgrad.ops.random import gaussian, rejection, threefry
 from funcgrad.ops.special import BY_UFUNC, count
 from funcgrad.scipy import linalg
 from funcgrad.testing import arrays, broadcastable, positive_definite
@@ -52,6 +53,16 @@ def generator_at(words):
 
 def uniform_draw(words):
     return draw(words.astype(np.uint64), request=Request("PCG64", "random", (), (), ArrayType((), np.dtype(float))))[1]
+
+
+def of_bits(name, draw, expected):
+    """A function of uint64 zeros whose result is known, times floats. `test_random.py` has the distributions."""
+    return sample(
+        f"random.{name}",
+        lambda x, zeros: x * expected,
+        shaped((2,), arrays((2,), 0, 0, np.int64)),
+        call=lambda x, zeros: x * draw(zeros.astype(np.uint64)).astype(x.dtype),
+    )
 
 
 def ufuncs(names, arguments, **options):
@@ -375,6 +386,16 @@ SAMPLES = [
            call=countdown(partial(fg.while_loop, max_steps=3))),
     sample("random.draw", lambda x, words: x * generator_at(words).random(), shaped((2,), arrays((6,), 0, 1, np.int64)),
            call=lambda x, words: x * uniform_draw(words).astype(x.dtype)),
+    of_bits("threefry", lambda zero: threefry.threefry(zero, zero, zero) == np.uint64(0x6B200159_99BA4EFE), 1),
+    of_bits("first_word", lambda zero: threefry.first_word(zero + 5 * 2**32 + 7), 5),
+    of_bits("fraction", lambda zero: threefry.fraction(zero + 2**62), 0.25),
+    of_bits("below", lambda zero: rejection.below(zero + 10, zero + 127), 7),
+    of_bits("poisson", lambda zero: rejection.poisson(3.0, zero + 2**62), float(scipy.stats.poisson.ppf(0.25, 3))),
+    # Its slope is its quantile's, which differences of one draw do not follow.
+    of_bits("log_gamma", lambda zero: rejection.log_gamma(1e40, zero), 40 * float(np.log(10))),
+    sample("random.half_width", lambda x: 2**0.5 * sp.erfinv(x), floats(1, -0.875, 0.875), call=gaussian.half_width),
+    sample("random.log_tail", lambda x: sp.log_ndtr(-x.astype(float)), floats(1), call=gaussian.log_tail),
+    sample("random.tail_start", lambda x: -sp.ndtri_exp(x.astype(float)), floats(1, -9, -1), call=gaussian.tail_start),
     sample("while.adjoint", lambda x, w: x * w + np.sin(x), shaped((2,), (2,)), call=slope_of_a_loop),
     sample("checkpoint", wave, shaped((2,), ()), call=fg.checkpoint(wave)),
     sample("jit", wave, shaped((2,), ()), call=jitted_wave),

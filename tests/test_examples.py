@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 
 import funcgrad as fg
-from examples import char_lstm, fit_ode, learn_rate, own_cell, sunspots
+from examples import char_lstm, fit_ode, learn_rate, nuts, own_cell, sunspots
 
 ROOT = Path(__file__).parent.parent
 
@@ -40,6 +40,22 @@ def test_calibration_finds_the_true_parameters(capsys):
     output = printed("calibrate_runoff", capsys)
     for name in "melt rate", "soil capacity", "shape", "drainage":
         assert_allclose(*numbers(name, output), rtol=0.03)
+
+
+def test_nuts_finds_the_posterior_of_the_eight_schools(capsys):
+    """The reference integrates over a grid of the mean and the spread, given which an effect is normal."""
+    mean, spread = np.meshgrid(np.linspace(-20, 30, 101), np.arange(0.05, 80, 0.1))
+    variances = nuts.ERRORS**2 + spread[..., None] ** 2
+    misfit = np.sum((nuts.EFFECTS - mean[..., None]) ** 2 / variances + np.log(variances), -1) + mean**2 / 25
+    weights, share = np.exp(-misfit / 2) / (25 + spread**2), spread**2 / variances[..., 0]
+    first = mean + share * (nuts.EFFECTS[0] - mean), share * nuts.ERRORS[0] ** 2
+    output = printed("nuts", capsys)
+    for name, (x, variance) in {"mean": (mean, 0), "spread": (spread, 0), "first school": first}.items():
+        centre = np.average(x, weights=weights)
+        deviation = np.sqrt(np.average((x - centre) ** 2 + variance, weights=weights))
+        *moments, r_hat = numbers(name, output)
+        assert_allclose(moments, [centre, deviation], atol=0.07 * deviation)
+        assert r_hat < 1.01
 
 
 def test_wrapped_solver(capsys):

@@ -11,7 +11,10 @@ import pytest
 import funcgrad as fg
 
 ROOT = Path(__file__).parents[1]
-PUBLIC_MODULES = [fg, *(getattr(fg, name) for name in ("distributed", "errors", "nn", "optim", "testing", "tree"))]
+PUBLIC_MODULES = [
+    fg,
+    *(getattr(fg, name) for name in ("distributed", "errors", "nn", "optim", "random", "testing", "tree")),
+]
 TRANSFORMS = [
     fg.adapt, fg.checkpoint, fg.custom_jvp, fg.custom_vjp, fg.grad, fg.hessian, fg.jacfwd, fg.jacrev, fg.jit,
     fg.make_graph, fg.primitive, fg.value_and_grad, fg.vmap,

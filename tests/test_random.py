@@ -26,7 +26,7 @@ both_ways = pytest.mark.parametrize("run", [lambda f: f, fg.jit], ids=["plain", 
 def test_threefry_has_the_known_answers_of_random123(run, copies):
     keys = np.array([0, 2**64 - 1, 0x13198A2E_03707344] * copies, np.uint64)
     counters = np.array([0, 2**64 - 1, 0x243F6A88_85A308D3] * copies, np.uint64)
-    found = run(lambda k, c: threefry(k, c))(keys, counters)
+    found = run(lambda k, c: threefry(*k, c))(np.array(divmod(keys, 2**32), np.uint32), counters)
     assert found.tolist() == [0x6B200159_99BA4EFE, 0x1CB996FC_BB002BE7, 0xC4923A9C_483DF7A0] * copies
 
 
@@ -51,7 +51,8 @@ FROM_JAX = [
 
 @both_ways
 def test_draws_are_jaxs(run):
-    for found, (_, dtype, values) in zip(run(lambda k: [f(k) for f, *_ in FROM_JAX])(KEY), FROM_JAX, strict=True):
+    draws = run(lambda k: [row[0](k) for row in FROM_JAX])(KEY)
+    for found, (_, dtype, values) in zip(draws, FROM_JAX, strict=True):
         expected = np.array(values, dtype)
         if expected.dtype.kind == "f":
             assert_allclose(found, expected, rtol=16 * np.finfo(dtype).eps, strict=True)

@@ -96,7 +96,7 @@ def _without_replacement(key: Any, logits: Array, count: int) -> Array:
 @public
 @np.errstate(divide="ignore")
 def choice(key: Any, a: Any, shape: Any = (), replace: bool = True, p: Any = None, axis: int = 0) -> Array:
-    """Items of `a` along an axis, or of `np.arange(a)` for an integer. `p` has their weights, which need not sum to 1."""
+    """Items of `a` along an axis, or of `np.arange(a)` for an integer. `p` has their weights, of any sum."""
     (a, count), shape = _population(a, "a"), draw_shape(shape)
     axis, draws = normalize_axis_index(axis, 1 if a is None else a.ndim), math.prod(shape)
     count = count if a is None else a.shape[axis]

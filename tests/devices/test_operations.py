@@ -9,8 +9,8 @@ import funcgrad as fg
 from funcgrad.numpy.arrays.operands import operand
 from tests.samples import SAMPLES
 
-# CuPy has only some of SciPy's functions, and no `spacing` or `bitwise_count`. The last two compute on the host.
-LEFT_OUT = "special_", "spacing", "bitwise_count", "sinc_derivative", "modified_bessel"
+# CuPy has only some of SciPy's functions, and no `spacing` or `bitwise_count`. The last three compute on the host.
+LEFT_OUT = "special_", "spacing", "bitwise_count", "sinc_derivative", "modified_bessel", "random."
 ON_DEVICE = [
     sample
     for sample in SAMPLES

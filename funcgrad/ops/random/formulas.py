@@ -29,10 +29,9 @@ class _NumPyMaths:
 
     def until(self, step: Callable[..., Sequence[Array]], *state: Array) -> Sequence[Array]:
         if not state[0].shape:
-            done = False
-            while not done:
-                done, *state = step(*state)  # type: ignore[assignment]
-            return state
+            while not (result := step(*state))[0]:
+                state = tuple(result[1:])
+            return result[1:]
         last, going = [*map(np.empty_like, state)], np.arange(len(state[0]))
         while going.size:
             done, *following = step(*state)
