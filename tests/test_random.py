@@ -235,6 +235,11 @@ def test_the_gamma_slope_is_accurate_in_both_tails(a):
         assert_allclose(log_gamma_slope(a, logs), [*map(exact, logs)], rtol=1e-9)
 
 
+def test_a_gamma_draw_of_a_huge_shape_moves_as_a_normal_one():
+    a = np.geomspace(1e8, 1e40, 9)
+    assert_allclose(fg.grad(lambda a: random.gamma(KEY, a).sum())(a), 0.5 + random.gamma(KEY, a) / a / 2, rtol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("draw", "distribution"),
     [
@@ -342,7 +347,8 @@ def test_invalid_parameters_of_discrete_draws_raise(run, draw, values, message):
         (lambda: random.key(1.5), ArgumentError, "seed must be an integer"),
         (lambda: random.key(2**64), ValueError, "64 bits"),
         (lambda: random.fold_in(KEY, [1, 2]), ShapeError, "one integer"),
-        (lambda: random.uniform(KEY, 0.0, 1.0), (ArgumentError, TypeError), "shape|data type"),
+        (lambda: random.normal(KEY, 0.5), ArgumentError, "tuple of integers"),
+        (lambda: fg.vmap(lambda n: random.normal(KEY, (n,)))(np.arange(2)), TracingError, "abstract"),
         (lambda: random.normal(KEY, (-1,)), ShapeError, "negative"),
         (lambda: random.normal(KEY, (), int), ArgumentError, "must be a float"),
         (lambda: random.gamma(KEY, np.ones(3), (1,)), ShapeError, "do not broadcast"),

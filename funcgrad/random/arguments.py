@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.errors import ArgumentError, ShapeError, user_source
+from funcgrad.core.errors import ArgumentError, ShapeError, TracingError, user_source
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, Shape
 from funcgrad.numpy.arrays.operands import array, as_shape
@@ -31,9 +31,9 @@ def draw_shape(shape: Any, *parameters: Shape) -> Shape:
     """The shape that was asked for, to which the parameters' must broadcast. None stands for theirs."""
     try:
         sizes = () if shape is None else as_shape(shape)
+    except TracingError:
+        raise
     except TypeError as error:
-        if is_traced(shape):
-            raise
         raise ArgumentError(f"the shape of a draw must be a tuple of integers, but is {shape!r}.") from error
     if min(sizes, default=0) < 0:
         raise ShapeError(f"the shape of a draw cannot be negative, but is {sizes}.")

@@ -83,17 +83,6 @@ class Maths:
             result.set(self.where(unusual, self.libm(name, *operands), value))
         return result.get()
 
-    def until(self, step: Any, *state: Value) -> list[Value]:
-        lanes = max(x.lanes for x in state)
-        finished, *held = (Variable(x.splat(lanes)) for x in (self.f.constant(False, np.dtype(bool)), *state))
-        with self.f.forever() as stop_unless:
-            done, *following = step(*(x.get() for x in held))
-            for x, value in zip(held, following, strict=True):
-                x.set(self.where(finished.get(), x.get(), value))
-            finished.set(finished.get() | done)
-            stop_unless(self.reduce(~finished.get(), Value.__or__))
-        return [x.get() for x in held]
-
     def divmod(self, x: Value, y: Value) -> tuple[Value, Value]:
         """Floor division and its remainder. Dividing an integer by 0 gives 0, as in NumPy."""
         x, y = self.f.unify(x, y)
@@ -290,6 +279,17 @@ class Maths:
         base = (x, x.like(0)) if n > 0 else (1 / x, exact(-x, 1 / x, 1) * (1 / x))
         value, error = _repeated(times, base, abs(n))
         return self.where(abs(error) < abs(value), value + error, value)
+
+    def until(self, step: Any, *state: Value) -> list[Value]:
+        lanes = max(x.lanes for x in state)
+        finished, *held = (Variable(x.splat(lanes)) for x in (self.f.constant(False, np.dtype(bool)), *state))
+        with self.f.forever() as stop_unless:
+            done, *following = step(*(x.get() for x in held))
+            for x, value in zip(held, following, strict=True):
+                x.set(self.where(finished.get(), x.get(), value))
+            finished.set(finished.get() | done)
+            stop_unless(self.reduce(~finished.get(), Value.__or__))
+        return [x.get() for x in held]
 
     def reduce(self, x: Value, combine: Any) -> Value:
         """A horizontal reduction of the lanes of `x`."""

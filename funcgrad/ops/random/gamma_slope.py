@@ -12,6 +12,7 @@ from funcgrad.core.types import Array
 from funcgrad.ops.casts import stop_gradient
 
 _DEPTH = 32.0  # the integral stops where the density has fallen by exp(-_DEPTH)
+_NEARLY_NORMAL = 1e10  # beyond this shape, `x = a + z √a` is more accurate than the integral, whose terms cancel
 
 
 @functools.cache
@@ -52,4 +53,4 @@ def log_gamma_slope(a: Array, y: Array) -> Array:
     for shape in a + 2, a + 1, a:  # down the recurrence P(a, x) = P(a + 1, x) + x**a exp(-x) / Γ(a + 1)
         slope = (digamma - y + x * slope) / shape
         digamma = digamma - 1 / shape
-    return slope
+    return np.where(a > _NEARLY_NORMAL, (1 - (y - np.log(a)) / 2) / a, slope)[()]
