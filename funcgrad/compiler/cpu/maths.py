@@ -280,6 +280,17 @@ class Maths:
         value, error = _repeated(times, base, abs(n))
         return self.where(abs(error) < abs(value), value + error, value)
 
+    def until(self, step: Any, *state: Value) -> list[Value]:
+        lanes = max(x.lanes for x in state)
+        finished, *held = (Variable(x.splat(lanes)) for x in (self.f.constant(False, np.dtype(bool)), *state))
+        with self.f.forever() as stop_unless:
+            done, *following = step(*(x.get() for x in held))
+            for x, value in zip(held, following, strict=True):
+                x.set(self.where(finished.get(), x.get(), value))
+            finished.set(finished.get() | done)
+            stop_unless(self.reduce(~finished.get(), Value.__or__))
+        return [x.get() for x in held]
+
     def reduce(self, x: Value, combine: Any) -> Value:
         """A horizontal reduction of the lanes of `x`."""
         if x.lanes == 1:
