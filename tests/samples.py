@@ -115,6 +115,11 @@ def added_at(x, part, *index):
     return x
 
 
+def applied_at(ufunc, x, values, positions):
+    ufunc.at(x := x.copy(), positions, values)
+    return x
+
+
 def cofactors(x):
     def minor(i, j):
         return np.linalg.det(np.delete(np.delete(x, i, 0), j, 1))
@@ -324,6 +329,8 @@ SAMPLES = [
     sample("setitem", assigned, shaped((3, 2), (4, 2), indices(4, 3)), index=()),
     sample("add_at", lambda x, part: assigned(x, x[BASIC] + part, *BASIC), shaped((2, 3), (1, 2)), index=BASIC),
     sample("add_at", added_at, shaped((3, 2), (4, 2), indices(4, 3)), index=()),
+    *(sample(f"{f.__name__}.at", partial(applied_at, f), shaped((3,), (4,), arrays((4,), 0, 2, np.int64)))
+      for f in (np.maximum, np.minimum)),
 
     sample("matmul", np.matmul, shaped((2, 2, 3), (3, 2)), **C),
     sample("matmul", np.matmul, shaped((2, 1, 2, 1), (3, 1, 2))),

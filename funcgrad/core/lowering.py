@@ -76,6 +76,14 @@ class Maths(Protocol):
     def tanh(self, x: Entry) -> Entry: ...
     def sigmoid(self, x: Entry) -> Entry: ...
     def sigmoid_slope(self, x: Entry) -> Entry: ...
+    def copysign(self, x: Entry, sign: Entry) -> Entry: ...
+    def count_ones(self, x: Entry) -> Entry: ...
+
+    def polynomial(self, x: Entry, coefficients: Sequence[float]) -> Entry:
+        """The lowest power comes first."""
+
+    def product_error(self, x: Entry, y: Entry) -> Entry:
+        """What rounding takes from `x * y`."""
 
     def decay(self, x: Entry) -> Entry:
         """`exp(-abs(x))`, which cannot overflow."""
@@ -88,6 +96,21 @@ class Maths(Protocol):
 
     def libm(self, name: str, *operands: Entry | float) -> Entry:
         """The C library's function of this name, or its float32 form. It is called once for each entry."""
+
+    def call(self, symbol: str, *operands: Entry) -> Entry:
+        """A pure C function, whose result has the first operand's dtype. It is called once for each entry."""
+
+    def external(self, name: str, address: int | None) -> str:
+        """A symbol for `call`, for the function at this address. With None, the operation calls back to Python."""
+
+    def patched(self, usual: Entry, rare: Entry, formula: Callable[[], Entry]) -> Entry:
+        """`usual`, but `formula()` where `rare` holds. A vector without such an entry skips the formula.
+
+        The formula may read only operands that `usual` or `rare` depends on.
+        """
+
+    def iterate(self, going: Callable[..., Entry], step: Callable[..., Sequence[Entry]], *state: Entry) -> list[Entry]:
+        """`while going(*state): state = step(*state)`, for each entry."""
 
 
 EntryRule: TypeAlias = Callable[..., Entry]  # of the `Maths`, and an entry of each operand
@@ -151,6 +174,21 @@ class Emitter(Protocol):
 
     def matmul(self, of: ArrayType, x: Lazy, y: Lazy) -> Lazy:
         """`x @ y`, whose type is `of`."""
+
+    def accumulate(self, rule: EntryRule, x: Lazy, axis: int, reverse: bool = False) -> Lazy:
+        """The running totals along an axis, where `rule(m, total, entry)` gives the next."""
+
+    def argsort(self, x: Lazy, stable: bool) -> Lazy | None:
+        """`np.argsort` along the last axis, as are the next three."""
+
+    def search(self, table: Lazy, x: Lazy, right: bool) -> Lazy | None:
+        """`np.searchsorted` of each row of `x` in that row of `table`."""
+
+    def positions(self, mask: Lazy, count: int) -> Lazy:
+        """Where each row is true, given that it is so `count` times."""
+
+    def windows(self, x: Lazy, size: int) -> Lazy:
+        """`sliding_window_view`."""
 
     def draw(self, state: Lazy, parameters: Sequence[Lazy], request: Any) -> list[Lazy]:
         """A generator's next state and a draw from it."""

@@ -26,7 +26,7 @@ astype = elementwise(
     lambda g, **_: g,
     name="astype",
     dtypes=lambda x, dtype: (dtype, dtype),
-    lower=lambda m, x: x,
+    lower=lambda m, x, dtype: x,
     on_device=lambda x, dtype: x,  # an elementwise operation's operands arrive cast
 )
 

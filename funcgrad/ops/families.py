@@ -1,5 +1,6 @@
 """Constructors that supply the rules which a whole family of primitives shares."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,6 +61,11 @@ def ufunc_dtypes(ufunc: np.ufunc) -> Callable[..., Sequence[np.dtype]]:
     return resolve
 
 
+@functools.cache  # equal expressions are found by the identity of their rule
+def _with_params(rule: EntryRule, **params: Any) -> EntryRule:
+    return functools.wraps(rule)(functools.partial(rule, **params))
+
+
 def elementwise(
     function: Any,
     *partials: Rule | None,
@@ -70,7 +76,7 @@ def elementwise(
 ) -> Primitive:
     """A broadcasting operation. Each partial multiplies `g` by one argument's slope, and serves both modes.
 
-    `lower(m, *values)` computes real entries in native code, where `m` has the vector maths. `dtypes`
+    `lower(m, *values, **params)` computes real entries in native code, where `m` has the vector maths. `dtypes`
     gives the dtypes that the operands are cast to, then the result's. Other `rules` go to `Primitive`.
     """
     resolve = dtypes or ufunc_dtypes(function)
@@ -91,7 +97,7 @@ def elementwise(
 
     def lower_entries(e: Emitter, *operands: Lazy, **params: Any) -> Lazy | None:
         *casts, dtype = resolve(*operands, **params)
-        return lower and e.map(lower, dtype, *map(e.cast, operands, casts))
+        return lower and e.map(_with_params(lower, **params) if params else lower, dtype, *map(e.cast, operands, casts))
 
     name = name or function.__name__
     if lower:

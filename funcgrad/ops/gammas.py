@@ -9,15 +9,17 @@ from scipy import special as sp
 
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array
+from funcgrad.ops.approximations import gamma as native
+from funcgrad.ops.approximations.gamma import LARGE_SHAPE, SHORT_STEP
 from funcgrad.ops.arithmetic import patched, ratio
 from funcgrad.ops.families import elementwise
 
-_SHORT = 2e-4  # of the distance to a pole: over a shorter step, two values of psi share too many digits
-_LARGE_SHAPE = 1000
 _STIRLING_SERIES = -1 / 360, 1 / 12  # of n log(n! / Stirling's formula), in 1 / n**2
 
 
-def on_doubles(name: str, forward: Rule, *partials: Rule, on_device: Rule | None = None) -> Primitive:
+def on_doubles(
+    name: str, forward: Rule, *partials: Rule, lower: Rule | None = None, on_device: Rule | None = None
+) -> Primitive:
     """An elementwise primitive whose forward rule gets arrays of doubles, and is free to divide by 0.
 
     That rule searches them for rare cases, which would wait for a device. There `on_device` gives the usual formula.
@@ -33,6 +35,7 @@ def on_doubles(name: str, forward: Rule, *partials: Rule, on_device: Rule | None
         *partials,
         name=f"special_{name}",
         dtypes=lambda *_, **__: dtypes,
+        lower=lower,
         on_device=on_device and np.errstate(all="ignore")(on_device),
     )
 
@@ -74,7 +77,9 @@ def _polygamma(x: Array, *, order: int, zeta: Rule = hurwitz_zeta) -> Array:
     return (-1) ** (order + 1) * math.factorial(order) * zeta(order + 1, x) if order else sp.psi(x)
 
 
-polygamma: Primitive = on_doubles("polygamma", _polygamma, lambda g, x, *, order: polygamma(x, order=order + 1) * g)
+polygamma: Primitive = on_doubles(
+    "polygamma", _polygamma, lambda g, x, *, order: polygamma(x, order=order + 1) * g, lower=native.polygamma
+)
 
 
 def _plain_difference(x: Array, step: Array, *, order: int, zeta: Rule = hurwitz_zeta) -> Array:
@@ -85,7 +90,7 @@ def _psi_difference(x: Array, step: Array, *, order: int) -> Array:
     def integrated(x: Array, step: Array) -> Array:
         return step * (_WEIGHTS @ _polygamma(x + _NODES * step, order=order + 1))
 
-    if not np.count_nonzero((x <= 0) | (step < _SHORT * x)):
+    if not np.count_nonzero((x <= 0) | (step < SHORT_STEP * x)):
         return _plain_difference(x, step, order=order)
     mirrored, from_pole = None, x
     if np.count_nonzero(np.minimum(x, x + step) <= 0):
@@ -94,7 +99,7 @@ def _psi_difference(x: Array, step: Array, *, order: int) -> Array:
         x = np.where(mirrored, 1 - x - step, x)
         from_pole = np.where(x > 0, x, abs(x - np.rint(x)))
     out = _plain_difference(x, step, order=order)
-    out = _amended(out, (abs(step) < _SHORT * from_pole) & (step != 0), integrated, x, step)
+    out = _amended(out, (abs(step) < SHORT_STEP * from_pole) & (step != 0), integrated, x, step)
     return out if mirrored is None or order % 2 else np.where(mirrored, -out, out)
 
 
@@ -104,6 +109,7 @@ psi_difference: Primitive = on_doubles(
     _psi_difference,
     lambda g, x, y, *, order: psi_difference(x, y, order=order + 1) * g,
     lambda g, x, y, *, order: polygamma(x + y, order=order + 1) * g,
+    lower=native.psi_difference,
     on_device=lambda x, step, *, order: _plain_difference(x, step, order=order, zeta=sp.zeta),
 )
 
@@ -118,7 +124,7 @@ def _stirling_log_density(a: Array, x: Array) -> Array:
 def log_gamma_density(a: Array, x: Array) -> Array:
     """Of plain arrays. At a large shape the usual terms are far larger than their sum."""
     out = (a - 1) * np.log(np.where(a == 1, 1, x)) - x - sp.gammaln(a)
-    return np.where(x == np.inf, -np.inf, _amended(out, a > _LARGE_SHAPE, _stirling_log_density, a, x))
+    return np.where(x == np.inf, -np.inf, _amended(out, a > LARGE_SHAPE, _stirling_log_density, a, x))
 
 
 def _log_beta_by_gammas(a: Array, b: Array, x: Array) -> Array:
@@ -130,7 +136,7 @@ def _log_beta_by_gammas(a: Array, b: Array, x: Array) -> Array:
 def log_beta_density(a: Array, b: Array, x: Array) -> Array:
     """Of plain arrays."""
     out = (a - 1) * np.log(np.where(a == 1, 1, x)) + (b - 1) * np.log1p(-np.where(b == 1, 0, x)) - sp.betaln(a, b)
-    return _amended(out, a + b > _LARGE_SHAPE, _log_beta_by_gammas, a, b, x)
+    return _amended(out, a + b > LARGE_SHAPE, _log_beta_by_gammas, a, b, x)
 
 
 def times_density(density: Array, factor: Array) -> Array:
@@ -155,6 +161,7 @@ gamma_density: Primitive = on_doubles(
     lambda a, x: np.where(x < 0, np.nan, np.exp(log_gamma_density(a, x))),
     lambda g, out, x, y: times_density(out, np.log(y) - sp.psi(x)) * g,
     lambda g, out, x, y: (_slope_of_power(out, x, y, lambda: gamma_density(x - 1, y)) - out) * g,
+    lower=native.gamma_density,
     on_device=lambda a, x: np.exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a)),
 )
 beta_density: Primitive = on_doubles(
@@ -163,5 +170,6 @@ beta_density: Primitive = on_doubles(
     lambda g, out, x, y, z: times_density(out, np.log(z) + psi_difference(x, y, order=0)) * g,
     lambda g, out, x, y, z: times_density(out, np.log1p(-z) + psi_difference(y, x, order=0)) * g,
     _beta_density_slope,
+    lower=native.beta_density,
     on_device=lambda a, b, x: np.exp(sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b)),
 )

@@ -52,6 +52,11 @@ def _positions(mask: Any, *, count: int) -> Array:
     return found.reshape(*mask.shape[:-1], count)
 
 
+def _lower_positions(e: Emitter, mask: Lazy, *, count: int) -> Lazy:
+    _lower(e, e.expand(lambda mask: np.sum(mask, -1) == count, mask), use="the count of a mask", source=None)
+    return e.positions(mask, count)
+
+
 # Where a mask is true along its last axis, given that it is so `count` times.
 positions: Primitive = Primitive(
     "mask.positions",
@@ -60,4 +65,5 @@ positions: Primitive = Primitive(
     batch=lambda batched, mask, count: positions(mask, count=count),
     vjps=(),
     jvp=lambda tangents, mask, count: (positions(mask, count=count), None),
+    lower=_lower_positions,
 )

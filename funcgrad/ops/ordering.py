@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops.families import batch_size, with_batch
 
+_MAX_SORTED = 512  # entries in a row. NumPy partitions a longer one sooner than it is sorted, even with the call
 
-def _positions(name: str, forward: Rule, on_device: Rule | None = None) -> Primitive:
+
+def _positions(name: str, forward: Rule, lower: Rule, on_device: Rule | None = None) -> Primitive:
     """An operation on the rows of stacks of one shape, with a position for each entry of the last."""
 
     def batch(batched: Sequence[bool], *args: Array, **params: Any) -> Array:
@@ -24,6 +27,7 @@ def _positions(name: str, forward: Rule, on_device: Rule | None = None) -> Primi
         vjps=(),
         jvp=lambda tangents, *args, **params: (primitive(*args, **params), None),
         batch=batch,
+        lower=lower,
         on_device=on_device,
     )
     return primitive
@@ -43,7 +47,24 @@ def _searchsorted(table: np.ndarray, x: np.ndarray, *, side: Any) -> np.ndarray:
     return out
 
 
-argsort = _positions("argsort", np.argsort, on_device=lambda x, kind: x.argsort(axis=-1))  # CuPy's is always stable
-argpartition = _positions("argpartition", lambda x, *, kth: np.argpartition(x, kth))
-partition_sources = _positions("partition_sources", _partition_sources)
-searchsorted = _positions("searchsorted", _searchsorted)
+def _lower_argsort(e: Emitter, x: Lazy, kind: str | None = None, **descending: bool) -> Lazy | None:
+    """NumPy reads only the first letter of a kind. Its heapsort, and a descending order, break ties otherwise."""
+    letter = (kind or "quick")[0].lower()
+    return e.argsort(x, stable=letter != "q") if letter in "qms" and not descending else None
+
+
+def _lower_partition(e: Emitter, x: Lazy, *, kth: tuple[int, ...]) -> Lazy | None:
+    """A sorted row is partitioned at every place. NumPy's rule raises for a place outside it."""
+    length = x.shape[-1]
+    return e.argsort(x, stable=True) if length <= _MAX_SORTED and all(-length <= k < length for k in kth) else None
+
+
+def _lower_search(e: Emitter, table: Lazy, x: Lazy, *, side: Any) -> Lazy | None:
+    return e.search(table, x, side == "right") if side in ("left", "right") else None
+
+
+# CuPy's is always stable.
+argsort = _positions("argsort", np.argsort, _lower_argsort, on_device=lambda x, kind: x.argsort(axis=-1))
+argpartition = _positions("argpartition", lambda x, *, kth: np.argpartition(x, kth), _lower_partition)
+partition_sources = _positions("partition_sources", _partition_sources, _lower_partition)
+searchsorted = _positions("searchsorted", _searchsorted, _lower_search)

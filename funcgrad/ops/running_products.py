@@ -1,14 +1,18 @@
 """Products along the last axis. No rule divides, so every derivative is right at zeros."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
+from funcgrad.core.lowering import Emitter, Entry, Lazy, Maths
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops import masks
 from funcgrad.ops.masks import Derivative
 from funcgrad.ops.shapes import concatenate, cumsum, total
+
+_MAX_UNROLLED = 8  # a product of up to this many factors is elementwise, and so is fused with its neighbours
 
 
 def _delayed(x: Array) -> Array:
@@ -45,6 +49,10 @@ def _cumprod_jvp(tangents: Sequence[Derivative], x: Array) -> tuple[Array, Deriv
     return out, _reached(_recurrence(x, _delayed(out) * masks.dense(tangents[0])), tangents[0], reverse=False)
 
 
+def _times(m: Maths, x: Entry, y: Entry) -> Entry:
+    return x * y
+
+
 cumprod: Primitive = Primitive(
     "cumprod",
     lambda x: np.cumprod(x, -1, x.dtype),
@@ -52,6 +60,7 @@ cumprod: Primitive = Primitive(
     vjps=(_cumprod_vjp,),
     jvp=_cumprod_jvp,
     batch=lambda batched, x: cumprod(x),
+    lower=lambda e, x: e.accumulate(_times, x, len(x.shape) - 1),
     on_device=lambda x: x.cumprod(axis=-1).astype(x.dtype, copy=False),
 )
 
@@ -69,6 +78,13 @@ def _prod_jvp(tangents: Sequence[Derivative], x: Array) -> tuple[Array, Derivati
     return prod(x), masks.moved(lambda t: total(t, axes=(x.ndim - 1,), keepdims=False), terms)
 
 
+def _lower_prod(e: Emitter, x: Lazy) -> Lazy:
+    if x.shape[-1] > _MAX_UNROLLED:
+        return e.expand(lambda x: cumprod(x)[..., -1], x)
+    ones = masks.filled(x.shape[:-1], 1, x.dtype)
+    return e.expand(lambda x: functools.reduce(np.multiply, np.moveaxis(x, -1, 0)) if x.shape[-1] else ones, x)
+
+
 prod: Primitive = Primitive(
     "prod",
     lambda x: np.multiply.reduce(x, -1, x.dtype),
@@ -76,5 +92,6 @@ prod: Primitive = Primitive(
     vjps=(_prod_vjp,),
     jvp=_prod_jvp,
     batch=lambda batched, x: prod(x),
+    lower=_lower_prod,
     on_device=lambda x: x.prod(axis=(x.ndim - 1,), keepdims=False).astype(x.dtype, copy=False),
 )

@@ -147,6 +147,7 @@ cumsum: Primitive = movement(
     shape=lambda old, axis, reverse: old,
     transpose=lambda g, old, axis, reverse: cumsum(widened(g), axis=axis, reverse=not reverse),
     batch=lambda batched, x, axis, reverse: cumsum(x, axis=axis + 1, reverse=reverse),
+    lower=lambda e, x, axis, reverse: e.accumulate(lambda m, total, entry: total + entry, x, axis, reverse),
     on_device=workarounds.cumsum,
 )
 _widen_tangent(cumsum)

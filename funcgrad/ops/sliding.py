@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops import masks
@@ -38,6 +39,10 @@ def _jvp(tangents: Sequence[Derivative], x: Array, y: Array) -> tuple[Array, Der
     )
 
 
+def _lower(e: Emitter, x: Lazy, y: Lazy) -> Lazy:
+    return e.expand(lambda rows, y: np.sum(rows * y[..., None, :], -1, y.dtype), e.windows(x, y.shape[-1]), y)
+
+
 # `out[..., k] = sum(x[..., k : k + m] * y)`, where y has m entries, x has no fewer, and both have one dtype.
 sliding_dot: Primitive = Primitive(
     "sliding_dot",
@@ -46,4 +51,5 @@ sliding_dot: Primitive = Primitive(
     vjps=(_signal_vjp, lambda g, x: sliding_dot(x, masks.dense(g))),
     jvp=_jvp,
     batch=lambda batched, *args: sliding_dot(*align(batched, args)),
+    lower=_lower,
 )

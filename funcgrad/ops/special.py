@@ -11,6 +11,8 @@ from funcgrad.core.errors import RuleError
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array, type_of
 from funcgrad.ops import gammas, incomplete
+from funcgrad.ops.approximations import bessel, erf, gamma, logarithms
+from funcgrad.ops.approximations.parts import by_scipy
 from funcgrad.ops.arithmetic import patched, ratio
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import elementwise, ufunc_dtypes
@@ -21,10 +23,22 @@ from funcgrad.ops.transcendental import gaussian
 _ERF_SCALE, _ROOT_TWO_PI = 2 / math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
 BY_UFUNC: dict[np.ufunc, Primitive] = {}
+_IN_VECTORS = bessel.RULES | {
+    rule.__name__: rule
+    for rules in (
+        (gamma.gamma, gamma.gammaln, gamma.loggamma, gamma.psi, gamma.betaln),
+        (erf.erf, erf.erfc, erf.erfcx, erf.erfinv, erf.erfcinv, erf.ndtr, erf.log_ndtr, erf.ndtri),
+        (logarithms.xlogy, logarithms.xlog1py, logarithms.entr, logarithms.rel_entr),
+        (logarithms.logit, logarithms.log_expit),
+    )
+    for rule in rules
+}
 
 
 def _special(ufunc: np.ufunc, *partials: Rule) -> None:
-    BY_UFUNC[ufunc] = elementwise(ufunc, *partials, name=f"special_{ufunc.__name__}")
+    name = ufunc.__name__
+    lower = _IN_VECTORS.get(name) or (lambda m, *entries: by_scipy(m, name, *entries))
+    BY_UFUNC[ufunc] = elementwise(ufunc, *partials, name=f"special_{name}", lower=lower)
 
 
 def _no_slope(what: str) -> Rule:
@@ -52,7 +66,11 @@ def _with_doubles(ufunc: np.ufunc, out: Array, *args: Array) -> list[Array]:
 
 
 count = elementwise(
-    lambda x: np.positive(x), _no_slope("a count"), name="special_count", dtypes=ufunc_dtypes(np.positive)
+    lambda x: np.positive(x),
+    _no_slope("a count"),
+    name="special_count",
+    dtypes=ufunc_dtypes(np.positive),
+    lower=lambda m, x: x,
 )
 zeta: Primitive = elementwise(
     gammas.hurwitz_zeta,
@@ -60,6 +78,7 @@ zeta: Primitive = elementwise(
     lambda g, x, y: -x * zeta(x + 1, y) * g,
     name="special_zeta",
     dtypes=ufunc_dtypes(np.hypot),
+    lower=gamma.zeta,
     on_device=sp.zeta,  # without the search for rare cases, which would wait for the device
 )
 riemann_zeta = elementwise(

@@ -141,4 +141,7 @@ logaddexp2 = elementwise(
     np.logaddexp2,
     lambda g, x, y: _share(x, y, math.log(2)) * g,
     lambda g, x, y: _share(y, x, math.log(2)) * g,
+    lower=lambda m, x, y: m.where(
+        x.equals(y), x + 1, m.maximum(x, y) + m.log1p(m.libm("exp2", -abs(x - y))) / math.log(2)
+    ),
 )

@@ -6,13 +6,14 @@ Each function reduces its argument to a short interval, where a Taylor polynomia
 import decimal
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from funcgrad.compiler.ir.llvm import F32, F64, I32, I64, Function, Value, Variable
+from funcgrad.compiler.runtime import linker
 
 _LN2 = Fraction(decimal.Context(prec=60).ln(2))
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
@@ -72,16 +73,43 @@ class Maths:
         dtype = values[0].dtype
         if dtype.kind != "f":
             raise NoLowering
-        name += "f" if dtype == F32 else ""
-        lanes = ([x.lane(i) for x in values] for i in range(values[0].lanes))
-        return self.f.assemble([self.f.call(name, *args, returns=dtype, pure=True) for args in lanes])
+        return self.call(name + "f" * (dtype == F32), *values)
+
+    def call(self, symbol: str, *values: Value) -> Value:
+        lanes = ([x.lane(i) for x in values] for i in range(max(x.lanes for x in values)))
+        return self.f.assemble([self.f.call(symbol, *args, returns=values[0].dtype, pure=True) for args in lanes])
+
+    def external(self, name: str, address: int | None) -> str:
+        if address is None:
+            raise NoLowering
+        return linker.external(name, address)
+
+    def patched(self, usual: Value, rare: Value, formula: Callable[[], Value]) -> Value:
+        result = Variable(usual.splat(max(usual.lanes, rare.lanes)))
+        with self.f.when(self.reduce(rare, Value.__or__), rare=True):
+            result.set(self.where(rare, formula(), usual))
+        return result.get()
+
+    def iterate(self, going: Callable[..., Value], step: Callable[..., Sequence[Value]], *state: Value) -> list[Value]:
+        with self.f.discarded():  # only to learn whether the results are vectors
+            lanes = max(x.lanes for x in (*state, going(*state), *step(*state)))
+        variables = [Variable(x.splat(lanes)) for x in state]
+        with self.f.forever() as stop_unless:
+            now = [variable.get() for variable in variables]
+            stop_unless(self.reduce(live := going(*now), Value.__or__))
+            for variable, old, new in zip(variables, now, step(*now), strict=True):
+                variable.set(self.where(live, new, old))
+        return [variable.get() for variable in variables]
+
+    def product_error(self, x: Value, y: Value) -> Value:
+        return self.f.intrinsic("fma", x, y, -(x * y))
+
+    def count_ones(self, x: Value) -> Value:
+        return self.f.intrinsic("ctpop", x)
 
     def _unless(self, unusual: Value, value: Value, name: str, *operands: Value) -> Value:
         """`value`, with the lanes where `unusual` holds recomputed by the C library's function `name`."""
-        result = Variable(value)
-        with self.f.when(self.reduce(unusual, Value.__or__), rare=True):
-            result.set(self.where(unusual, self.libm(name, *operands), value))
-        return result.get()
+        return self.patched(value, unusual, lambda: self.libm(name, *operands))
 
     def divmod(self, x: Value, y: Value) -> tuple[Value, Value]:
         """Floor division and its remainder. Dividing an integer by 0 gives 0, as in NumPy."""
@@ -99,12 +127,12 @@ class Maths:
         quotient, rest = self.where(wrong_side, quotient - 1, quotient), self.where(wrong_side, rest + y, rest)
         if x.dtype.kind != "f":
             return quotient, rest
-        return self.where(y.equals(0), x / y, self._signed(quotient, x / y)), self._signed(rest, y)
+        return self.where(y.equals(0), x / y, self.copysign(quotient, x / y)), self.copysign(rest, y)
 
-    def _signed(self, x: Value, sign: Value) -> Value:
+    def copysign(self, x: Value, sign: Value) -> Value:
         return self.f.intrinsic("copysign", x, sign)
 
-    def _polynomial(self, x: Value, coefficients: Sequence[float]) -> Value:
+    def polynomial(self, x: Value, coefficients: Sequence[float]) -> Value:
         """A polynomial, lowest power first, by Estrin's scheme, which has shorter dependency chains than Horner's."""
         terms = [x.like(c) for c in coefficients]
         while len(terms) > 1:
@@ -134,7 +162,7 @@ class Maths:
         k, n = self._nearest(x, float(1 / _LN2))
         r = functools.reduce(lambda r, piece: self.fma(k, -piece, r), _LN2_PIECES[x.dtype], x)
         p = self.fma(
-            r * r, self._polynomial(r, [1 / math.factorial(i) for i in range(2, 8 if x.dtype == F32 else 14)]), r
+            r * r, self.polynomial(r, [1 / math.factorial(i) for i in range(2, 8 if x.dtype == F32 else 14)]), r
         )
         if not positive:
             return p, self._two_to(n + 100, x.dtype), 2.0**-100
@@ -150,7 +178,7 @@ class Maths:
         return self.fma(a * b, p, a * b - 1)
 
     def expm1(self, x: Value) -> Value:
-        return self.where(x > 40, self.exp(x), self._signed(self._expm1(x), x))
+        return self.where(x > 40, self.exp(x), self.copysign(self._expm1(x), x))
 
     def decay(self, x: Value) -> Value:
         """exp(-|x|)."""
@@ -158,11 +186,11 @@ class Maths:
 
     def tanh(self, x: Value) -> Value:
         m = self._expm1(-abs(2 * x), positive=False)
-        return self._signed(m / (m + 2), x)
+        return self.copysign(m / (m + 2), x)
 
     def sinh(self, x: Value) -> Value:
         m = self._expm1(abs(x))
-        return self._unless(abs(x) > 80, self._signed(0.5 * (m + m / (m + 1)), x), "sinh", x)
+        return self._unless(abs(x) > 80, self.copysign(0.5 * (m + m / (m + 1)), x), "sinh", x)
 
     def cosh(self, x: Value) -> Value:
         return self._unless(abs(x) > 80, 0.5 * self.exp(abs(x)) + 0.5 / self.exp(abs(x)), "cosh", x)
@@ -187,7 +215,7 @@ class Maths:
         exponent = (shifted >> info.nmant).cast(I32).cast(x.dtype) - self.where(subnormal, x.like(60), 0)
         f = mantissa - 1
         s = f / (f + 2)
-        series = s * s * self._polynomial(s * s, [2 / i for i in range(3, 11 if x.dtype == F32 else 23, 2)])
+        series = s * s * self.polynomial(s * s, [2 / i for i in range(3, 11 if x.dtype == F32 else 23, 2)])
         return exponent, f, s, series
 
     def log(self, x: Value) -> Value:
@@ -211,8 +239,8 @@ class Maths:
         quadrant = n.cast(_integers(x.dtype)) + quarter_turns
         value = self.where(
             (quadrant & 1).equals(0),
-            self.fma(r * z, self._polynomial(z, sine), r),
-            self.fma(z, self._polynomial(z, cosine), 1),
+            self.fma(r * z, self.polynomial(z, sine), r),
+            self.fma(z, self.polynomial(z, cosine), 1),
         )
         return self._unless(abs(x) > _TRIG_LIMIT, self.where((quadrant & 2).equals(0), value, -value), name, x)
 
@@ -239,13 +267,11 @@ class Maths:
 
     def _integer_power(self, x: Value, y: Value) -> Value:
         """By repeated squaring. The emitter checks that `y` is not negative."""
-        result, base, bits = Variable(x.like(1).splat(x.lanes)), Variable(x), Variable(y)
-        with self.f.forever() as stop_unless:
-            stop_unless(self.reduce(bits.get() > 0, Value.__or__))
-            result.set(self.where((bits.get() & 1).equals(1), result.get() * base.get(), result.get()))
-            base.set(base.get() * base.get())
-            bits.set(self.where(bits.get() > 0, bits.get() >> 1, 0))
-        return result.get()
+
+        def step(result: Value, base: Value, bits: Value) -> tuple[Value, ...]:
+            return self.where((bits & 1).equals(1), result * base, result), base * base, bits >> 1
+
+        return self.iterate(lambda result, base, bits: bits > 0, step, x.like(1), x, y)[0]
 
     def _real_power(self, x: Value, y: Value) -> Value:
         """exp(y log x), with the logarithm in extra precision, since `exp` magnifies its rounding error."""

@@ -297,6 +297,14 @@ class Function:
         self.line(f"br label %{ends[-1]}\n{ends[-1]}:")
 
     @contextmanager
+    def discarded(self) -> Iterator[None]:
+        """A block whose code is thrown away."""
+        lines, slots, count = len(self.lines), len(self.slots), len(self.known)
+        yield
+        del self.lines[lines:], self.slots[slots:]
+        self._forget(count)
+
+    @contextmanager
     def forever(self) -> Iterator[Callable[[Value], None]]:
         """An endless loop. It yields `stop_unless(condition)`, which emits a conditional exit."""
         head, end, count = self.label(), self.label(), len(self.known)

@@ -14,7 +14,7 @@ from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
 from funcgrad.compiler.ir.plan import Callback
 from funcgrad.compiler.loops.preparation import has_adjoint, prepared
 from funcgrad.compiler.loops.residuals import cannot_fail
-from funcgrad.compiler.lowering import draws, products, scans
+from funcgrad.compiler.lowering import draws, products, rows, scans
 from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
 from funcgrad.compiler.lowering.loops import less
@@ -92,6 +92,8 @@ class Emitter(Stacks):
 
     scan = scans.scan
     draw = draws.draw
+    accumulate, argsort, search = rows.accumulate, rows.argsort, rows.search
+    positions, windows = rows.positions, rows.windows
     matmul = products.matmul
     add_matmul = products.add_matmul
 

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from funcgrad.core.tracer import is_traced, snapshot
+from funcgrad.core.tracer import innermost, is_traced, snapshot
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import indexing, views
 from funcgrad.numpy.arrays.operands import array, concrete, operand, reshaped, stretched
 from funcgrad.numpy.routines.mathematical import cumulative, reductions
+from funcgrad.ops import scattered_extremes
 from funcgrad.ops.casts import cast
+from funcgrad.ops.families import common_dtype, types_of
 from funcgrad.ops.indexing import add_at
 
 _REDUCTIONS: dict[np.ufunc, Any] = {
@@ -28,7 +30,7 @@ _ASSOCIATIVE = {
     *(np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot, np.gcd),
     *(np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
 }
-_TRACED_INDICES = "Only add.at and subtract.at take traced indices, with values that fit the array's dtype."
+_TRACED_INDICES = "Only add, subtract, maximum and minimum take traced indices, with values that fit the array's dtype."
 
 
 def reduce(
@@ -95,6 +97,12 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **kwargs: Any) -> Array:
     return ufunc(reshaped(a, a.shape + (1,) * b.ndim), b, **kwargs)
 
 
+def _keeps_order(a: Array, values: Any) -> bool:
+    """Whether the values may be cast to the dtype of `a` before they are compared with it."""
+    dtype = common_dtype(*types_of((a, operand(values))))
+    return dtype.kind != "c" and (dtype == a.dtype or a.dtype.kind == "f")
+
+
 def at(ufunc: np.ufunc, a: Array, indices: Any, *values: Any) -> None:
     if not is_traced(a):
         views.refuse_plain_target()
@@ -103,6 +111,10 @@ def at(ufunc: np.ufunc, a: Array, indices: Any, *values: Any) -> None:
         step = cast(operand(values[0]), a.dtype)
         return indexing.update(a, indices, step if ufunc is np.add else -step, add_at)
     positions = indexing.getitem(np.arange(math.prod(a.shape)).reshape(a.shape), indices)
+    if ufunc in scattered_extremes.BY_UFUNC and is_traced(innermost(positions)) and _keeps_order(a, values[0]):
+        given = np.ravel(stretched(cast(operand(values[0]), a.dtype), np.shape(positions)))
+        a[...] = reshaped(scattered_extremes.BY_UFUNC[ufunc](np.ravel(a), given, np.ravel(positions)), a.shape)
+        return None
     positions = concrete(positions, f"np.{ufunc.__name__}.at", _TRACED_INDICES)
     operands = [np.ravel(stretched(array(x), np.shape(positions))) for x in values]
     positions, entries = np.ravel(positions), snapshot(np.ravel(a))

@@ -1,0 +1,49 @@
+"""Every built-in primitive runs without a call to Python, and so does its derivative, but for those listed here."""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+import funcgrad as fg
+from tests.samples import SAMPLES
+
+_QUADRATURE = "an adaptive quadrature, which costs far more than the call"
+EXCEPTIONS = {
+    "special_gamma_in_shape": _QUADRATURE,
+    "special_beta_in_shapes": _QUADRATURE,
+    "special_riemann_zeta": "SciPy exports no C function for it. It has no derivative, so its argument is mostly constant",
+}
+COMPLEX = dict.fromkeys(["imag", "special_wofz"], "a complex array")
+LINEAR_ALGEBRA_AND_FFTS = dict.fromkeys(
+    ["cofactor", "eigh", "eig", "eig_trusted", "svd", "recomposed", "qr", "pinv", "fft", "expm", "solve_triangular", "lu_factor", "row_order"],
+    "a call of LAPACK or pocketfft through Python",
+)
+LISTED = EXCEPTIONS | COMPLEX | LINEAR_ALGEBRA_AND_FFTS
+
+
+def with_slopes(function, args):
+    floats = [i for i, x in enumerate(args) if np.asarray(x).dtype.kind == "f"]
+
+    def total(*args):
+        return sum((np.sum(x) for x in fg.tree.leaves(function(*args)) if x.dtype.kind == "f"), np.float64(0))
+
+    return lambda *args: (function(*args), fg.grad(total, tuple(floats))(*args) if floats else ())
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+@settings(max_examples=1, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+@given(data=st.data())
+def test_no_call_to_python(sample, data):
+    args = data.draw(sample.arguments(np.float64))
+    if sample.name in LINEAR_ALGEBRA_AND_FFTS or any(map(np.iscomplexobj, fg.tree.leaves(sample.reference(*args)))):
+        return
+    if sample.name in LISTED:
+        assert fg.explain(sample.function)(*args).callbacks, "it is native, so take it off the list"
+    else:
+        calls = fg.explain(with_slopes(sample.function, args))(*args).callbacks
+        assert not [call.text for call in calls if call.text.partition(",")[0] not in LISTED]
+
+
+def test_the_list_names_primitives_with_samples():
+    assert LISTED.keys() <= {sample.name for sample in SAMPLES}
