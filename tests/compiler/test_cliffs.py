@@ -12,13 +12,14 @@ _QUADRATURE = "an adaptive quadrature, which costs far more than the call"
 EXCEPTIONS = {
     "special_gamma_in_shape": _QUADRATURE,
     "special_beta_in_shapes": _QUADRATURE,
-    "special_riemann_zeta": "SciPy exports no C function for it. It has no derivative, so its argument is mostly constant",
+    "special_riemann_zeta": "SciPy exports no C function for it. With no derivative, it mostly takes constants",
 }
 COMPLEX = dict.fromkeys(["imag", "special_wofz"], "a complex array")
-LINEAR_ALGEBRA_AND_FFTS = dict.fromkeys(
-    ["cofactor", "eigh", "eig", "eig_trusted", "svd", "recomposed", "qr", "pinv", "fft", "expm", "solve_triangular", "lu_factor", "row_order"],
-    "a call of LAPACK or pocketfft through Python",
-)
+LINEAR_ALGEBRA_AND_FFTS = {
+    **dict.fromkeys(["cofactor", "eigh", "eig", "eig_trusted", "svd", "recomposed", "qr", "pinv"], "NumPy's LAPACK"),
+    **dict.fromkeys(["expm", "solve_triangular", "lu_factor", "row_order"], "SciPy's LAPACK"),
+    "fft": "NumPy's FFT",
+}
 LISTED = EXCEPTIONS | COMPLEX | LINEAR_ALGEBRA_AND_FFTS
 
 

@@ -35,7 +35,7 @@ def test_running_totals_have_numpys_bits(shape, dtype, target):
     agree(f, np.random.default_rng(0).normal(1, 1, shape).astype(dtype), target=target)
 
 
-@pytest.mark.parametrize("length", [0, 1, 2, 7, 64, 65, 3000])
+@pytest.mark.parametrize("length", [0, 1, 2, 7, 32, 33, 3000])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "u1", "?"])
 def test_sorts_and_searches(length, dtype):
     def f(x):

@@ -55,6 +55,10 @@ def besselk(n, x):
     return mp.besselk(n + mp.mpf(1e-24), x)
 
 
+def kve(n, x):
+    return besselk(n, x) * mp.exp(x)
+
+
 def wave_height(n, x):
     return np.minimum(abs(x) ** n, abs(x) ** -0.5)
 
@@ -89,8 +93,9 @@ ROWS = {
     **{f"i{n}": (getattr(sp, f"i{n}"), partial(mp.besseli, n), [MODERATE], 8) for n in (0, 1)},
     **{f"i{n}e": (getattr(sp, f"i{n}e"), partial(ive, n), [REAL], 8) for n in (0, 1)},
     **{f"k{n}": (getattr(sp, f"k{n}"), partial(besselk, n), [abs(MODERATE[::3])], 8) for n in (0, 1)},
-    **{f"k{n}e": (getattr(sp, f"k{n}e"), lambda x, n=n: besselk(n, x) * mp.exp(x), [abs(REAL[::3])], 8) for n in (0, 1)},
-    **{f"j{n}": (getattr(sp, f"j{n}"), partial(mp.besselj, n), [REAL], 8, partial(wave_height, n)) for n in (0, 1)},
+    **{f"k{n}e": (getattr(sp, f"k{n}e"), partial(kve, n), [abs(REAL[::3])], 8) for n in (0, 1)},
+    **{f"j{n}": (getattr(sp, f"j{n}"), partial(mp.besselj, n), [REAL], 8, partial(wave_height, n))
+       for n in (0, 1)},
 }
 # fmt: on
 
@@ -160,6 +165,13 @@ def test_a_scalar_beside_a_vector():
     s, x = np.float64(2.5), np.linspace(1.5, 12, 19)
     for got, want in zip(natively(f, s, x), f(s, x), strict=True):
         assert_close(got, want, 12)
+
+
+def test_scipys_errstate_is_ignored():
+    f = fg.jit(lambda x: [sp.erfinv(x), sp.betainc(x, x, x), special.zeta(sp.erfinv(x))])
+    f(np.full(3, 0.5))
+    with sp.errstate(all="raise"):
+        assert np.isnan(f(np.full(3, 2.0))).all()
 
 
 def test_factorials_are_exact():

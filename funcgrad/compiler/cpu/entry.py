@@ -108,6 +108,7 @@ def _enter() -> Function:
         f.call("PyList_SetItem", arrays, i, array.get(), returns=I32)
         pointers.at(i + 1, POINTER).store(word(array.get(), _DATA, POINTER))
     fail_if(~f.call(word(table, 0, POINTER), python("PyTuple_GetItem", owner, 2), pointers, returns=BOOL))
+    f.call("PyErr_Clear")  # under `scipy.special.errstate`, some of SciPy's C functions leave an exception behind
     with f.loop(inputs, count - 1) as i:  # a result with no axes becomes a scalar
         f.call("Py_IncRef", result := python("PyList_GetItem", arrays, i))
         f.call("PyList_SetItem", arrays, i, numpy(_RETURN, result), returns=I32)

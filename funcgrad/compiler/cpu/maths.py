@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.compiler.ir.llvm import F32, F64, I32, I64, Function, Value, Variable
+from funcgrad.compiler.ir.llvm import BOOL, F32, F64, I32, I64, Function, Value, Variable
 from funcgrad.compiler.runtime import linker
 
 _LN2 = Fraction(decimal.Context(prec=60).ln(2))
@@ -84,9 +84,12 @@ class Maths:
             raise NoLowering
         return linker.external(name, address)
 
+    def _any(self, x: Value) -> Value:
+        return x if x.lanes == 1 else self.f.call(f"llvm.vector.reduce.or.v{x.lanes}i1", x, returns=BOOL, pure=True)
+
     def patched(self, usual: Value, rare: Value, formula: Callable[[], Value]) -> Value:
         result = Variable(usual.splat(max(usual.lanes, rare.lanes)))
-        with self.f.when(self.reduce(rare, Value.__or__), rare=True):
+        with self.f.when(self._any(rare), rare=True):
             result.set(self.where(rare, formula(), usual))
         return result.get()
 
@@ -96,7 +99,7 @@ class Maths:
         variables = [Variable(x.splat(lanes)) for x in state]
         with self.f.forever() as stop_unless:
             now = [variable.get() for variable in variables]
-            stop_unless(self.reduce(live := going(*now), Value.__or__))
+            stop_unless(self._any(live := going(*now)))
             for variable, old, new in zip(variables, now, step(*now), strict=True):
                 variable.set(self.where(live, new, old))
         return [variable.get() for variable in variables]

@@ -19,6 +19,7 @@ def call_python() -> Function:
     function, table, state = f.parameters
     with f.when(~state.equals(0)):
         f.call("PyEval_RestoreThread", state)
+    f.call("PyErr_Clear")  # as at the end of a program
     address = f.call("PyLong_FromVoidPtr", table, returns=POINTER)
     result = f.call("PyObject_CallOneArg", function, address, returns=POINTER)
     f.call("Py_DecRef", address)

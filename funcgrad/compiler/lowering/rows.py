@@ -16,7 +16,7 @@ from funcgrad.core.lowering import EntryRule
 from funcgrad.core.types import ArrayType
 
 _GRAIN = 1 << 15  # the fewest instructions for which another thread pays
-_MAX_COUNTED = 64  # a row of up to this many entries is sorted by comparing each with all, in vectors
+_MAX_COUNTED = 32  # a row of up to this many entries is sorted by comparing each with all, in vectors
 
 
 class _Row(NamedTuple):
@@ -92,8 +92,7 @@ def _sort_by_counting(length: int, f: Function, out: _Row, x: _Row) -> None:
         entry = x.get(i)
         earlier = f.select(places < i.cast(np.int8), ~_precedes(entry, row), _precedes(row, entry))
         bits = f.pure(f"bitcast {earlier} to i{length}", I64)
-        bits = bits if length == 64 else f.pure(f"zext i{length} {bits.name} to i64", I64)
-        out.at(f.intrinsic("ctpop", bits)).store(i)
+        out.at(f.intrinsic("ctpop", f.pure(f"zext i{length} {bits.name} to i64", I64))).store(i)
 
 
 def argsort(e: Any, x: Lazy, stable: bool) -> Lazy | None:
