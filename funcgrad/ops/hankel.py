@@ -67,7 +67,7 @@ def _lower(m: Maths, v: Entry, x: Entry, *, order: int, first_kind: bool) -> Ent
         left = m.where(odd.equals(0) | odd.equals(1), 1 - 2 * odd, np.nan) if first_kind else x.like(np.nan)
         return m.where(x > 0, 1, left) * total / m.sqrt(abs(x)) * m.power(-1 / x, x.like(order))
 
-    return m.patched(x.like(0), is_far(v, x), series)
+    return m.patched(x.like(0), is_far(v, x), series)  # type: ignore[arg-type]
 
 
 hankel_expansion: Primitive = elementwise(

@@ -14,6 +14,8 @@ from funcgrad.ops.families import align
 from funcgrad.ops.masks import Derivative
 from funcgrad.ops.shapes import concatenate
 
+_LONG = 512  # with more terms and more results than this, NumPy's BLAS is quicker by more than the call costs
+
 
 def _sliding_dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.ndim == y.ndim == 1:
@@ -39,7 +41,9 @@ def _jvp(tangents: Sequence[Derivative], x: Array, y: Array) -> tuple[Array, Der
     )
 
 
-def _lower(e: Emitter, x: Lazy, y: Lazy) -> Lazy:
+def _lower(e: Emitter, x: Lazy, y: Lazy) -> Lazy | None:
+    if len(x.shape) == len(y.shape) == 1 and min(y.shape[0], x.shape[0] - y.shape[0]) > _LONG:
+        return None
     return e.expand(lambda rows, y: np.sum(rows * y[..., None, :], -1, y.dtype), e.windows(x, y.shape[-1]), y)
 
 

@@ -15,6 +15,7 @@ from funcgrad.compiler.cpu import driver
 from funcgrad.compiler.ir import host
 from funcgrad.compiler.lowering import strip_mining
 from funcgrad.control import backend
+from funcgrad.scipy import special
 
 TARGETS = [host.Target(16, 16, 2), host.Target(32, 16, 3), host.Target(64, 32, 5)]
 
@@ -94,7 +95,8 @@ COUPLED = {
     "some rows discarded": lambda w, h, x: (np.tanh(h @ w + x), np.sqrt(h * h + w[0] ** 2)[::2]),
     "flattened": lambda w, h, x: (np.tanh(h.ravel()[::-1].reshape(7, 7) @ w + x), h),
     "cumulative": lambda w, h, x: (np.tanh(np.cumsum(h, 0) @ w + x), h),
-    "calls Python": lambda w, h, x: (np.tanh(np.cumsum(h, 1) @ w + x), h),
+    "sorted": lambda w, h, x: (np.tanh(np.sort(h, 1) @ w + x), h),
+    "calls Python": lambda w, h, x: (np.tanh(h @ w + x + special.zeta(3 + (h > 0))), h),
 }
 
 

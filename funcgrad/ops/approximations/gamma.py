@@ -17,6 +17,7 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LONGEST_PRODUCT = 36
 _ZETA_TERMS = 9  # that are added one by one, right of 0
 _FAR_LEFT = -20
+_LOW_ORDER = 6
 
 
 def _is_positive(x: Entry) -> Entry:
@@ -91,7 +92,12 @@ def betaln(m: Maths, a: Entry, b: Entry) -> Entry:
 
 
 def _power(m: Maths, x: Entry, s: Entry) -> Entry:
-    return m.power(x, -s if s.constant is None else s.like(-s.constant))
+    """x**-s. The low whole orders of polygamma are products, even if the order is known only when the program runs."""
+    if s.constant is not None:
+        return m.power(x, s.like(-s.constant))
+    product = functools.reduce(lambda product, k: product * m.where(s > k, x, 1), range(1, _LOW_ORDER), x)
+    is_low = (s >= 1) & (s <= _LOW_ORDER) & m.rounded("floor", s).equals(s)
+    return m.patched(1 / product, ~is_low, lambda: m.power(x, -s))
 
 
 def _zeta_tail(m: Maths, s: Entry, q: Entry) -> Entry:
