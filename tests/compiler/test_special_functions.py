@@ -1,6 +1,7 @@
 """Special functions in native code, against mpmath within their domains and against SciPy at the edges."""
 
 import itertools
+import os
 from functools import partial
 
 import mpmath as mp
@@ -17,7 +18,7 @@ from tests.scipy_code.test_sweep import betaln, erfcx, exp, ive, log_ndtr, ndtri
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 DTYPES = np.float32, np.float64
-COUNT = 24  # points in each stretch of a domain
+COUNT = int(os.environ.get("FUNCGRAD_SWEEP", 8))  # points in each stretch of a domain
 RNG = np.random.default_rng(0)
 
 

@@ -75,9 +75,9 @@ class Maths:
             raise NoLowering
         return self.call(name + "f" * (dtype == F32), *values)
 
-    def call(self, symbol: str, *values: Value) -> Value:
-        lanes = ([x.lane(i) for x in values] for i in range(max(x.lanes for x in values)))
-        return self.f.assemble([self.f.call(symbol, *args, returns=values[0].dtype, pure=True) for args in lanes])
+    def call(self, symbol: str, *operands: Value) -> Value:
+        lanes = ([x.lane(i) for x in operands] for i in range(max(x.lanes for x in operands)))
+        return self.f.assemble([self.f.call(symbol, *args, returns=operands[0].dtype, pure=True) for args in lanes])
 
     def external(self, name: str, address: int | None) -> str:
         if address is None:
