@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops import masks
 from funcgrad.ops.families import align
 from funcgrad.ops.masks import Derivative
 from funcgrad.ops.shapes import concatenate
+
+_LONG = 512  # with more terms and more results than this, NumPy's BLAS is quicker by more than the call costs
 
 
 def _sliding_dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -38,6 +41,12 @@ def _jvp(tangents: Sequence[Derivative], x: Array, y: Array) -> tuple[Array, Der
     )
 
 
+def _lower(e: Emitter, x: Lazy, y: Lazy) -> Lazy | None:
+    if len(x.shape) == len(y.shape) == 1 and min(y.shape[0], x.shape[0] - y.shape[0]) > _LONG:
+        return None
+    return e.expand(lambda rows, y: np.sum(rows * y[..., None, :], -1, y.dtype), e.windows(x, y.shape[-1]), y)
+
+
 # `out[..., k] = sum(x[..., k : k + m] * y)`, where y has m entries, x has no fewer, and both have one dtype.
 sliding_dot: Primitive = Primitive(
     "sliding_dot",
@@ -46,4 +55,5 @@ sliding_dot: Primitive = Primitive(
     vjps=(_signal_vjp, lambda g, x: sliding_dot(x, masks.dense(g))),
     jvp=_jvp,
     batch=lambda batched, *args: sliding_dot(*align(batched, args)),
+    lower=_lower,
 )
