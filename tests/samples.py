@@ -329,6 +329,13 @@ SAMPLES = [
     sample("matmul", np.matmul, shaped((2, 1, 2, 1), (3, 1, 2))),
     sample("solve", np.linalg.solve, invertible((), (2, 2, 1)), **C),
     sample("solve", np.linalg.solve, invertible((2,), (2, 3))),
+    sample(
+        "linalg.substitute",
+        lambda a, b: np.linalg.solve(np.tril(a), b),
+        lambda dtype: st.tuples(positive_definite(3, dtype), positive_definite(3, dtype)),
+        call=lambda a, b: fg.registry["linalg.substitute"](np.tril(a), b, lower=True),
+        **C,
+    ),
     sample("inv", np.linalg.inv, invertible((2,)), **C),
     sample("slogdet", np.linalg.slogdet, invertible((2,)), **C),
     sample("det", np.linalg.det, shaped((2, 2, 2)), **C),

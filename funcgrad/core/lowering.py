@@ -164,6 +164,28 @@ class Emitter(Protocol):
     def fenced(self, operands: Sequence[Lazy]) -> list[Lazy]:
         """The same values, behind a fence: work on them is neither shared with earlier work nor hoisted."""
 
+    # Stacks of real matrices that are not empty. The results are float64, and a failure leaves 0 on a diagonal
+
+    def cholesky(self, a: Lazy) -> Lazy: ...
+    def substitute(self, a: Lazy, b: Lazy, lower: bool) -> Lazy: ...
+
+    def lu(self, a: Lazy) -> tuple[Lazy, Lazy]:
+        """Both triangles in one matrix, and the row that each row was swapped with in turn."""
+
+    def swapped(self, x: Lazy, pivots: Lazy) -> Lazy:
+        """`x` after such swaps, which must be in range."""
+
+    def solve(self, a: Lazy, b: Lazy) -> tuple[Lazy, Lazy]:
+        """The solution, and the triangles that gave it."""
+
+    def lapack(
+        self, name: str, signature: str, operands: Sequence[Lazy], check: Callable[..., Any] | None, **sizes: int
+    ) -> list[Lazy]:
+        """The operands as one of the gufuncs behind `np.linalg` leaves them, and then its results.
+
+        `sizes` are those of axes that only results have. After a NaN, `check(*operands)` runs in Python, to raise.
+        """
+
     # Memory
 
     def empty(self, of: ArrayType) -> Lazy: ...

@@ -19,6 +19,7 @@ from funcgrad.numpy.arrays.operands import array, copy_mode, operand
 from funcgrad.numpy.arrays.untraced import adopted, apply, first_traced
 from funcgrad.numpy.methods import scalars
 from funcgrad.numpy.methods.untraced_arrays import WRITE_FIRST_ARGUMENT
+from funcgrad.numpy.routines.linear_algebra import equations_and_norms
 from funcgrad.ops.reuse import Box
 
 FUNCTION_TYPES = FunctionType, BuiltinFunctionType, type(np.sum)
@@ -88,6 +89,17 @@ def _replaced(function: Any, writes_first: bool, on_traced: Callable[..., Any]) 
         if running.get():
             return apply(function, args, kwargs, writes_first, on_traced)
         return function(*args, **kwargs)
+
+    return replacement
+
+
+def _with_on_failure(function: Any, own: Callable[..., Array]) -> Callable[..., Any]:
+    """A function of `np.linalg` that also takes `on_failure`, which only our `own` form of it knows."""
+    usual, extended = (_replaced(f, False, functools.partial(_on_traced, f)) for f in (function, own))
+
+    @functools.wraps(function)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return (extended if "on_failure" in kwargs else usual)(*args, **kwargs)
 
     return replacement
 
@@ -178,6 +190,10 @@ class vectorize(np.vectorize):
 _WRITTEN_OUT: dict[Any, Any] = {
     np.fromiter: _fromiter,
     np.vectorize: vectorize,
+    **{
+        f: _with_on_failure(f, getattr(equations_and_norms, f.__name__))
+        for f in (np.linalg.cholesky, np.linalg.solve, np.linalg.inv)
+    },
     np.r_: _Joiner(np.r_, np.concatenate),
     np.c_: _Joiner(np.c_, np.column_stack),
 }

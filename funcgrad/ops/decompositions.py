@@ -12,16 +12,22 @@ import numpy as np
 from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType
-from funcgrad.ops import masks
+from funcgrad.ops import factorising, masks
 from funcgrad.ops.casts import cast, stop_gradient
-from funcgrad.ops.linalg import adjoint, conjugate, hermitian, inv, lower_half, solve
+from funcgrad.ops.linalg import adjoint, conjugate, hermitian, inv, lower_half, substitute
 from funcgrad.ops.masks import Derivative, Masked, Nonzero, dense
 
 ROUNDING = 32  # units in the last place, within which two computed numbers count as equal
 
 
 def _decomposition(
-    name: str, forward: Rule, shape: Rule, tangents: Rule, cotangent: Rule, reads_matrix: bool = False
+    name: str,
+    forward: Rule,
+    shape: Rule,
+    tangents: Rule,
+    cotangent: Rule,
+    lower: Rule | None = None,
+    reads_matrix: bool = False,
 ) -> Primitive:
     """The rules are `tangents(t, *outs)` and `cotangent(gs, *outs)`. The second is an adjoint, not a transpose.
 
@@ -48,7 +54,7 @@ def _decomposition(
         return outs, [True] * len(outs)
 
     primitive: Primitive = Primitive(
-        name, forward, shape=shape, jvp=jvp, linearize=linearize, batch=batch, multiple=True
+        name, forward, shape=shape, jvp=jvp, linearize=linearize, batch=batch, lower=lower, multiple=True
     )
     return primitive
 
@@ -160,6 +166,7 @@ eigh = _decomposition(
     lambda x, **params: [_real_values(x), x],
     _eigh_tangents,
     _eigh_cotangent,
+    factorising.eigh,
 )
 
 
@@ -300,6 +307,7 @@ svd = _decomposition(
     lambda x, full: [_basis(x, x.shape[-2], full), _real_values(x), _basis(x, x.shape[-1], full)],
     _svd_tangents,
     _svd_cotangent,
+    factorising.svd,
 )
 
 
@@ -340,7 +348,7 @@ def _qr_tangents(t: Array, basis: Array, r: Array, *, full: bool) -> list[Deriva
     q = basis[..., : r.shape[-1]]
     shift, in_q, in_r = _regular(q, r)
     r = _shifted(r, shift)
-    image = solve(r.mT, t.mT).mT
+    image = substitute(r.mT, t.mT, lower=True).mT
     inner = adjoint(q) @ image
     upper = _upper_part(inner)
     t_r = upper @ r if shift is None else upper @ r + (inner - upper) * shift
@@ -355,7 +363,11 @@ def _qr_cotangent(gs: Sequence[Derivative], basis: Array, r: Array, *, full: boo
     g_r = np.triu(dense(_nan_unless(in_r, gs[1]), r))
     inner = g_r @ adjoint(r) - adjoint(q) @ g_q
     inner = inner - lower_half(inner - adjoint(inner))
-    return adjoint(solve(_shifted(r, shift), adjoint(g_q + q @ (inner if shift is None else inner + g_r * shift))))
+    return adjoint(
+        substitute(
+            _shifted(r, shift), adjoint(g_q + q @ (inner if shift is None else inner + g_r * shift)), lower=False
+        )
+    )
 
 
 def _qr(x: np.ndarray, *, full: bool) -> list[np.ndarray]:
@@ -365,7 +377,12 @@ def _qr(x: np.ndarray, *, full: bool) -> list[np.ndarray]:
 
 # Of matrices that are not wide. R is square.
 qr = _decomposition(
-    "qr", _qr, lambda x, full: [_basis(x, x.shape[-2], full), _basis(x, x.shape[-1], True)], _qr_tangents, _qr_cotangent
+    "qr",
+    _qr,
+    lambda x, full: [_basis(x, x.shape[-2], full), _basis(x, x.shape[-1], True)],
+    _qr_tangents,
+    _qr_cotangent,
+    factorising.qr,
 )
 
 
@@ -383,6 +400,11 @@ def _pinv_jvp(tangents: Sequence[Derivative], x: Array, *, rtol: float) -> tuple
     return out, _pinv_slope(dense(tangents[0]), x, out)
 
 
+def _pinv_by_svd(x: Array, rtol: float) -> Array:
+    u, s, v = svd(x, full=False)
+    return v * np.where(s > rtol * s[..., :1], 1 / s, 0)[..., None, :] @ adjoint(u)
+
+
 # `rtol` may cut off only what is rounding error.
 pinv: Primitive = Primitive(
     "pinv",
@@ -391,4 +413,5 @@ pinv: Primitive = Primitive(
     vjps=(lambda g, out, x, **_: _pinv_slope(dense(g), x.mT, out.mT),),
     jvp=_pinv_jvp,
     batch=lambda batched, x, rtol: pinv(x, rtol=rtol),
+    lower=factorising.of_real(lambda e, x, rtol: e.expand(lambda x: _pinv_by_svd(x, rtol), x)),
 )

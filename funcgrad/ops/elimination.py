@@ -9,7 +9,8 @@ from funcgrad.core.nans import current_source
 from funcgrad.core.types import Array
 from funcgrad.ops.checks import require
 
-LARGEST = 8  # rows, beyond which a call to LAPACK costs less than compiling this
+LARGEST = 8  # rows, beyond which a loop costs less than compiling this
+SINGULAR, INDEFINITE = "Singular matrix. Add to its diagonal.", "Matrix is not positive definite. Add to its diagonal."
 
 
 class FactorisationError(FuncgradError, np.linalg.LinAlgError):
@@ -37,23 +38,31 @@ def _triangular(rows: list[list[Array]]) -> tuple[list[list[Array]], Array]:
     return upper, odd
 
 
-def _checked(x: Array, pivots_ok: list[Array], message: str) -> Array:
+def checked(x: Array, pivots_ok: list[Array], message: str, on_failure: str) -> Array:
     ok = math.prod(pivots_ok[1:], start=pivots_ok[0])
+    if on_failure == "nan":
+        return np.where(ok[..., None], x, np.nan)
     return require(x, ok, error=FactorisationError, message=message, source=current_source())
 
 
-def solve(a: Array, b: Array) -> Array:
-    upper, _ = _triangular([[*row, b[..., i, :]] for i, row in enumerate(_entries(a))])
+def _back_substituted(upper: list[list[Array]], on_failure: str) -> Array:
     solved: list[Array] = []
     for pivot, *row, right in upper[::-1]:
         for coefficient, x in zip(row, solved, strict=True):
             right = right - coefficient * x
         solved.insert(0, right / pivot)
-    return _checked(np.stack(solved, -2), [row[0] != 0 for row in upper], "Singular matrix. Add to its diagonal.")
+    return checked(np.stack(solved, -2), [row[0] != 0 for row in upper], SINGULAR, on_failure)
 
 
-def inv(a: Array) -> Array:
-    return solve(a, np.eye(a.shape[-1], dtype=a.dtype))
+def solve(a: Array, b: Array, on_failure: str) -> Array:
+    upper, _ = _triangular([[*row, b[..., i, :]] for i, row in enumerate(_entries(a))])
+    return _back_substituted(upper, on_failure)
+
+
+def substitute(a: Array, b: Array, lower: bool) -> Array:
+    if lower:
+        return substitute(a[..., ::-1, ::-1], b[..., ::-1, :], False)[..., ::-1, :]
+    return _back_substituted([[*row[i:], b[..., i, :]] for i, row in enumerate(_entries(a))], "raise")
 
 
 def _pivots(a: Array) -> list[Array]:
@@ -78,7 +87,7 @@ def slogdet(a: Array) -> list[Array]:
     return _signed_log(_pivots(a))
 
 
-def cholesky(a: Array) -> Array:
+def cholesky(a: Array, on_failure: str) -> Array:
     factor, squares = _entries(a), []
     for i, row in enumerate(factor):
         for j in range(i + 1):
@@ -87,4 +96,4 @@ def cholesky(a: Array) -> Array:
         squares.append(rest)
         row[i + 1 :] = [np.zeros(rest.shape, a.dtype)] * (len(factor) - i - 1)
     out = np.stack([np.concatenate(row, -1) for row in factor], -2)
-    return _checked(out, [~(x <= 0) for x in squares], "Matrix is not positive definite. Add to its diagonal.")
+    return checked(out, [~(x <= 0) for x in squares], INDEFINITE, on_failure)

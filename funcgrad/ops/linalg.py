@@ -3,15 +3,18 @@
 Operands share a dtype that LAPACK has, and their leading axes broadcast.
 """
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive, Rule
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType
-from funcgrad.ops import elimination, masks
+from funcgrad.ops import factorising, masks
 from funcgrad.ops.families import align
 from funcgrad.ops.masks import Derivative, dense
 
@@ -41,8 +44,24 @@ def _paired(t: Derivative, matrices: Array) -> Derivative:
     return masks.moved(lambda t: np.sum(t, (-2, -1), t.dtype), masks.pointwise(lambda t: t * matrices, t, (), {}))
 
 
-def _if_small(written_out: Rule) -> Rule:
-    return lambda e, a, *rest, **_: e.expand(written_out, a, *rest) if 0 < a.shape[-1] <= elimination.LARGEST else None
+def _or_nan(routine: Rule) -> Rule:
+    """`routine`, with the parameter `on_failure`. If that is "nan", a matrix that fails gives NaN."""
+
+    def forward(*xs: np.ndarray, on_failure: str = "raise") -> np.ndarray:
+        try:
+            return routine(*xs)
+        except np.linalg.LinAlgError:
+            if on_failure == "raise":
+                raise
+        stack = np.broadcast_shapes(*(x.shape[:-2] for x in xs))
+        xs = tuple(np.broadcast_to(x, stack + x.shape[-2:]) for x in xs)
+        out = np.full(xs[-1].shape, np.nan, xs[-1].dtype)
+        for which in np.ndindex(stack):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                out[which] = routine(*(x[which] for x in xs))
+        return out
+
+    return forward
 
 
 def of_matrix(
@@ -50,18 +69,24 @@ def of_matrix(
 ) -> Primitive:
     """A function of one matrix. `tangent(t, out, x)` is its forward rule."""
 
-    def jvp(tangents: Sequence[Derivative], x: Array) -> tuple[Array, Derivative]:
-        out = primitive(x)
+    def jvp(tangents: Sequence[Derivative], x: Array, **params: Any) -> tuple[Array, Derivative]:
+        out = primitive(x, **params)
         with np.errstate(all="ignore"):  # rules run on discarded entries too
             return out, tangent(tangents[0], out, x)
 
     primitive: Primitive = Primitive(
-        name, forward, shape=shape, vjps=(vjp,), jvp=jvp, batch=lambda batched, x: primitive(x), lower=lower
+        name,
+        forward,
+        shape=lambda x, **_: shape(x),
+        vjps=(vjp,),
+        jvp=jvp,
+        batch=lambda batched, x, **params: primitive(x, **params),
+        lower=lower,
     )
     return primitive
 
 
-def solver(name: str, routine: Rule, transposed: Rule = dict) -> Primitive:
+def solver(name: str, routine: Rule, lower: Rule, transposed: Rule = dict) -> Primitive:
     """Solves by `routine(a, b, **params)`. `transposed(**params)` gives the parameters for the transpose of `a`."""
 
     def forward(a: np.ndarray, b: np.ndarray, **params: Any) -> np.ndarray:
@@ -91,19 +116,19 @@ def solver(name: str, routine: Rule, transposed: Rule = dict) -> Primitive:
         linearize=linearize,
         jvp=jvp,
         batch=lambda batched, a, b, **params: primitive(*align(batched, (a, b)), **params),
-        lower=_if_small(elimination.solve),
+        lower=lower,
     )
     return primitive
 
 
-solve = solver("solve", np.linalg.solve)
+solve = solver("solve", _or_nan(np.linalg.solve), factorising.solve)
 
 inv = of_matrix(
     "inv",
-    np.linalg.inv,
-    lambda g, out: -out.mT @ dense(g) @ out.mT,
+    _or_nan(np.linalg.inv),
+    lambda g, out, **_: -out.mT @ dense(g) @ out.mT,
     lambda t, out, x: -out @ dense(t) @ out,
-    lower=_if_small(elimination.inv),
+    lower=factorising.inv,
 )
 
 
@@ -120,26 +145,31 @@ def hermitian(x: Array, lower: bool) -> Array:
     return half + adjoint(half)
 
 
-def _inverse_of_lower(x: Array) -> Array:
+def _substitute(a: np.ndarray, b: np.ndarray, *, lower: bool) -> np.ndarray:
     """By halves, since NumPy has no routine that knows of the zeros."""
-    half = x.shape[-1] // 2
-    if half < _BLOCK // 2:
-        return inv(x)
-    first, last = _inverse_of_lower(x[..., :half, :half]), _inverse_of_lower(x[..., half:, half:])
-    below = -(last @ x[..., half:, :half] @ first)
-    return np.block([[first, masks.zeros(below.mT)], [below, last]])
+    if a.shape[-1] < _BLOCK:
+        return np.linalg.solve(a, b) if b.shape[-1] <= a.shape[-1] else np.linalg.inv(a) @ b
+    first, last = (slice(a.shape[-1] // 2), slice(a.shape[-1] // 2, None))[:: 1 if lower else -1]
+    x = _substitute(a[..., first, first], b[..., first, :], lower=lower)
+    y = _substitute(a[..., last, last], b[..., last, :] - a[..., last, first] @ x, lower=lower)
+    return np.concatenate([x, y] if lower else [y, x], -2)
+
+
+def triangular_solver(name: str, routine: Rule) -> Primitive:
+    """The other triangle must hold zeros."""
+    return solver(name, routine, factorising.substitute, lambda lower: {"lower": not lower})
+
+
+substitute = triangular_solver("linalg.substitute", _substitute)
 
 
 def _between_inverses(factor: Array, x: Array, transposed: bool = False) -> Array:
     """`inv(m) @ (x + x^H) @ inv(m)^H`, where `m` is the lower triangular `factor` or its transpose."""
-    if factor.shape[-1] < _BLOCK:
-        m = factor.mT if transposed else factor
-        return solve(m, adjoint(solve(m, x + adjoint(x))))
-    inverse = _inverse_of_lower(factor).mT if transposed else _inverse_of_lower(factor)
-    return inverse @ (x + adjoint(x)) @ adjoint(inverse)
+    m = factor.mT if transposed else factor
+    return substitute(m, adjoint(substitute(m, x + adjoint(x), lower=not transposed)), lower=not transposed)
 
 
-def _cholesky_vjp(g: Derivative, out: Array) -> Derivative:
+def _cholesky_vjp(g: Derivative, out: Array, **_: Any) -> Derivative:
     full = _between_inverses(out, lower_half(out.mT @ np.tril(dense(g))), transposed=True)
     return masks.masked(lower_half(full), np.tri(out.shape[-1], dtype=bool), clean=True)
 
@@ -150,22 +180,39 @@ def _cholesky_tangent(t: Derivative, out: Array, x: Array) -> Derivative:
 
 
 cholesky = of_matrix(
-    "cholesky", np.linalg.cholesky, _cholesky_vjp, _cholesky_tangent, lower=_if_small(elimination.cholesky)
+    "cholesky", _or_nan(np.linalg.cholesky), _cholesky_vjp, _cholesky_tangent, lower=factorising.cholesky
 )
+
+
+def _regular_cofactor(x: Array) -> tuple[Array, Array]:
+    """The cofactors of the matrices that have an inverse, and which have none."""
+    determinant = _per_matrix(np.linalg.det(x))
+    singular = abs(determinant) < np.finfo(x.dtype).tiny
+    return determinant * np.linalg.inv(np.where(singular, np.eye(x.shape[-1], dtype=bool), x)).mT, singular
+
+
+def _singular_cofactor(x: Array, regular: Array, singular: Array) -> Array:
+    u, values, vh = np.linalg.svd(np.where(singular & np.isfinite(x), x, 0))
+    others = np.where(np.eye(x.shape[-1], dtype=bool), 1, values[..., None, :])
+    products = math.prod(np.unstack(others, axis=-1)) if is_traced(x) else others.prod(-1)
+    rotated = _per_matrix(np.linalg.det(u @ vh)) * np.conjugate(u * products[..., None, :] @ vh)
+    return np.where(singular, rotated, regular)
 
 
 def _cofactor(x: np.ndarray) -> np.ndarray:
     """The slopes of the determinant, which a singular matrix has too."""
     with np.errstate(all="ignore"):
-        determinant = _per_matrix(np.linalg.det(x))
-        singular = abs(determinant) < np.finfo(x.dtype).tiny
-        identity = np.eye(x.shape[-1], dtype=bool)
-        out = determinant * np.linalg.inv(np.where(singular, identity, x)).mT
-        if singular.any():
-            u, values, vh = np.linalg.svd(np.where(singular & np.isfinite(x), x, 0))
-            others = np.where(identity, 1, values[..., None, :]).prod(-1)
-            rotated = _per_matrix(np.linalg.det(u @ vh)) * np.conjugate(u * others[..., None, :] @ vh)
-            out = np.where(singular, rotated, out)
+        out, singular = _regular_cofactor(x)
+        return _singular_cofactor(x, out, singular) if singular.any() else out
+
+
+@factorising.of_real
+def _lower_cofactor(e: Emitter, x: Lazy) -> Lazy:
+    regular, singular = e.expand(_regular_cofactor, x)
+    out, any_singular = e.empty(ArrayType(x.shape, x.dtype)), e.expand(np.any, singular)
+    e.store(out, regular)
+    with e.when(any_singular, True, [x, regular, singular]) as operands:
+        e.store(out, e.expand(_singular_cofactor, *operands))
     return out
 
 
@@ -176,7 +223,9 @@ def _cofactor_slope(d: Derivative, x: Array) -> Array:
     return np.sum(np.where(own_row, 0, cofactor(replaced)), axis=-3)
 
 
-cofactor: Primitive = of_matrix("cofactor", _cofactor, _cofactor_slope, lambda t, out, x: _cofactor_slope(t, x))
+cofactor: Primitive = of_matrix(
+    "cofactor", _cofactor, _cofactor_slope, lambda t, out, x: _cofactor_slope(t, x), lower=_lower_cofactor
+)
 
 det = of_matrix(
     "det",
@@ -184,7 +233,7 @@ det = of_matrix(
     lambda g, x: _scaled(g, cofactor(x)),
     lambda t, out, x: _paired(t, cofactor(x)),
     shape=lambda x: ArrayType(x.shape[:-2], x.dtype),
-    lower=_if_small(elimination.det),
+    lower=factorising.det,
 )
 
 
@@ -224,6 +273,6 @@ slogdet: Primitive = Primitive(
     linearize=_slogdet_linearize,
     jvp=_slogdet_jvp,
     batch=lambda batched, x: (slogdet(x), [True, True]),
-    lower=_if_small(elimination.slogdet),
+    lower=factorising.slogdet,
     multiple=True,
 )

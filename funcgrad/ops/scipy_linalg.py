@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array, ArrayType
-from funcgrad.ops import masks
+from funcgrad.ops import factorising, masks
 from funcgrad.ops.casts import stop_gradient
-from funcgrad.ops.linalg import of_matrix, solver
+from funcgrad.ops.linalg import of_matrix, triangular_solver
 from funcgrad.ops.masks import Derivative, dense
 
 
@@ -20,8 +21,7 @@ def _substitute(a: np.ndarray, b: np.ndarray, *, lower: bool) -> np.ndarray:
     return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
 
 
-# The other triangle must hold zeros.
-solve_triangular = solver("solve_triangular", _substitute, lambda lower: {"lower": not lower})
+solve_triangular = triangular_solver("solve_triangular", _substitute)
 
 
 def _expm_slope(d: Derivative, x: Array) -> Array:
@@ -48,9 +48,17 @@ def _row_order(pivots: np.ndarray) -> np.ndarray:
     return order
 
 
+@factorising.of_real
+def _lower_row_order(e: Emitter, pivots: Lazy) -> Lazy:
+    size = pivots.shape[-1]
+    e.check_index(pivots, size)
+    rows, in_range = e.expand(lambda pivots: (np.arange(size)[:, None], pivots % size), pivots)
+    return e.cast(e.index(e.swapped(rows, in_range), (..., 0)), pivots.dtype)
+
+
 # The order that LAPACK's successive swaps leave the rows in.
 row_order: Primitive = Primitive(
-    "row_order", _row_order, shape=lambda x: x, vjps=(), batch=lambda batched, x: row_order(x)
+    "row_order", _row_order, shape=lambda x: x, vjps=(), batch=lambda batched, x: row_order(x), lower=_lower_row_order
 )
 
 
@@ -68,6 +76,12 @@ def _lu_factor(x: np.ndarray) -> list[np.ndarray]:
     for which in np.ndindex(x.shape[:-2]):
         lu[which], pivots[which] = scipy.linalg.lu_factor(x[which], check_finite=False)
     return [lu, pivots]
+
+
+@factorising.of_real
+def _lower_lu_factor(e: Emitter, x: Lazy) -> list[Lazy]:
+    lu, pivots = e.lu(x)
+    return [e.cast(lu, x.dtype), pivots]
 
 
 def _between(left: Array, x: Array, right: Array, lower: bool) -> Array:
@@ -101,5 +115,6 @@ lu_factor: Primitive = Primitive(
     linearize=_lu_linearize,
     jvp=_lu_jvp,
     batch=lambda batched, x: (lu_factor(x), [True, True]),
+    lower=_lower_lu_factor,
     multiple=True,
 )

@@ -14,7 +14,7 @@ from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
 from funcgrad.compiler.ir.plan import Callback
 from funcgrad.compiler.loops.preparation import has_adjoint, prepared
 from funcgrad.compiler.loops.residuals import cannot_fail
-from funcgrad.compiler.lowering import draws, products, scans
+from funcgrad.compiler.lowering import draws, factorisations, products, scans
 from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
 from funcgrad.compiler.lowering.loops import less
@@ -94,6 +94,8 @@ class Emitter(Stacks):
     draw = draws.draw
     matmul = products.matmul
     add_matmul = products.add_matmul
+    cholesky, lu, lapack = factorisations.cholesky, factorisations.lu, factorisations.lapack
+    solve, substitute, swapped = factorisations.solve, factorisations.substitute, factorisations.swapped
 
     def inline(
         self,

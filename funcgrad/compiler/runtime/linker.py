@@ -91,6 +91,12 @@ def imported(library: ctypes.CDLL, name: str) -> str | None:
     return name
 
 
+def external(name: str, address: int) -> str:
+    """Let programs call the function at `address` by this name, so that their text holds no address."""
+    _addresses[name] = address
+    return name
+
+
 def pointer_to(f: Function, name: str) -> Value:
     f.callees.setdefault(name, f"declare void @{name}()")
     return Value(f, f"@{name}", POINTER)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from funcgrad.core.errors import ShapeError
+from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch
@@ -24,20 +24,26 @@ _SlogdetResult: Any = type(np.linalg.slogdet(np.ones((0, 0))))
 _OF_SINGULAR_VALUES = {2: np.inf, -2: -np.inf, "nuc": 1}
 
 
+def _failing(on_failure: str) -> dict[str, str]:
+    if on_failure not in ("raise", "nan"):
+        raise ArgumentError(f'on_failure is {on_failure!r}. Pass "raise" or "nan".')
+    return {"on_failure": on_failure} if on_failure == "nan" else {}
+
+
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Array:
-    return solved(linalg.solve, a, b)
+def solve(a: Any, b: Any, *, on_failure: str = "raise") -> Array:
+    return solved(linalg.solve, a, b, **_failing(on_failure))
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Array:
-    return linalg.inv(square(a))
+def inv(a: Any, *, on_failure: str = "raise") -> Array:
+    return linalg.inv(square(a), **_failing(on_failure))
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, *, upper: bool = False) -> Array:
-    a = square(a)
-    return linalg.cholesky(a.mT).mT.copy() if upper else linalg.cholesky(a)
+def cholesky(a: Any, *, upper: bool = False, on_failure: str = "raise") -> Array:
+    a, params = square(a), _failing(on_failure)
+    return linalg.cholesky(a.mT, **params).mT.copy() if upper else linalg.cholesky(a, **params)
 
 
 @implements(np.linalg.det)
