@@ -166,6 +166,9 @@ class Emitter(Protocol):
 
     # Stacks of real matrices that are not empty. The results are float64, and a failure leaves 0 on a diagonal
 
+    def diagonal(self, x: Lazy) -> Lazy:
+        """Of square matrices, in their own dtype."""
+
     def cholesky(self, a: Lazy) -> Lazy: ...
     def substitute(self, a: Lazy, b: Lazy, lower: bool) -> Lazy: ...
 

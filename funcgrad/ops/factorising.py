@@ -11,8 +11,9 @@ from funcgrad.core.primitive import Rule
 from funcgrad.core.types import Array
 from funcgrad.ops import elimination
 from funcgrad.ops.elimination import INDEFINITE, LARGEST, SINGULAR
+from funcgrad.ops.masks import zeros
 
-BLOCKED = 1024  # rows, beyond which LAPACK is the quicker
+BLOCKED = 512  # rows, beyond which a factorisation outgrows the cache, and is worth sharing among threads
 
 
 def of_real(rule: Rule) -> Rule:
@@ -22,27 +23,31 @@ def of_real(rule: Rule) -> Rule:
     )
 
 
-def _diagonal(x: Array) -> Array:
-    return np.diagonal(x, 0, -2, -1)
-
-
 def _checked(e: Emitter, x: Lazy, factor: Lazy, dtype: np.dtype, message: str, on_failure: str) -> Lazy:
     """`x`, provided that the `factor` that it came from has no zero on its diagonal."""
 
-    def check(x: Array, factor: Array) -> Array:
-        return elimination.checked(x, [np.all(_diagonal(factor) != 0, -1)[..., None]], message, on_failure)
+    def check(x: Array, diagonal: Array) -> Array:
+        return elimination.checked(x, [np.all(diagonal != 0, -1)[..., None]], message, on_failure)
 
-    return e.cast(e.expand(check, x, factor), dtype)
+    return e.cast(e.expand(check, x, e.diagonal(factor)), dtype)
+
+
+def _factor(e: Emitter, a: Lazy) -> Lazy:
+    """Cholesky's, by halves if it is large, so that most of the work is in products and solves that threads share."""
+    if a.shape[-1] <= BLOCKED:
+        return e.cholesky(a)
+    first, last = slice(a.shape[-1] // 2), slice(a.shape[-1] // 2, None)
+    top = _factor(e, e.index(a, (..., first, first)))
+    right = e.substitute(top, e.expand(lambda a: a[..., last, first].mT, a), lower=True)
+    bottom = _factor(e, e.expand(lambda a, right: a[..., last, last] - right.mT @ right, a, right))
+    return e.expand(lambda p, q, r: np.block([[p.mT, q], [zeros(q.mT), r.mT]]).mT, top, right, bottom)
 
 
 @of_real
 def cholesky(e: Emitter, a: Lazy, on_failure: str = "raise") -> Lazy:
     if a.shape[-1] <= LARGEST:
         return e.expand(partial(elimination.cholesky, on_failure=on_failure), a)
-    if a.shape[-1] <= BLOCKED:
-        return _checked(e, factor := e.cholesky(a), factor, a.dtype, INDEFINITE, on_failure)
-    check = np.linalg.cholesky if on_failure == "raise" else None
-    return e.cast(e.lapack("cholesky_lo", "(m,m)->(m,m)", [a], check)[1], a.dtype)
+    return _checked(e, factor := _factor(e, a), factor, a.dtype, INDEFINITE, on_failure)
 
 
 @of_real
@@ -68,15 +73,15 @@ def inv(e: Emitter, a: Lazy, **params: Any) -> Lazy:
     return solve(e, a, e.expand(lambda a: np.eye(a.shape[-1], dtype=a.dtype), a), **params)
 
 
-def _signed_log(factors: Array, pivots: Array) -> list[Array]:
-    diagonal = _diagonal(factors)
+def _signed_log(diagonal: Array, pivots: Array) -> list[Array]:
     flips = np.sum((diagonal < 0) ^ (pivots != np.arange(pivots.shape[-1])), -1)
     return [np.where(np.all(diagonal != 0, -1), 1.0 - 2 * (flips & 1), 0), np.sum(np.log(abs(diagonal)), -1)]
 
 
 def _wide_slogdet(e: Emitter, a: Lazy) -> list[Lazy]:
     if a.shape[-1] <= BLOCKED:
-        return e.expand(_signed_log, *e.lu(a))
+        factors, pivots = e.lu(a)
+        return e.expand(_signed_log, e.diagonal(factors), pivots)
     return e.lapack("slogdet", "(m,m)->(),()", [a], None)[1:]
 
 

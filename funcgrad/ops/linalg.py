@@ -169,8 +169,20 @@ def _between_inverses(factor: Array, x: Array, transposed: bool = False) -> Arra
     return substitute(m, adjoint(substitute(m, x + adjoint(x), lower=not transposed)), lower=not transposed)
 
 
+def _cholesky_cotangent(g: Array, out: Array, largest: int) -> Array:
+    """The Hermitian cotangent. Taking halves down to `largest` rows skips most products with zeros."""
+    if out.shape[-1] <= largest:
+        return _between_inverses(out, lower_half(out.mT @ np.tril(g)), transposed=True)
+    first, last = slice(out.shape[-1] // 2), slice(out.shape[-1] // 2, None)
+    corner, below = out[..., first, first], conjugate(out[..., last, first])
+    bottom = _cholesky_cotangent(g[..., last, last], out[..., last, last], largest)
+    right = substitute(corner.mT, adjoint(g[..., last, first] - bottom @ below), lower=False)
+    top = _cholesky_cotangent(g[..., first, first] - right @ below, corner, largest)
+    return np.block([[top, right], [adjoint(right), bottom]])
+
+
 def _cholesky_vjp(g: Derivative, out: Array, **_: Any) -> Derivative:
-    full = _between_inverses(out, lower_half(out.mT @ np.tril(dense(g))), transposed=True)
+    full = _cholesky_cotangent(dense(g), out, max(2 * _BLOCK, out.shape[-1] // 3))
     return masks.masked(lower_half(full), np.tri(out.shape[-1], dtype=bool), clean=True)
 
 

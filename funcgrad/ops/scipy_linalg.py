@@ -51,7 +51,7 @@ def _row_order(pivots: np.ndarray) -> np.ndarray:
 @factorising.of_real
 def _lower_row_order(e: Emitter, pivots: Lazy) -> Lazy:
     size = pivots.shape[-1]
-    e.check_index(pivots, size)
+    e.check_index(e.cast(pivots, np.dtype(np.int64)), size)
     rows, in_range = e.expand(lambda pivots: (np.arange(size)[:, None], pivots % size), pivots)
     return e.cast(e.index(e.swapped(rows, in_range), (..., 0)), pivots.dtype)
 

@@ -115,6 +115,18 @@ def test_derivatives_are_native():
     assert np.isclose(np.sum(native(fg.grad(loss), a) * t), slope, rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_a_large_cholesky_factor_is_differentiated_by_halves(dtype):
+    def loss(a):
+        return np.sum(abs(np.linalg.cholesky(a @ a.conj().T) + 1) * weights)
+
+    a, t, weights = regular(131), normal(131, 131), normal(131, 131).T
+    a, t = (a + 0.02j * t, t + 1j * a) if dtype is complex else (a, t)
+    slope = (loss(a + 1e-6 * t) - loss(a - 1e-6 * t)) / 2e-6
+    for gradient in (fg.grad(loss), fg.jit(fg.grad(loss))):
+        assert np.isclose(np.sum(gradient(a) * t).real, slope, rtol=1e-6)
+
+
 def test_slopes_of_singular_determinants():
     a = np.array([[[1.0, 2], [2, 4]], [[1, 2], [3, 4]]])
     assert np.allclose(native(fg.vmap(fg.grad(np.linalg.det)), a), [[[4, -2], [-2, 1]], [[4, -3], [-2, 1]]])

@@ -95,6 +95,7 @@ class Emitter(Stacks):
     matmul = products.matmul
     add_matmul = products.add_matmul
     cholesky, lu, lapack = factorisations.cholesky, factorisations.lu, factorisations.lapack
+    diagonal = factorisations.diagonal
     solve, substitute, swapped = factorisations.solve, factorisations.substitute, factorisations.swapped
 
     def inline(

@@ -69,6 +69,11 @@ def _work(rows: int, columns: int) -> int:
     return rows * columns * (rows + 32) // 16
 
 
+def diagonal(e: Operations, x: Lazy) -> View:
+    x = e.materialise(x)
+    return View(x.buffer, x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:])), x.offset)
+
+
 def cholesky(e: Operations, a: Lazy) -> Lazy:
     upper, size = _padded(e, _transposed(e, a)), a.shape[-1]
     flat = _flat(e, upper, a.shape[:-2])
