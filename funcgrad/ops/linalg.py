@@ -12,7 +12,6 @@ import numpy as np
 
 from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive, Rule
-from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops import factorising, masks
 from funcgrad.ops.families import align
@@ -206,7 +205,7 @@ def _regular_cofactor(x: Array) -> tuple[Array, Array]:
 def _singular_cofactor(x: Array, regular: Array, singular: Array) -> Array:
     u, values, vh = np.linalg.svd(np.where(singular & np.isfinite(x), x, 0))
     others = np.where(np.eye(x.shape[-1], dtype=bool), 1, values[..., None, :])
-    products = math.prod(np.unstack(others, axis=-1)) if is_traced(x) else others.prod(-1)
+    products = np.exp(np.sum(np.log(others), -1))  # as NumPy computes a determinant
     rotated = _per_matrix(np.linalg.det(u @ vh)) * np.conjugate(u * products[..., None, :] @ vh)
     return np.where(singular, rotated, regular)
 

@@ -98,6 +98,11 @@ def test_decompositions_have_numpys_signs(shape, dtype):
         assert_same(native(decomposed, a), decomposed(a), digits=4 if dtype == "f4" else 11)
 
 
+def test_nan_raises_only_where_numpy_does():
+    a = np.array([np.eye(2), np.diag([np.nan, 1])])
+    assert_same(fg.jit(lambda a: np.linalg.eigh(a)[0])(a), np.linalg.eigh(a)[0])
+
+
 def test_an_unknown_numpy_is_called_through_python(monkeypatch):
     assert gufuncs.find("eigh_lo", "(m,m)->(m)") is gufuncs.find("absent", "(m)->()") is None
     monkeypatch.setattr(gufuncs, "find", lambda name, signature: None)
