@@ -15,7 +15,7 @@ from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
 from funcgrad.compiler.ir.plan import Callback
 from funcgrad.compiler.loops.preparation import has_adjoint, prepared
 from funcgrad.compiler.loops.residuals import cannot_fail
-from funcgrad.compiler.lowering import draws, products, rows, scans
+from funcgrad.compiler.lowering import draws, factorisations, products, rows, scans
 from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
 from funcgrad.compiler.lowering.loops import less
@@ -100,6 +100,9 @@ class Emitter(Pairs):
     positions, windows = rows.positions, rows.windows
     matmul = products.matmul
     add_matmul = products.add_matmul
+    cholesky, lu, lapack = factorisations.cholesky, factorisations.lu, factorisations.lapack
+    diagonal = factorisations.diagonal
+    solve, substitute, swapped = factorisations.solve, factorisations.substitute, factorisations.swapped
 
     def scan(self, body: Graph, groups: Sequence[Sequence[Lazy]], length: int, reverse: bool) -> list[Lazy]:
         require_native(body, bodies=has_complex(body))
