@@ -9,7 +9,11 @@ from funcgrad.control.cond import cond
 from funcgrad.control.fixed_point import fixed_point
 from funcgrad.control.jit import jit
 from funcgrad.control.loops import fori_loop, while_loop
+from funcgrad.control.root import root
 from funcgrad.control.scan import scan
+from funcgrad.control.sequences import associative_scan
+from funcgrad.control.sequences import map as map
+from funcgrad.control.switch import switch
 from funcgrad.core.allocator import raise_mmap_threshold as _raise_mmap_threshold
 from funcgrad.core.nans import debug_nans
 from funcgrad.core.primitive import Primitive, registry
@@ -20,9 +24,11 @@ from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.pickling.moved import alias_old_names as _alias_old_names
 from funcgrad.transforms.batching import vmap
 from funcgrad.transforms.custom import custom_jvp, custom_vjp
+from funcgrad.transforms.evaluation import eval_shape
 from funcgrad.transforms.foreign import primitive
 from funcgrad.transforms.forward import jvp
 from funcgrad.transforms.jacobians import hessian, hvp, jacfwd, jacrev
+from funcgrad.transforms.linearization import linear_transpose, linearize
 from funcgrad.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
 
 if TYPE_CHECKING:
@@ -31,11 +37,51 @@ if TYPE_CHECKING:
     from funcgrad.inspection.explain import explain
     from funcgrad.storage import load, save
 
+# `map` is left out, or `import *` would hide Python's own.
 __all__ = [
-    "Primitive", "adapt", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug", "debug_nans", "errors",
-    "explain", "fixed_point", "fori_loop", "grad", "hessian", "hvp", "implements", "jacfwd", "jacrev", "jit", "jvp",
-    "load", "make_graph", "nn", "numpy", "optim", "primitive", "registry", "save", "scan", "static", "stop_gradient",
-    "testing", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
+    "Primitive",
+    "adapt",
+    "associative_scan",
+    "checkpoint",
+    "cond",
+    "custom_jvp",
+    "custom_vjp",
+    "debug",
+    "debug_nans",
+    "errors",
+    "eval_shape",
+    "explain",
+    "fixed_point",
+    "fori_loop",
+    "grad",
+    "hessian",
+    "hvp",
+    "implements",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
+    "linear_transpose",
+    "linearize",
+    "load",
+    "make_graph",
+    "nn",
+    "numpy",
+    "optim",
+    "primitive",
+    "registry",
+    "root",
+    "save",
+    "scan",
+    "static",
+    "stop_gradient",
+    "switch",
+    "testing",
+    "tree",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
 ]  # fmt: skip
 
 compiler.install()
@@ -62,4 +108,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "map"]

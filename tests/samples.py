@@ -23,6 +23,7 @@ from funcgrad.core.types import ArrayType
 from funcgrad.ops.families import types_of
 from funcgrad.ops.hankel import hankel_expansion
 from funcgrad.ops.special import BY_UFUNC, count
+from funcgrad.ops.windows import Window
 from funcgrad.scipy import linalg
 from funcgrad.testing import arrays, broadcastable, positive_definite
 from funcgrad.transforms.staging import derive
@@ -310,6 +311,8 @@ SAMPLES = [
     sample("cumprod", lambda x: x.cumprod(-1), shaped((2, 3)), **C),
     sample("sliding_dot", lambda x, y: x[:, :-1] * y[0] + x[:, 1:] * y[1], shaped((2, 4), (2,)), **C),
     sample("sliding_dot", np.correlate, shaped((4,), (3,))),
+    sample("windows.view", lambda x: np.stack([x[:, 0:3:2], x[:, 2:5:2]], -1), shaped((2, 6)), along=(Window(1, 2, 2, 2),), **C),
+    sample("windows.add", lambda x: np.pad(x[0], (0, 1)) + np.pad(x[1], (1, 0)), shaped((2, 3)), along=(Window(0, 3),), shape=(4,), **C),
     sample("argsort", partial(np.argsort, stable=True), shaped((2, 3)), kind="stable"),
     sample("mask.positions", np.flatnonzero, shaped(st.just(np.array([True, False, True]))), count=2),
     sample("argpartition", partial(np.argpartition, kth=1), shaped((2, 3)), kth=(1,)),

@@ -366,3 +366,21 @@ def test_bad_input_names_its_cause_and_line(rng, call, error, message):
     with pytest.raises(error, match=message) as caught:
         call(rng)
     assert caught.value.source.file == __file__
+
+
+def test_cross_entropy_ignores_a_label_whatever_its_logits():
+    logits, labels = np.log(np.float32([[1, 3], [np.nan, np.inf], [1, 1]])), np.array([1, -100, 0])
+    losses = np.float32([np.log(4 / 3), 0, np.log(2)])
+
+    def loss(logits, labels, reduction="mean"):
+        return nn.cross_entropy(logits, labels, reduction=reduction, ignore_index=-100)
+
+    np.testing.assert_allclose(loss(logits, labels, "none"), losses, rtol=1e-6, strict=True)
+    np.testing.assert_allclose(fg.vmap(loss)(logits, labels), losses, rtol=1e-6, strict=True)
+    np.testing.assert_allclose(loss(logits, labels, "sum"), losses.sum(), rtol=1e-6, strict=True)
+    for f in (fg.value_and_grad(loss), fg.jit(fg.value_and_grad(loss))):
+        value, slope = f(logits, labels)
+        np.testing.assert_allclose(value, losses.sum() / 2, rtol=1e-6, strict=True)
+        np.testing.assert_allclose(slope, [[1 / 8, -1 / 8], [0, 0], [-1 / 4, 1 / 4]], rtol=1e-6)
+    with pytest.raises(IndexError, match="ignore_index"):
+        loss(logits, np.array([1, -1, 0]))

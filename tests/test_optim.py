@@ -211,3 +211,12 @@ def test_bad_input_names_its_cause_and_line(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
     assert caught.value.source.file == __file__
+
+
+def test_weight_decay_may_follow_a_schedule():
+    optimizer, params = optim.adamw(0.5, weight_decay=lambda count: 0.1 * count), np.float32([8])
+    state, update = optimizer.init(params), fg.jit(optimizer.update)
+    for expected in (8, 8 * 0.95, 8 * 0.95 * 0.9):
+        updates, state = update(np.float32([0]), state, params)
+        params = optim.apply_updates(params, updates)
+        np.testing.assert_allclose(params, np.float32([expected]), rtol=1e-6, strict=True)

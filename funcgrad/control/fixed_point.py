@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -55,10 +55,10 @@ class _Progress(NamedTuple):
 
 
 class _Equation:
-    """`x = graph(*consts, *x)`."""
+    """`x = graph(*consts, *x)`. Unless it is `strict`, reaching the limit is no error."""
 
-    def __init__(self, graph: Graph, tol: float, limit: Limit) -> None:
-        self.graph, self.limit = graph, limit
+    def __init__(self, graph: Graph, tol: float, limit: Limit, strict: bool) -> None:
+        self.graph, self.limit, self.strict = graph, limit, strict
         self.precision = max((float(np.finfo(of.dtype).eps) for of in graph.out_types), default=0.0)
         self.tol, self.noisy_tol = max(tol, 4 * self.precision), max(tol, _NOISE * self.precision)
         self.consts = len(graph.inputs) - len(graph.outputs)
@@ -70,7 +70,10 @@ class _Equation:
         consts, init = cut(args, self.consts)
         start = _Progress([*init], [*map(abs, init)], [*init])
         step = functools.partial(self._step, consts)
-        return run_while("fixed_point", lambda state: ~state.done, step, start, self.limit).best
+        if self.strict:
+            return run_while("fixed_point", lambda state: ~state.done, step, start, self.limit).best
+        end = run_while("fixed_point", lambda state: ~state.done & (state.steps < self.limit.steps), step, start, None)
+        return [np.where(end.done, *pair)[()] for pair in zip(end.best, end.x, strict=True)]
 
     def _step(self, consts: Sequence[Array], old: _Progress) -> _Progress:
         """One iteration, with the test for convergence.
@@ -101,7 +104,8 @@ class _Equation:
         types = self.graph.out_types
         graph, consts = stage(lambda *x: [*map(masks.dense, linear(*x), types)], types, "fixed_point")
         offsets = [*map(masks.dense, given, types)]
-        return _LinearEquation(graph, self.tol, self.limit).solve(*offsets, *consts, *map(masks.zeros, types))
+        equation = _LinearEquation(graph, self.tol, self.limit, self.strict)
+        return equation.solve(*offsets, *consts, *map(masks.zeros, types))
 
     def _jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
         x = self.solve(*args)
@@ -130,10 +134,10 @@ class _LinearEquation(_Equation):
     differences of iterates would not, so every entry can be held to its own tolerance.
     """
 
-    def __init__(self, linear: Graph, tol: float, limit: Limit) -> None:
+    def __init__(self, linear: Graph, tol: float, limit: Limit, strict: bool) -> None:
         self.linear, count = linear, len(linear.outputs)
         affine = derive(lambda *args: [*map(np.add, args, linear(*args[count:]))], linear.out_types + linear.in_types)
-        super().__init__(affine, tol, limit)
+        super().__init__(affine, tol, limit, strict)
 
     def _iterate(self, *args: Array) -> list[Array]:
         offsets, consts = cut(args[: self.consts], len(self.linear.outputs))
@@ -148,7 +152,9 @@ class _LinearEquation(_Equation):
         limit = Limit(
             _DERIVATIVE_STEPS * self.limit.steps, f"The derivative of {self.limit.message}", self.limit.source
         )
-        return run_while("fixed_point", lambda state: ~state[0], step, start, limit)[-1]
+        if self.strict:
+            return run_while("fixed_point", lambda state: ~state[0], step, start, limit)[-1]
+        return run_while("fixed_point", lambda state: ~state[0] & (state[1] < limit.steps), step, start, None)[-1]
 
     def _converged(self, steps: Array, old: list[Array], terms: list[Array], peaks: list[Array], x: list[Array]) -> Any:
         tol, change, largest = self.tol, _largest(terms), _largest(x)
@@ -164,13 +170,23 @@ class _LinearEquation(_Equation):
 
 
 @public
-def fixed_point(f: Callable[[X], X], init: X, tol: float = 1e-10, max_steps: int = 1000) -> X:
+def fixed_point(
+    f: Callable[[X], X],
+    init: X,
+    tol: float = 1e-10,
+    max_steps: int = 1000,
+    unconverged: Literal["raise", "return"] = "raise",
+) -> X:
     """Iterate `x = f(x)` until no entry moves by more than `tol` times its own size.
 
     It stops short of that where rounding keeps it from improving, or after `max_steps`. It then raises, unless the
     moves came within `tol * max(1, abs(x).max())`. Derivatives, in whatever `f` closes over, come from the solution
     alone and not from the iteration. They converge in every entry or raise, in up to `4 * max_steps` steps.
+
+    With `unconverged="return"` neither raises: the result is the last iterate, and so is a derivative.
     """
+    if unconverged not in ("raise", "return"):
+        raise ArgumentError(f"fixed_point: unconverged must be 'raise' or 'return', not {unconverged!r}.")
     message = (
         f"fixed_point did not converge to tol={tol} in max_steps={max_steps}. Raise either, or damp the iteration "
         "(x + 0.5 * (f(x) - x)) so that it contracts."
@@ -179,4 +195,5 @@ def fixed_point(f: Callable[[X], X], init: X, tol: float = 1e-10, max_steps: int
     body, start = stage_loop("fixed_point", f, (init,), (), list)
     if not all(of.inexact for of in types_of(start)):
         raise ArgumentError("fixed_point needs an x of floats. Close over any integers, and write 1.0 for 1.")
-    return tree.unflatten(body.out_def, _Equation(body.graph, tol, limit).solve(*body.consts, *start))
+    equation = _Equation(body.graph, tol, limit, strict=unconverged == "raise")
+    return tree.unflatten(body.out_def, equation.solve(*body.consts, *start))

@@ -152,6 +152,12 @@ class Emitter(Protocol):
     def matmul(self, of: ArrayType, x: Lazy, y: Lazy) -> Lazy:
         """`x @ y`, whose type is `of`."""
 
+    def windows(self, x: Lazy, along: Any) -> Lazy:
+        """A view of the sliding windows of `x`, for a tuple of `Window`s."""
+
+    def overlap_add(self, x: Lazy, along: Any, shape: Shape) -> Lazy:
+        """The sum of the windows `x`, each at its place in an array of this shape."""
+
     def draw(self, state: Lazy, parameters: Sequence[Lazy], request: Any) -> list[Lazy]:
         """A generator's next state and a draw from it."""
 

@@ -1,5 +1,6 @@
 """Layers and the functions that go with them."""
 
+from funcgrad.nn.convolution import Conv, avg_pool, conv, max_pool
 from funcgrad.nn.feedforward import Bias, Embedding, Linear
 from funcgrad.nn.freezing import Frozen, freeze, unfreeze
 from funcgrad.nn.functions import (
@@ -16,6 +17,7 @@ from funcgrad.nn.functions import (
 from funcgrad.nn.recurrent import GRU, LSTM, RNN
 
 __all__ = [
-    "GRU", "LSTM", "RNN", "Bias", "Embedding", "Frozen", "Linear", "cross_entropy", "freeze", "gelu", "layer_norm",
-    "log_softmax", "logsumexp", "relu", "sigmoid", "softmax", "softplus", "unfreeze",
+    "GRU", "LSTM", "RNN", "Bias", "Conv", "Embedding", "Frozen", "Linear", "avg_pool", "conv", "cross_entropy",
+    "freeze", "gelu", "layer_norm", "log_softmax", "logsumexp", "max_pool", "relu", "sigmoid", "softmax", "softplus",
+    "unfreeze",
 ]  # fmt: skip

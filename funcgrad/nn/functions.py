@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from funcgrad.core.errors import ArgumentError, ShapeError
-from funcgrad.core.types import Array
+from funcgrad.core.types import Array, shape_of
 from funcgrad.nn.inputs import floats, integers_between
 from funcgrad.numpy.arrays.indexing import take_along_axis
 from funcgrad.numpy.arrays.operands import array, operand
@@ -100,13 +100,17 @@ def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 
 @public
-def cross_entropy(logits: Any, labels: Any, *, reduction: Literal["mean", "sum", "none"] = "mean") -> Array:
+def cross_entropy(
+    logits: Any, labels: Any, *, reduction: Literal["mean", "sum", "none"] = "mean", ignore_index: int | None = None
+) -> Array:
     """`-log(softmax(logits)[label])` in nats, averaged over all positions.
 
     Args:
         logits: scores with the classes on the last axis. A score of `-inf` rules its class out.
         labels: one integer class per position, so of shape `logits.shape[:-1]`.
         reduction: "sum" adds the positions up, and "none" returns each one's loss.
+        ignore_index: a label whose positions have no loss, whatever their logits, and do not count towards the mean.
+            The mean of no positions is then 0.
     """
     if reduction not in ("mean", "sum", "none"):
         raise ArgumentError(f"cross_entropy: reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
@@ -116,7 +120,16 @@ def cross_entropy(logits: Any, labels: Any, *, reduction: Literal["mean", "sum",
             f"cross_entropy: logits of shape {logits.shape} do not fit labels of shape {labels.shape}. Put the classes "
             "on the last axis, and give one integer per position (np.argmax turns one-hot labels into those)."
         )
-    repair = "To skip a position, give it any class and mask its loss from reduction='none'."
+    if ignore_index is not None:
+        if shape_of(ignore_index) or array(ignore_index).dtype.kind not in "iu":
+            raise ArgumentError(f"cross_entropy: ignore_index must be an integer or None, not {ignore_index!r}.")
+        counts = labels != ignore_index
+        logits, labels = np.where(counts[..., None], logits, 0), labels * counts
+        losses = np.where(counts, cross_entropy(logits, labels, reduction="none"), 0)
+        if reduction != "mean":
+            return losses[()] if reduction == "none" else np.sum(losses)
+        return cast(_total(losses, None, keepdims=False) / np.maximum(np.sum(counts), 1), losses.dtype)
+    repair = "To skip the positions that have some label, pass it as ignore_index."
     labels = integers_between(labels, 0, logits.shape[-1] - 1, "cross_entropy: labels", repair)
     shifted = logits - _peak(logits, -1)
     # Picked first, its sparse cotangent arrives last and is added into the dense one.

@@ -1,4 +1,4 @@
-"""Finding one recurrent layer's weights in a PyTorch `state_dict`."""
+"""Finding one layer's weights in a PyTorch `state_dict`."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,30 @@ _KEY = re.compile(
     r"(?P<start>.*?)(?P<parametrized>parametrizations\.)?(?P<part>(?:weight|bias)_(?:ih|hh|hr))"
     r"(?P<end>_l\d+(?:_reverse)?|)(?P<form>.*)"
 )
+_PLAIN_KEY = re.compile(
+    r"(?P<start>(?:.*?\.)??)(?P<parametrized>parametrizations\.)?(?P<part>weight|bias)(?P<end>)(?P<form>(?:[._].*)?)"
+)
 _REMOVERS = {"_g": "remove_weight_norm", "_u": "remove_spectral_norm", "_mask": "prune.remove"}
+
+
+def _check_mapping(what: str, arrays: Any) -> None:
+    if not isinstance(arrays, Mapping):
+        raise ArgumentError(f"{what} takes a dict of arrays, not a {type(arrays).__name__}. Pass fg.load(path).")
+
+
+def torch_kernel(arrays: Mapping[str, Any], prefix: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """Copies of a convolution's weight, in funcgrad's layout, and of its bias if it has one. In at least float32."""
+    what, start = "Conv.from_torch", prefix and prefix.removesuffix(".") + "."
+    _check_mapping(what, arrays)
+    keys = [key for name in arrays if (key := _PLAIN_KEY.fullmatch(str(name)))]
+    parts = {key["part"] for key in keys if key["start"] == start}
+    w = _parameter(what, arrays, keys, start, "weight", "") if "weight" in parts else None
+    if w is None or w.ndim < 3:
+        kernels = [key.string for key in keys if np.ndim(arrays[key.string]) > 2][:_MOST_LISTED]
+        raise ShapeError(f"{what}: there is no kernel '{start}weight'. Set prefix to match one of {kernels}.")
+    b = _parameter(what, arrays, keys, start, "bias", "") if "bias" in parts else None
+    dtype = np.result_type(np.float32, w)
+    return np.array(np.moveaxis(w, (0, 1), (-1, -2)), dtype, order="C"), None if b is None else np.array(b, dtype)
 
 
 def torch_weights(
@@ -23,8 +46,7 @@ def torch_weights(
 ) -> list[np.ndarray]:
     """Copies of `w_ih`, `w_hh`, `bias_ih` and `bias_hh` in funcgrad's layout, and in at least float32."""
     what = f"{cell}.from_torch"
-    if not isinstance(arrays, Mapping):
-        raise ArgumentError(f"{what} takes a dict of arrays, not a {type(arrays).__name__}. Pass fg.load(path).")
+    _check_mapping(what, arrays)
     keys = [key for name in arrays if (key := _KEY.fullmatch(str(name)))]
     start, end = prefix and prefix.removesuffix(".") + ".", f"_l{layer}{'_reverse' if reverse else ''}"
     layers = {(key["start"], key["end"]) for key in keys if key["part"].startswith("weight")}

@@ -78,13 +78,14 @@ def adamw(
     eps: Any = 1e-8,
     eps_root: Any = 0.0,
     *,
-    weight_decay: Any = 1e-4,
+    weight_decay: Rate = 1e-4,
 ) -> Optimizer:
     """`adam`, with each step also taking `learning_rate * weight_decay` of a parameter (Loshchilov and Hutter, 2019).
 
-    Its `update` needs the parameters. The default decay is Optax's; PyTorch's is 0.01.
+    Its `update` needs the parameters. The decay may be a schedule too. Its default is Optax's; PyTorch's is 0.01.
     """
-    check_setting("adamw: weight_decay", weight_decay, lambda decay: decay >= 0, "at least 0")
+    if not (callable(weight_decay) and tree.flatten(weight_decay)[1].spec.is_leaf()):  # a layer is callable too
+        check_setting("adamw: weight_decay", weight_decay, lambda decay: decay >= 0, "at least 0, or a schedule")
     plain = adam(learning_rate, b1, b2, eps, eps_root)
 
     @public
@@ -92,7 +93,7 @@ def adamw(
         if params is None:
             raise ArgumentError("adamw: weight decay needs the parameters. Call opt.update(grads, state, params).")
         updates, new_state = plain.update(grads, state)
-        shrink = rate_at(learning_rate, state.count) * weight_decay
+        shrink = rate_at(learning_rate, state.count) * rate_at(weight_decay, state.count, "the weight decay")
 
         def decay(move: Array, x: Array) -> Array:
             return move - cast(shrink, working_dtype(move)) * x

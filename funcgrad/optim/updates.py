@@ -72,9 +72,9 @@ def is_trained(x: Any) -> bool:
     return not is_frozen(x) and type_of(x).inexact
 
 
-def rate_at(rate: Rate, count: Array) -> Array:
+def rate_at(rate: Rate, count: Array, what: str = "the learning rate") -> Array:
     """The rate after `count` updates. A schedule's first argument is 0."""
-    return operand(rate(count) if callable(rate) else rate, "the learning rate")
+    return operand(rate(count) if callable(rate) else rate, what)
 
 
 def map_trained(f: Callable[..., Array], first: Tree, *rest: Tree, what: str) -> Tree:

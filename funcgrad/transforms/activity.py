@@ -19,9 +19,10 @@ from funcgrad.core.types import PYTHON_DTYPES, Array, Params, Shape
 from funcgrad.ops import arithmetic, casts, indexing, masks, norms, shapes, transcendental
 from funcgrad.ops.floats import stays_at
 from funcgrad.ops.masks import Derivative
+from funcgrad.ops.windows import windows
 
 ABSORBING = {arithmetic.multiply, arithmetic.divide, arithmetic.power, arithmetic.where}
-MOVES = {shapes.reshape, shapes.transpose, shapes.broadcast, shapes.contiguous, indexing.getitem}
+MOVES = {shapes.reshape, shapes.transpose, shapes.broadcast, shapes.contiguous, indexing.getitem, windows}
 _SUMS = {shapes.total, shapes.cumsum}
 # Each has an infinite slope at a finite argument.
 _STEEP = {

@@ -14,7 +14,8 @@ from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
 from funcgrad.compiler.ir.plan import Callback
 from funcgrad.compiler.loops.preparation import has_adjoint, prepared
 from funcgrad.compiler.loops.residuals import cannot_fail
-from funcgrad.compiler.lowering import draws, products, scans
+from funcgrad.compiler.lowering import draws, products, scans, windows
+from funcgrad.compiler.lowering.convolutions import with_convolutions
 from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
 from funcgrad.compiler.lowering.loops import less
@@ -94,6 +95,8 @@ class Emitter(Stacks):
     draw = draws.draw
     matmul = products.matmul
     add_matmul = products.add_matmul
+    overlap_add = windows.overlap_add
+    windows = windows.windows
 
     def inline(
         self,
@@ -110,6 +113,7 @@ class Emitter(Stacks):
         if has_adjoint(graph) or (id(graph) not in self._ready and any(n.primitive is while_p for n in graph.nodes)):
             require_native(graph, bodies=True)
             self._note_ready(graph := prepared(graph))
+        graph = with_convolutions(graph)
         atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
         require_native(graph)
         uses = collections.Counter(atoms)

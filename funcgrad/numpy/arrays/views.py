@@ -24,6 +24,7 @@ from funcgrad.core.tracer import (
 )
 from funcgrad.core.types import Array, Params, Shape
 from funcgrad.ops import indexing, reuse, shapes
+from funcgrad.ops.windows import windows
 
 _WRITE_THROUGH = indexing.getitem, shapes.transpose, shapes.reshape
 _MAX_CHAIN = 8  # the longest chain of views of views. Past that, one gather from the root is cheaper
@@ -83,7 +84,7 @@ def positions(x: Tracer) -> Array:
     shape = (x.link.root if x.link else x).shape
     found = np.arange(math.prod(shape)).reshape(shape)
     for view in chain(x):
-        if view.link.primitive in (*_WRITE_THROUGH, shapes.broadcast):
+        if view.link.primitive in (*_WRITE_THROUGH, shapes.broadcast, windows):
             found = view.link.primitive(found, *view.link.arrays, **view.link.params)
     return found
 

@@ -12,9 +12,10 @@ from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.numpy.arrays.indexing import fitted, take
 from funcgrad.numpy.arrays.operands import array, concrete
-from funcgrad.numpy.arrays.views import as_array, linked
+from funcgrad.numpy.arrays.views import as_array, view_of
 from funcgrad.numpy.routines.manipulation.rearranging import concatenate, split, with_rank
-from funcgrad.ops.indexing import getitem
+from funcgrad.ops import masks
+from funcgrad.ops.windows import Window, windows
 
 _SIZE_REPAIR = "The result's layout would depend on it: use np.where or np.take."
 
@@ -116,10 +117,12 @@ def trim_zeros(filt: Array, trim: str = "fb", axis: Any = None) -> Array:
 
 
 @implements(sliding_window_view)
-def windows(x: Array, window_shape: Any, axis: Any = None) -> Array:
-    coordinates = np.broadcast_arrays(*np.indices(x.shape, sparse=True))
-    positions = [sliding_window_view(c, window_shape, axis) for c in coordinates]
-    view = linked(getitem(x, *positions, index=()), x, getitem, positions, {"index": ()})
+def sliding_windows(x: Array, window_shape: Any, axis: Any = None) -> Array:
+    sizes = sliding_window_view(masks.zeros(x), window_shape, axis).shape[x.ndim :]  # NumPy checks the arguments
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    along, view = tuple(map(Window, axes, sizes)), x
+    for part in [along] if len(set(axes)) == len(axes) else zip(along):
+        view = view_of(view, windows, along=part)
     return np.broadcast_to(view, view.shape)  # read-only, as NumPy's is
 
 
