@@ -37,8 +37,8 @@ _NO_ROOT = (
     "with a finer tolerance or a bracket."
 )
 _SINGULAR = (
-    "root: the Jacobian of f is singular where the solver stopped, so that is no root, or one with no derivative. Start "
-    "from another init, or remove repeated factors and redundant equations."
+    "root: the Jacobian of f is singular where the solver stopped, so that is no root, or one with no derivative. "
+    "Start from another init, or remove repeated factors and redundant equations."
 )
 _solver = OpaquePrimitive("root.solver")
 

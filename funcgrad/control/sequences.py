@@ -24,8 +24,8 @@ def _sequences(name: str, value: Tree, axis: int) -> tuple[list[Array], tree.Tre
     shapes = [shape_of(x) for x in leaves]
     if not all(-len(shape) <= axis < len(shape) for shape in shapes) or len({shape[axis] for shape in shapes}) != 1:
         raise ShapeError(
-            f"{name} needs arrays of one length along axis {axis}, but got shapes {shapes}. A list is a tree of leaves, "
-            "so make np.array of a list of steps."
+            f"{name} needs arrays of one length along axis {axis}, but got shapes {shapes}. A list is a tree of "
+            "leaves, so make np.array of a list of steps."
         )
     return leaves, treedef
 

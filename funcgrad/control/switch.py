@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @public
 def switch(index: Array, branches: Sequence[Callable[..., T]], *operands: Tree) -> T:
-    """`branches[index](*operands)`, for an `index` that may be staged or batched. As in JAX, it is clamped to the range.
+    """`branches[index](*operands)`, for an `index` that may be staged or batched. It is clamped to their range.
 
     The branches are staged as those of `cond` are, and must return the same shapes and dtypes.
     """

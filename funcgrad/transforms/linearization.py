@@ -9,12 +9,11 @@ from funcgrad.ops import masks
 from funcgrad.ops.families import types_of
 from funcgrad.transforms import boundary
 from funcgrad.transforms.boundary import Selection
-from funcgrad.transforms.cotangents import finished
 from funcgrad.transforms.evaluation import with_zeros
 from funcgrad.transforms.flat import chosen, spread
 from funcgrad.transforms.linear import stage_linear, transpose
 from funcgrad.transforms.public import public
-from funcgrad.transforms.reverse import Recording
+from funcgrad.transforms.reverse import Recording, finished
 from funcgrad.transforms.tape import vjp_flat
 from funcgrad.transforms.wrappers import require_function, wraps
 
