@@ -24,6 +24,7 @@ from funcgrad.ops.families import types_of
 from funcgrad.ops.hankel import hankel_expansion
 from funcgrad.ops.random import gaussian, rejection, threefry
 from funcgrad.ops.special import BY_UFUNC, count
+from funcgrad.ops.windows import Window
 from funcgrad.scipy import linalg
 from funcgrad.testing import arrays, broadcastable, positive_definite
 from funcgrad.transforms.staging import derive
@@ -326,6 +327,8 @@ SAMPLES = [
     sample("cumprod", lambda x: x.cumprod(-1), shaped((2, 3)), **C),
     sample("sliding_dot", lambda x, y: x[:, :-1] * y[0] + x[:, 1:] * y[1], shaped((2, 4), (2,)), **C),
     sample("sliding_dot", np.correlate, shaped((4,), (3,))),
+    sample("windows.view", lambda x: x[:, [[0, 2], [2, 4]]], shaped((2, 6)), along=(Window(1, 2, 2, 2),), **C),
+    sample("windows.add", lambda x: np.r_[x[0], 0] + np.r_[0, x[1]], shaped((2, 3)), along=(Window(0, 3),), shape=(4,)),
     sample("argsort", partial(np.argsort, stable=True), shaped((2, 3)), kind="stable"),
     sample("mask.positions", np.flatnonzero, shaped(st.just(np.array([True, False, True]))), count=2),
     sample("argpartition", partial(np.argpartition, kth=1), shaped((2, 3)), kth=(1,)),

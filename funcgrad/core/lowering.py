@@ -185,7 +185,7 @@ class Emitter(Protocol):
         """The running totals along an axis, where `rule(m, total, entry)` gives the next."""
 
     def argsort(self, x: Lazy, stable: bool) -> Lazy | None:
-        """`np.argsort` along the last axis, as are the next three."""
+        """`np.argsort` along the last axis, as are the next two."""
 
     def search(self, table: Lazy, x: Lazy, right: bool) -> Lazy | None:
         """`np.searchsorted` of each row of `x` in that row of `table`."""
@@ -193,8 +193,11 @@ class Emitter(Protocol):
     def positions(self, mask: Lazy, count: int) -> Lazy:
         """Where each row is true, given that it is so `count` times."""
 
-    def windows(self, x: Lazy, size: int) -> Lazy:
-        """`sliding_window_view`."""
+    def windows(self, x: Lazy, along: Any) -> Lazy:
+        """A view of the sliding windows of `x`, for a tuple of `Window`s."""
+
+    def overlap_add(self, x: Lazy, along: Any, shape: Shape) -> Lazy:
+        """The sum of the windows `x`, each at its place in an array of this shape."""
 
     def draw(self, state: Lazy, parameters: Sequence[Lazy], request: Any) -> list[Lazy]:
         """A generator's next state and a draw from it."""

@@ -13,6 +13,7 @@ from funcgrad.ops import masks
 from funcgrad.ops.families import align
 from funcgrad.ops.masks import Derivative
 from funcgrad.ops.shapes import concatenate
+from funcgrad.ops.windows import Window
 
 _LONG = 512  # with more terms and more results than this, NumPy's BLAS is quicker by more than the call costs
 
@@ -44,7 +45,8 @@ def _jvp(tangents: Sequence[Derivative], x: Array, y: Array) -> tuple[Array, Der
 def _lower(e: Emitter, x: Lazy, y: Lazy) -> Lazy | None:
     if len(x.shape) == len(y.shape) == 1 and min(y.shape[0], x.shape[0] - y.shape[0]) > _LONG:
         return None
-    return e.expand(lambda rows, y: np.sum(rows * y[..., None, :], -1, y.dtype), e.windows(x, y.shape[-1]), y)
+    rows = e.windows(x, (Window(len(x.shape) - 1, y.shape[-1]),))
+    return e.expand(lambda rows, y: np.sum(rows * y[..., None, :], -1, y.dtype), rows, y)
 
 
 # `out[..., k] = sum(x[..., k : k + m] * y)`, where y has m entries, x has no fewer, and both have one dtype.

@@ -15,7 +15,7 @@ from funcgrad.control.scan import scan_p
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, type_of
-from funcgrad.ops import arithmetic, casts, checks, floats, indexing, logic, norms, shapes
+from funcgrad.ops import arithmetic, casts, checks, floats, indexing, logic, norms, shapes, windows
 from funcgrad.ops import transcendental as t
 from funcgrad.ops.fourier import fft
 from funcgrad.ops.linalg import inv, solve
@@ -31,6 +31,7 @@ PARTWISE = {
     *(shapes.reshape, shapes.transpose, shapes.broadcast, shapes.contiguous, shapes.concatenate, shapes.split),
     *(shapes.total, shapes.cumsum, indexing.getitem, indexing.setitem, indexing.add_at, accesses.read, accesses.write),
     *(arithmetic.add, arithmetic.subtract, arithmetic.negative, arithmetic.where, logic.rint),
+    *(windows.windows, windows.overlap_add),
     *(casts.astype, casts.attach, casts.stop_gradient, checks.require),
 }
 

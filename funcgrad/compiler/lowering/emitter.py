@@ -15,7 +15,8 @@ from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
 from funcgrad.compiler.ir.plan import Callback
 from funcgrad.compiler.loops.preparation import has_adjoint, prepared
 from funcgrad.compiler.loops.residuals import cannot_fail
-from funcgrad.compiler.lowering import draws, factorisations, products, rows, scans
+from funcgrad.compiler.lowering import draws, factorisations, products, rows, scans, windows
+from funcgrad.compiler.lowering.convolutions import with_convolutions
 from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
 from funcgrad.compiler.lowering.loops import less
@@ -96,8 +97,8 @@ class Emitter(Pairs):
         return cast(lowering.Emitter, self)
 
     draw = draws.draw
-    accumulate, argsort, search = rows.accumulate, rows.argsort, rows.search
-    positions, windows = rows.positions, rows.windows
+    accumulate, argsort, search, positions = rows.accumulate, rows.argsort, rows.search, rows.positions
+    overlap_add, windows = windows.overlap_add, windows.windows
     matmul = products.matmul
     add_matmul = products.add_matmul
     cholesky, lu, lapack = factorisations.cholesky, factorisations.lu, factorisations.lapack
@@ -124,6 +125,7 @@ class Emitter(Pairs):
         if has_adjoint(graph) or (id(graph) not in self._ready and any(n.primitive is while_p for n in graph.nodes)):
             require_native(graph, bodies=True)
             self._note_ready(graph := prepared(graph))
+        graph = with_convolutions(graph)
         atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
         require_native(graph, bodies=(is_complex := has_complex(graph)))
         if is_complex:

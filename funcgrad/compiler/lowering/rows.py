@@ -171,10 +171,3 @@ def positions(e: Any, mask: Lazy, count: int) -> Lazy:
 
     _each_row(e, "positions", 4 * length, visit, [out], _as_matrix(e, mask))
     return e.reshape(e.index(out, (slice(None), slice(count))), shape)
-
-
-def windows(e: Any, x: Lazy, size: int) -> View:
-    view = e.materialise(x)
-    shape = (*x.shape[:-1], x.shape[-1] - size + 1, size)
-    strides = (*view.strides[:-1], *(view.strides[-1] * (n > 1) for n in shape[-2:]))
-    return View(view.buffer, shape, strides, view.offset)
