@@ -53,8 +53,10 @@ bench: .venv-bench/installed.stamp .venv-jax/installed.stamp
 	$(BENCH)/compare.py jit --workloads tests/benchmarks/research.py $(WITH_JAX)
 	$(BENCH)/compare.py jit --workloads tests/benchmarks/more_research.py $(WITH_JAX)
 	$(BENCH)/compare.py jit --workloads tests/benchmarks/sampling_workloads.py $(WITH_JAX)
+	$(BENCH)/compare.py jit --workloads tests/benchmarks/further_research.py $(WITH_JAX)
 	$(BENCH)/compare.py eager --workloads tests/benchmarks/eager_workloads.py
 	$(BENCH)/loops.py
+	$(BENCH)/processes.py
 	$(BENCH)/bounds.py
 	$(BENCH)/kalman_in_c.py
 	$(BENCH)/scale.py

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from funcgrad import compiler, debug, errors, nn, numpy, random, tree
 from funcgrad.control.checkpoint import checkpoint
-from funcgrad.control.cond import cond
+from funcgrad.control.cond import cond, switch
 from funcgrad.control.fixed_point import fixed_point
 from funcgrad.control.jit import jit
 from funcgrad.control.loops import fori_loop, while_loop
@@ -13,7 +13,6 @@ from funcgrad.control.root import root
 from funcgrad.control.scan import scan
 from funcgrad.control.sequences import associative_scan
 from funcgrad.control.sequences import map as map
-from funcgrad.control.switch import switch
 from funcgrad.core.allocator import raise_mmap_threshold as _raise_mmap_threshold
 from funcgrad.core.nans import debug_nans
 from funcgrad.core.primitive import Primitive, registry

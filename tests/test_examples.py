@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 
 import funcgrad as fg
-from examples import char_lstm, fit_ode, learn_rate, nuts, own_cell, sunspots
+from examples import char_lstm, convnet, fit_ode, learn_rate, nuts, own_cell, sunspots
 
 ROOT = Path(__file__).parent.parent
 
@@ -83,6 +83,11 @@ def test_sunspot_forecasts_beat_repeating_last_year(quick):
     years, counts = np.loadtxt(ROOT / "examples" / "sunspots.csv", delimiter=",", skiprows=1, unpack=True)
     (gru,), (linear,) = quick(sunspots)
     assert max(gru, linear) < np.sqrt(np.mean(np.diff(counts[years >= 1920]) ** 2))
+
+
+def test_the_convnet_tells_shapes_apart(quick):
+    ((accuracy,),) = quick(convnet)
+    assert accuracy > 0.9
 
 
 def test_own_cell_learns(quick):

@@ -1,6 +1,7 @@
-"""`cond`: one of two branches, chosen when the program runs."""
+"""`cond` and `switch`: one of several branches, chosen when the program runs."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
@@ -10,11 +11,11 @@ from funcgrad.control import bodies
 from funcgrad.control.bodies import Body
 from funcgrad.control.labels import with_shared_labels
 from funcgrad.core import tree
-from funcgrad.core.errors import ShapeError
+from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.graph import Graph, derivation
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import is_traced
-from funcgrad.core.types import Array, Tree, shape_of
+from funcgrad.core.types import Array, Tree, shape_of, type_of
 from funcgrad.numpy.arrays.indexing import take
 from funcgrad.numpy.arrays.operands import operand
 from funcgrad.ops import masks
@@ -121,23 +122,85 @@ def as_predicate(p: Any, what: str) -> Array:
     return cast(p, np.dtype(bool))
 
 
-def _matched(true: Body, false: Body) -> list[Body]:
-    """The branches with equal result types. A Python scalar takes on the other branch's dtype."""
-    if true.out_def.labels or false.out_def.labels:
-        true, false = with_shared_labels(true, false)
-    if true.out_def != false.out_def:
-        raise ShapeError(
-            f"cond: one branch returns {true.out_def} and the other {false.out_def}. Return the same containers. A "
-            "Python bool counts as structure, so write np.True_ for one that differs."
-        )
-    dtypes = [*map(common_dtype, true.out_types, false.out_types)]
-    for i, (a, b, dtype) in enumerate(zip(true.out_types, false.out_types, dtypes, strict=True)):
-        if a.shape != b.shape or any(of.dtype != dtype and not of.weak for of in (a, b)):
+def _matched(name: str, branches: Mapping[str, Body]) -> dict[str, Body]:
+    """The branches, each under its description, with equal result types. A Python scalar takes on the others' dtype."""
+    if any(body.out_def.labels for body in branches.values()):
+        branches = dict(zip(branches, with_shared_labels(name, *branches.values()), strict=True))
+    first, *others = branches.values()
+    for other in others:
+        if first.out_def != other.out_def:
             raise ShapeError(
-                f"cond: {true.out_def.name(i, 'the result')} is {a} if true, but {b} if false. Give both one shape "
+                f"{name}: one branch returns {first.out_def} and the other {other.out_def}. Return the same "
+                "containers. A Python bool counts as structure, so write np.True_ for one that differs."
+            )
+    columns = [*zip(*(body.out_types for body in branches.values()), strict=True)]
+    dtypes = [common_dtype(*types) for types in columns]
+    for i, (types, dtype) in enumerate(zip(columns, dtypes, strict=True)):
+        if any(of.shape != types[0].shape or (of.dtype != dtype and not of.weak) for of in types):
+            *some, last = (f"{of} {when}" for of, when in zip(types, branches, strict=True))
+            raise ShapeError(
+                f"{name}: {first.out_def.name(i, 'the result')} is {', '.join(some)}, but {last}. Give them one shape "
                 "and dtype, with np.zeros_like or astype."
             )
-    return [body._replace(graph=bodies.with_dtypes(body.graph, dtypes)) for body in (true, false)]
+    return {when: body._replace(graph=bodies.with_dtypes(body.graph, dtypes)) for when, body in branches.items()}
+
+
+def _bisected(index: Array, first: int, branches: Sequence[Body], args: Sequence[Array]) -> list[Array]:
+    """Run the branch of this index, where they are numbered from `first`, as a balanced tree of conds."""
+    if len(branches) == 1:
+        return fresh(branches[0].graph(*branches[0].consts, *args), [*branches[0].consts, *args])
+
+    def half(start: int, part: Sequence[Body]) -> Body:
+        if len(part) == 1:
+            return part[0]
+
+        def run(index: Array, *rest: Array) -> list[Array]:
+            *consts, inner = bodies.cut(rest, *(len(body.consts) for body in part))
+            return _bisected(index, start, [b._replace(consts=[*c]) for b, c in zip(part, consts, strict=True)], inner)
+
+        consts = [index, *(x for body in part for x in body.consts)]
+        return part[0]._replace(graph=derive(run, types_of([*consts, *args])), consts=consts)
+
+    middle = len(branches) // 2
+    low, high, consts = bodies.sharing_consts(half(first, branches[:middle]), half(first + middle, branches[middle:]))
+    is_low = index if index.dtype == bool else index < first + middle
+    return cond_p(is_low, *consts, *args, if_true=low, if_false=high)
+
+
+def _branch(name: str, index: Array, branches: Mapping[str, Callable[..., T]], operands: Tree) -> T:
+    """Run one of the branches. A boolean `index` chooses the first of two if it is true."""
+    leaves, in_def = flatten_arrays(operands, f"{name}: the operands", enums=True)
+    args = [*map(strong, leaves)]
+
+    def staged(branch: Callable[..., Tree], certain: bool = False) -> Run[Body]:
+        # Work on plain closed-over values is done while staging, and must not warn for a branch that may not run.
+        with nullcontext() if certain else np.errstate(all="ignore"):
+            run = bodies.stage_body(
+                name, branch, in_def, types_of(leaves), lambda: leaves, capture=True, repeats=bodies.single_use
+            )
+        if writes.share_memory(leaves, run.result.written):
+            writes.warn_of_sharing(name)
+        return run
+
+    if is_traced(index):
+        runs = {when: staged(branch) for when, branch in branches.items()}
+        for run, other in itertools.permutations(runs.values(), 2):
+            effects.refuse_conditional_writes(run, other)
+        matched = [*_matched(name, {when: run.result for when, run in runs.items()}).values()]
+        return tree.unflatten(matched[0].out_def, _bisected(index, 0, matched, args))
+    chosen = [*branches][int(not index) if index.dtype == bool else min(max(int(index), 0), len(branches) - 1)]
+    run = staged(branches[chosen], certain=True)
+    results, weak = {}, any(of.weak for of in run.result.out_types)
+    # The other branches are staged only to check their types and to give a Python scalar its dtype.
+    for when, branch in branches.items():
+        if when == chosen:
+            results[when] = run.result
+        elif weak or ((reads := effects.glance(branch)).is_exact() and not reads.writes):
+            with suppress(*OUT_OF_DOMAIN):
+                effects.refuse_conditional_writes(untaken := staged(branch), run, untaken=True)
+                results[when] = untaken.result
+    taken = _matched(name, results)[chosen]
+    return tree.unflatten(taken.out_def, _bisected(index, 0, [taken], args))
 
 
 @public
@@ -147,33 +210,18 @@ def cond(p: Array, if_true: Callable[..., T], if_false: Callable[..., T], *opera
     Both branches are staged. The one that is not taken never runs, so it cannot raise or leak a NaN.
     """
     p = as_predicate(p, "cond: the predicate")
-    leaves, in_def = flatten_arrays(operands, "cond: the operands", enums=True)
-    args = [*map(strong, leaves)]
+    return _branch("cond", p if is_traced(p) else np.bool_(p), {"if true": if_true, "if false": if_false}, operands)
 
-    def staged(branch: Callable[..., Tree], certain: bool = False) -> Run[Body]:
-        # Work on plain closed-over values is done while staging, and must not warn for a branch that may not run.
-        with nullcontext() if certain else np.errstate(all="ignore"):
-            run = bodies.stage_body(
-                "cond", branch, in_def, types_of(leaves), lambda: leaves, capture=True, repeats=bodies.single_use
-            )
-        if writes.share_memory(leaves, run.result.written):
-            writes.warn_of_sharing("cond")
-        return run
 
-    if is_traced(p):
-        first, second = staged(if_true), staged(if_false)
-        effects.refuse_conditional_writes(first, second)
-        effects.refuse_conditional_writes(second, first)
-        true, false = _matched(first.result, second.result)
-        true_graph, false_graph, consts = bodies.sharing_consts(true, false)
-        return tree.unflatten(true.out_def, cond_p(p, *consts, *args, if_true=true_graph, if_false=false_graph))
-    chosen, other = (if_true, if_false) if p else (if_false, if_true)
-    run = staged(chosen, certain=True)
-    taken = run.result
-    # The other branch is staged only to check its types and to give a Python scalar its dtype.
-    if any(of.weak for of in taken.out_types) or ((reads := effects.glance(other)).is_exact() and not reads.writes):
-        with suppress(*OUT_OF_DOMAIN):
-            untaken = staged(other)
-            effects.refuse_conditional_writes(untaken, run, untaken=True)
-            taken = _matched(taken, untaken.result)[0] if p else _matched(untaken.result, taken)[1]
-    return tree.unflatten(taken.out_def, fresh(taken.graph(*taken.consts, *args), [*taken.consts, *args]))
+@public
+def switch(index: Array, branches: Sequence[Callable[..., T]], *operands: Tree) -> T:
+    """`branches[index](*operands)`, for an `index` that may be staged or batched. It is clamped to their range.
+
+    The branches are staged as those of `cond` are, and must return the same shapes and dtypes.
+    """
+    index = strong(operand(index, "switch: the index"))
+    if index.shape or index.dtype.kind not in "iu":
+        raise ArgumentError(f"switch needs one integer as its index, but got {type_of(index)}. For a boolean use cond.")
+    if not isinstance(branches, Sequence) or not branches or not all(map(callable, branches)):
+        raise ArgumentError(f"switch needs a list of one or more functions, but got {branches!r}.")
+    return _branch("switch", index, {f"in branch {i}": branch for i, branch in enumerate(branches)}, operands)

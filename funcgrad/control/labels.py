@@ -45,14 +45,14 @@ def with_carried_labels(
     )
 
 
-def with_shared_labels(*branches: Any) -> list[Any]:
+def with_shared_labels(name: str, *branches: Any) -> list[Any]:
     """The branches, whose results lose any labels that only some of them have."""
-    first, second = (dict(body.out_def.labels) for body in branches)
-    shared = tuple((leaf, first[leaf]) for leaf in first if leaf in second and first[leaf].same_axes(second[leaf]))
-    if not len(shared) == len(first) == len(second):
+    first, *others = each = [dict(body.out_def.labels) for body in branches]
+    shared = tuple((i, x) for i, x in first.items() if all(i in other and x.same_axes(other[i]) for other in others))
+    if any(len(labels) != len(shared) for labels in each):
         warn(
             FuncgradWarning,
-            "cond: the branches return pandas objects with different labels, or only one returns such an object, so "
-            "the result is a bare array. Give both the same labels, or return .to_numpy() from both.",
+            f"{name}: the branches return pandas objects with different labels, or only one returns such an object, so "
+            "the result is a bare array. Give each the same labels, or return .to_numpy() from each.",
         )
     return [body._replace(out_def=body.out_def._replace(labels=shared)) for body in branches]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from funcgrad.control.bodies import cut, stage_body
+from funcgrad.control.bodies import stage_body
 from funcgrad.control.loops import run_while
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ConvergenceError, ShapeError, Source, user_source
@@ -52,7 +52,7 @@ def _raveled(leaves: Sequence[Array], dtype: np.dtype) -> Array:
 
 
 def _unraveled(x: Array, types: Sequence[ArrayType]) -> list[Array]:
-    parts = cut(x, *(math.prod(of.shape) for of in types[:-1]))
+    parts = np.split(x, np.cumsum([math.prod(of.shape) for of in types[:-1]], dtype=int))
     return [cast(part.reshape(of.shape), of.dtype)[()] for part, of in zip(parts, types, strict=True)]
 
 

@@ -216,6 +216,9 @@ class Emitter(Protocol):
     def diagonal(self, x: Lazy) -> Lazy:
         """Of square matrices, in their own dtype."""
 
+    def exponential(self, x: Lazy) -> Lazy:
+        """`expm`, in the matrices' own dtype."""
+
     def cholesky(self, a: Lazy) -> Lazy: ...
     def substitute(self, a: Lazy, b: Lazy, lower: bool) -> Lazy: ...
 

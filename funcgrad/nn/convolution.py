@@ -37,7 +37,7 @@ def _padding(padding: Any, count: int, name: str) -> str | tuple[Shape, ...]:
     """A mode, or the entries to add before and after each spatial axis."""
     if isinstance(padding, str) and padding.lower() in ("same", "valid"):
         return padding.lower()
-    each = padding if not is_traced(padding) and np.iterable(padding) else [padding] * count
+    each: Any = padding if not is_traced(padding) and np.iterable(padding) else [padding] * count
     if isinstance(padding, str) or len(each) != count:
         raise ShapeError(
             f"{name}: padding must be 'same', 'valid', an integer, or an integer or a pair (before, after) for each of "
@@ -58,7 +58,8 @@ def _windows(
         )
     steps = _sizes(stride, count, f"{name}: stride"), _sizes(dilation, count, f"{name}: dilation")
     along = tuple(map(Window, range(x.ndim - 1 - count, x.ndim - 1), kernel, *steps))
-    mode, widths = _padding(padding, count, name), [(0, 0)] * x.ndim
+    mode = _padding(padding, count, name)
+    widths: list[Shape] = [(0, 0)] * x.ndim
     for i, w in enumerate(along):
         length = x.shape[w.axis]
         total = max((-(-length // w.stride) - 1) * w.stride + w.extent - length, 0) if mode == "same" else 0

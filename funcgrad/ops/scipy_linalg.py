@@ -9,9 +9,8 @@ import scipy.linalg
 from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array, ArrayType
-from funcgrad.ops import factorising, masks
-from funcgrad.ops.casts import stop_gradient
-from funcgrad.ops.linalg import of_matrix, triangular_solver
+from funcgrad.ops import factorising
+from funcgrad.ops.linalg import triangular_solver
 from funcgrad.ops.masks import Derivative, dense
 
 
@@ -22,21 +21,6 @@ def _substitute(a: np.ndarray, b: np.ndarray, *, lower: bool) -> np.ndarray:
 
 
 solve_triangular = triangular_solver("solve_triangular", _substitute)
-
-
-def _expm_slope(d: Derivative, x: Array) -> Array:
-    """A corner of the exponential of [[x, d], [0, x]]. A large `d` is scaled down, or it would cost digits of x."""
-    d, n = dense(d), x.shape[-1]
-    if not n:
-        return d
-    scale = np.maximum(np.max(abs(stop_gradient(d)), (-2, -1), keepdims=True), 1)
-    rows = np.concatenate([x, d / scale], -1), np.concatenate([masks.zeros(x), x], -1)
-    return expm(np.concatenate(rows, -2))[..., :n, n:] * scale
-
-
-expm: Primitive = of_matrix(
-    "expm", scipy.linalg.expm, lambda g, x: _expm_slope(g, x.mT), lambda t, out, x: _expm_slope(t, x)
-)
 
 
 def _row_order(pivots: np.ndarray) -> np.ndarray:

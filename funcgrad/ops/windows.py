@@ -67,7 +67,7 @@ def _overlap_add(x: Array, *, along: Windows, shape: Shape) -> Array:
     out = np.zeros_like(x, shape=shape, order="C")
     for i, w in enumerate(along):
         if w.size > x.shape[w.axis]:  # taps and positions play the same part, so loop over the fewer
-            x = x.swapaxes(w.axis, len(shape) + i)
+            x = np.swapaxes(x, w.axis, len(shape) + i)
             along = (*along[:i], Window(w.axis, x.shape[len(shape) + i], w.dilation, w.stride), *along[i + 1 :])
     for place, tap in taps(x.shape, along):
         out[place] += x[tap]

@@ -10,6 +10,7 @@ from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.operands import array, promoted
 from funcgrad.numpy.routines.linear_algebra import eigenvalues
 from funcgrad.numpy.routines.linear_algebra.lapack import solved, square
+from funcgrad.ops import exponential
 from funcgrad.ops import scipy_linalg as primitives
 from funcgrad.ops.domains import in_domain
 from funcgrad.ops.linalg import adjoint, hermitian
@@ -125,7 +126,7 @@ def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
 
 @replaces(scipy.linalg.expm)
 def expm(A: Any) -> Array:
-    return primitives.expm(_square(A, check_finite=False))
+    return exponential.expm(_square(A, check_finite=False))
 
 
 @replaces(scipy.linalg.block_diag)

@@ -8,6 +8,8 @@ import os
 import numpy as np
 import pytest
 from native import TARGETS, assert_same, fenced, natively
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import special
 
 import funcgrad as fg
 from funcgrad.compiler.ir import host
@@ -72,11 +74,32 @@ def operate_on_complex(rng, x, y):
     return transform(z, n=int(rng.choice(SIZES[1:10])), axis=int(rng.integers(x.ndim)), norm="ortho")
 
 
-def operate(rng, x, y):
+def operate_on_rows(rng, x, y):
+    """Running totals, sorts, windows, special functions and factorisations. The ramp keeps entries from tying."""
+    z, n = np.tanh(x), x.shape[-1]
+    kind, axis = rng.integers(7), int(rng.integers(x.ndim))
+    if kind == 0:
+        return rng.choice([np.cumsum, np.cumprod, np.prod])(z, axis)
+    if kind == 1:
+        return np.sort(z + np.cos(np.arange(x.size, dtype=x.dtype)).reshape(x.shape), axis) if x.itemsize > 4 else z
+    if kind == 2:
+        return rng.choice([special.gammaln, special.digamma, special.erfc, special.i0e, special.log_ndtr])(2 + z)
+    if kind == 3:
+        return sliding_window_view(z, (size := int(rng.integers(1, min(n, 5) + 1))), -1) @ fitted(y, (size,))
+    if kind == 4:
+        return np.convolve(z.ravel()[:500], np.tanh(y.ravel()[:9]) if y.size else z.ravel()[:2], "same")
+    rows = z.reshape(-1, n)[:20, :20]
+    matrix = rows.T @ rows / 20 + np.eye(rows.shape[1], dtype=x.dtype)
+    return np.linalg.cholesky(matrix) if kind == 5 else np.linalg.solve(matrix, rows.T)
+
+
+def operate(rng, x, y, rows):
     axes = tuple(np.flatnonzero(rng.random(x.ndim) < 0.5).tolist())
     kind = rng.integers(16 if x.ndim else 4)
     if np.result_type(x, y).kind == "c" and (kind in (0, 1, 2, 5, 11) or rng.random() < 0.2):
         return operate_on_complex(rng, x, y)
+    if rows and x.ndim and x.size and np.result_type(x, y).kind == "f" and rng.random() < 0.3:
+        return operate_on_rows(rng, x, y)
     if kind == 0:
         return [np.tanh, np.sin, lambda v: np.exp(-v * v), lambda v: -v, lambda v: 1 / (2 + v * v)][rng.integers(5)](x)
     if kind in (1, 2):
@@ -122,7 +145,7 @@ def program(seed):
                 values[-1] if rng.random() < 0.6 else values[rng.integers(len(values))],
                 values[rng.integers(len(values))],
             )
-            values.append(operate(rng, x, y))
+            values.append(operate(rng, x, y, rows=seed % 2 == 0))
         return [values[-1], values[-2], values[rng.integers(len(values))]]
 
     return f

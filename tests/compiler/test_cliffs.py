@@ -13,21 +13,16 @@ EXCEPTIONS = {
     "special_gamma_in_shape": _QUADRATURE,
     "special_beta_in_shapes": _QUADRATURE,
     "special_riemann_zeta": "SciPy exports no C function for it. With no derivative, it mostly takes constants",
+    "special_wofz": "SciPy's C function returns a complex value, which each platform passes in its own way",
+    **dict.fromkeys(["eig", "eig_trusted"], "the QR iteration of a general matrix takes about as long as the call"),
 }
-COMPLEX = dict.fromkeys(["imag", "special_wofz"], "a complex array")
-LINEAR_ALGEBRA_AND_FFTS = {
-    **dict.fromkeys(["cofactor", "eigh", "eig", "eig_trusted", "svd", "recomposed", "qr", "pinv"], "NumPy's LAPACK"),
-    **dict.fromkeys(["expm", "solve_triangular", "lu_factor", "row_order"], "SciPy's LAPACK"),
-    "fft": "NumPy's FFT",
-}
-LISTED = EXCEPTIONS | COMPLEX | LINEAR_ALGEBRA_AND_FFTS
 
 
 def with_slopes(function, args):
     floats = [i for i, x in enumerate(args) if np.asarray(x).dtype.kind == "f"]
 
     def total(*args):
-        return sum((np.sum(x) for x in fg.tree.leaves(function(*args)) if x.dtype.kind == "f"), np.float64(0))
+        return sum((np.sum(x).real for x in fg.tree.leaves(function(*args)) if x.dtype.kind in "fc"), np.float64(0))
 
     return lambda *args: (function(*args), fg.grad(total, tuple(floats))(*args) if floats else ())
 
@@ -37,14 +32,12 @@ def with_slopes(function, args):
 @given(data=st.data())
 def test_no_call_to_python(sample, data):
     args = data.draw(sample.arguments(np.float64))
-    if sample.name in LINEAR_ALGEBRA_AND_FFTS or any(map(np.iscomplexobj, fg.tree.leaves(sample.reference(*args)))):
-        return
-    if sample.name in LISTED:
+    if sample.name in EXCEPTIONS:
         assert fg.explain(sample.function)(*args).callbacks, "it is native, so take it off the list"
     else:
         calls = fg.explain(with_slopes(sample.function, args))(*args).callbacks
-        assert not [call.text for call in calls if call.text.partition(",")[0] not in LISTED]
+        assert not [call.text for call in calls if call.text.partition(",")[0] not in EXCEPTIONS]
 
 
 def test_the_list_names_primitives_with_samples():
-    assert LISTED.keys() <= {sample.name for sample in SAMPLES}
+    assert EXCEPTIONS.keys() <= {sample.name for sample in SAMPLES}

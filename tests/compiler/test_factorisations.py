@@ -197,3 +197,21 @@ def test_on_failure_is_checked():
         fnp.linalg.inv(np.eye(2), on_failure="ignore")
     with pytest.raises(np.linalg.LinAlgError):
         fnp.linalg.inv([[0, 0], [0, 0]], on_failure="raise")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (7, 4, 4), (2, 20, 20)])
+def test_the_exponential_is_scipys(shape, dtype):
+    scales = np.geomspace(30, 1e-3, np.prod(shape[:-2], dtype=int)).reshape(*shape[:-2], 1, 1)
+    a = (scales * normal(*shape) * (1 + 1j if dtype == "c16" else 1) / shape[-1]).astype(dtype)
+    for found, matrix in zip(native(linalg.expm, a).reshape(-1, *shape[-2:]), a.reshape(-1, *shape[-2:]), strict=True):
+        assert_same([found], [scipy.linalg.expm(matrix)], digits=4 if dtype == "f4" else 11)
+
+
+def test_the_exponential_keeps_a_slow_rate_beside_a_fast_one():
+    fast, slow = 1e12, 1e-3
+    chain = np.array([[-fast, 0], [fast, -slow]])
+    expected = np.array([[0, 0], [np.exp(-slow) * fast / (fast - slow), np.exp(-slow)]])
+    np.testing.assert_allclose(native(linalg.expm, chain), expected, rtol=1e-13)
+    np.testing.assert_allclose(native(linalg.expm, -50 * np.eye(2)), np.exp(-50) * np.eye(2), rtol=1e-13)
+    assert np.isnan(native(linalg.expm, np.array([[np.nan, 1], [np.inf, 0]]))).all()

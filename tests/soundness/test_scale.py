@@ -62,7 +62,7 @@ def test_no_function_grows_with_a_loop_body_or_with_the_arguments(monkeypatch):
     def longest(n):
         def step(x, _):
             for term in terms:
-                x = np.cumsum(x + term) / 2
+                x = np.sort(x + term, kind="heapsort") / 2  # a call to Python, so each term has statements of its own
             return x, None
 
         terms, lengths[:] = list(np.ones((n, 1))), []

@@ -128,7 +128,7 @@ def test_switch_refuses_bad_input():
         fg.switch(1.0, BRANCHES, 1.0)
     with raises_here(ArgumentError, "one or more functions"):
         fg.switch(0, [], 1.0)
-    with raises_here(ShapeError, r"switch: .* 2 returns 'float64\[\]'|2 returns float64\[\]"):
+    with raises_here(ShapeError, r"switch: .* but float64\[\] in branch 2"):
         fg.jit(lambda i: fg.switch(i, [np.sin, np.cos, np.sum], POINT))(0)
 
 
@@ -148,7 +148,7 @@ def test_map_under_every_transform_and_with_bad_input(interpreted):
         fg.map(sum, (POINT, POINT[1:]))
 
 
-@pytest.mark.parametrize(("length", "reverse"), itertools.product([0, 1, 2, 5, 8, 11], [False, True]))
+@pytest.mark.parametrize(("length", "reverse"), list(itertools.product([0, 1, 2, 5, 8, 11], [False, True])))
 def test_associative_scan_keeps_the_order_of_its_operands(length, reverse):
     xs, step = np.random.default_rng(0).normal(size=(length, 2, 2)), -1 if reverse else 1
     expected = np.reshape([*itertools.accumulate(xs[::step], np.matmul)], xs.shape)[::step]

@@ -17,6 +17,7 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, type_of
 from funcgrad.ops import arithmetic, casts, checks, floats, indexing, logic, norms, shapes, windows
 from funcgrad.ops import transcendental as t
+from funcgrad.ops.exponential import expm
 from funcgrad.ops.fourier import fft
 from funcgrad.ops.linalg import inv, solve
 from funcgrad.ops.matmul import matmul
@@ -66,11 +67,23 @@ def _bilinear(primitive: Primitive, z: Complex, w: Complex, **params: Any) -> Co
     return Complex(times(z.real, w.real) - times(z.imag, w.imag), times(z.real, w.imag) + times(z.imag, w.real))
 
 
+def _embedded(a: Complex) -> Array:
+    """The real matrix of twice the size that acts as `a` does."""
+    return np.block([[a.real, -a.imag], [a.imag, a.real]])
+
+
+def _expm(a: Complex) -> Complex | None:
+    if not 0 < (n := a.real.shape[-1]) <= 4 * _MAX_EMBEDDED:
+        return None
+    x = expm(_embedded(a))
+    return Complex(x[..., :n, :n], x[..., n:, :n])
+
+
 def _solve(a: Complex, b: Complex) -> Complex | None:
     """As a real system, which has the same condition number."""
     if not 0 < (n := a.real.shape[-1]) <= _MAX_EMBEDDED:
         return None
-    x = solve(np.block([[a.real, -a.imag], [a.imag, a.real]]), np.concatenate(b, -2))
+    x = solve(_embedded(a), np.concatenate(b, -2))
     return Complex(x[..., :n, :], x[..., n:, :])
 
 
@@ -157,5 +170,6 @@ RULES: dict[Primitive, Callable[..., Any]] = {
     prod: _prod,
     solve: _solve,
     inv: _inv,
+    expm: _expm,
     fft: _fft,
 }

@@ -85,7 +85,7 @@ def _lower_product(e: Any, x: Lazy, y: Lazy, *, of: ArrayType, groups: Groups, r
 def _lower_pullback(e: Any, g: Lazy, w: Lazy, *, of: ArrayType, groups: Groups, along: Windows, shape: Shape) -> Lazy:
     """The overlapped sum of `g @ w`, as the windows of a padded `g` times a flipped `w`. `shape` is the windows'."""
     rank, names = len(of.shape), list(range(len(shape)))
-    inner, slid = len(shape), [window.axis for window in along]
+    inner = len(shape)
 
     def unmerged(x: Array, own: Sequence[int], first: bool) -> tuple[Array, list[int]]:
         """A factor as `[*own, inner]` after the batch axes that it has, and its subscripts."""
@@ -96,11 +96,11 @@ def _lower_pullback(e: Any, g: Lazy, w: Lazy, *, of: ArrayType, groups: Groups, 
 
     def convolve(a: Array, b: Array) -> Array:
         factors = unmerged(a, groups[-2], True), unmerged(b, groups[-1], False)
-        (g, g_axes), (w, w_axes) = factors if slid[0] in groups[-2] else factors[::-1]
+        (g, g_axes), (w, w_axes) = factors if rank in groups[-1] else factors[::-1]
         margins = {window.axis: window.extent - 1 for window in along}
         g = np.pad(g, [(margins.get(axis, 0),) * 2 for axis in g_axes])
         g = windows(g, along=tuple(window._replace(axis=g_axes.index(window.axis)) for window in along))
-        w = np.flip(w, [w_axes.index(tap) for tap in names[rank:]])
+        w = np.flip(w, tuple(w_axes.index(tap) for tap in names[rank:]))
         long = [axis for axis in range(rank) if of.shape[axis] > 1]
         return np.einsum(g, [*g_axes, *names[rank:]], w, w_axes, long).reshape(of.shape)
 
@@ -139,7 +139,11 @@ def _as_pullback(node: Node, makers: dict[Atom, Node]) -> Node:
     steps = (((axes := _permutation(s)) and shapes.inverse_permutation(axes), s.inputs[0].type.shape) for s in chain)
     positions, taps = {w.axis for w in along}, set(range(len(shape) - len(along), len(shape)))
     groups = _groups(shape, steps)
-    if not groups or not any(positions <= {*a} and taps <= {*b} for a, b in (groups[-2:], groups[:-3:-1])):
+    if not groups:
+        return node
+    # The batch may hold positions too, if the same weights serve all of it.
+    rows = {axis for group in groups[:-1] for axis in group} if len(product.inputs[1].type.shape) == 2 else groups[-2]
+    if not any(positions <= {*a} and taps <= {*b} for a, b in ((rows, groups[-1]), groups[:-3:-1])):
         return node
     if math.prod(node.params["shape"]) > 4 * size_of(start.type) // math.prod(w.size for w in along):
         return node  # a window that nearly covers its axis would mostly meet the padding

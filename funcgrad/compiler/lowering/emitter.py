@@ -15,7 +15,7 @@ from funcgrad.compiler.ir.llvm import BOOL, F64, I64, is_native
 from funcgrad.compiler.ir.plan import Callback
 from funcgrad.compiler.loops.preparation import has_adjoint, prepared
 from funcgrad.compiler.loops.residuals import cannot_fail
-from funcgrad.compiler.lowering import draws, factorisations, products, rows, scans, windows
+from funcgrad.compiler.lowering import draws, exponentials, factorisations, products, rows, scans, windows
 from funcgrad.compiler.lowering.convolutions import with_convolutions
 from funcgrad.compiler.lowering.fission import split_scan
 from funcgrad.compiler.lowering.in_place import Ownership, updates
@@ -102,7 +102,7 @@ class Emitter(Pairs):
     matmul = products.matmul
     add_matmul = products.add_matmul
     cholesky, lu, lapack = factorisations.cholesky, factorisations.lu, factorisations.lapack
-    diagonal = factorisations.diagonal
+    diagonal, exponential = factorisations.diagonal, exponentials.exponential
     solve, substitute, swapped = factorisations.solve, factorisations.substitute, factorisations.swapped
 
     def scan(self, body: Graph, groups: Sequence[Sequence[Lazy]], length: int, reverse: bool) -> list[Lazy]:

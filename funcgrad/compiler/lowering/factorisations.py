@@ -16,7 +16,7 @@ from funcgrad.compiler.cpu.triangles import DIVIDE, STRIP, UNIT
 from funcgrad.compiler.ir.arrays import Constant, Lazy, View, size_of
 from funcgrad.compiler.ir.llvm import BOOL, F64, I32, I64, Function, Value
 from funcgrad.compiler.ir.plan import Native
-from funcgrad.compiler.lowering.operations import Operations
+from funcgrad.compiler.lowering.loops import Loops
 from funcgrad.compiler.runtime import gufuncs
 from funcgrad.core.errors import blame
 from funcgrad.core.types import ArrayType, Shape
@@ -25,22 +25,22 @@ _GRAIN = 1 << 14  # the fewest instructions for which another thread pays
 _LAPACK_ALONE = 64  # rows, beyond which LAPACK starts threads of its own
 
 
-def _lanes(e: Operations) -> int:
+def _lanes(e: Loops) -> int:
     return max(4, e.target.lanes(F64))
 
 
-def _transposed(e: Operations, x: Lazy) -> Any:
+def _transposed(e: Loops, x: Lazy) -> Any:
     rank = len(x.shape)
     return e.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
-def _flat(e: Operations, x: Lazy, stack: Shape, rank: int = 2) -> View:
+def _flat(e: Loops, x: Lazy, stack: Shape, rank: int = 2) -> View:
     """`x` in memory, broadcast to a stack that is then one axis. `rank` counts its other axes."""
     own = x.shape[len(x.shape) - rank :]
     return e.materialise(e.reshape(e.broadcast(e.materialise(x), stack + own), (math.prod(stack), *own)))
 
 
-def _padded(e: Operations, x: Lazy) -> View:
+def _padded(e: Loops, x: Lazy) -> View:
     """A float64 copy to work on. Each row is followed by zeros, up to a whole number of vectors."""
     columns = x.shape[-1]
     stride = columns + -columns % _lanes(e)
@@ -51,7 +51,7 @@ def _padded(e: Operations, x: Lazy) -> View:
 
 
 def _each(
-    e: Operations, title: str, write: Callable[..., None], views: list[View], outs: int, work: int, parts: int = 1
+    e: Loops, title: str, write: Callable[..., None], views: list[View], outs: int, work: int, parts: int = 1
 ) -> None:
     """Emit `write(f, part, *pointers)` for each part of each matrix. The first `outs` of the flat views are written."""
     count = views[0].shape[0] * parts
@@ -69,12 +69,12 @@ def _work(rows: int, columns: int) -> int:
     return rows * columns * (rows + 32) // 16
 
 
-def diagonal(e: Operations, x: Lazy) -> View:
+def diagonal(e: Loops, x: Lazy) -> View:
     x = e.materialise(x)
     return View(x.buffer, x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:])), x.offset)
 
 
-def cholesky(e: Operations, a: Lazy) -> Lazy:
+def cholesky(e: Loops, a: Lazy) -> Lazy:
     upper, size = _padded(e, _transposed(e, a)), a.shape[-1]
     flat = _flat(e, upper, a.shape[:-2])
 
@@ -85,11 +85,11 @@ def cholesky(e: Operations, a: Lazy) -> Lazy:
     return _transposed(e, upper)
 
 
-def _lu_key(e: Operations, a: Lazy) -> Any:
+def _lu_key(e: Loops, a: Lazy) -> Any:
     return "lu", _transposed(e, _transposed(e, a))  # a costly expression comes back as the view that holds it
 
 
-def lu(e: Operations, a: Lazy) -> tuple[View, View]:
+def lu(e: Loops, a: Lazy) -> tuple[View, View]:
     def make() -> tuple[View, View]:
         factors, pivots, size = _padded(e, key[1]), e.empty(ArrayType(a.shape[:-1], I32)), a.shape[-1]
         views = [_flat(e, factors, a.shape[:-2]), _flat(e, pivots, a.shape[:-2], 1)]
@@ -104,7 +104,7 @@ def lu(e: Operations, a: Lazy) -> tuple[View, View]:
     return e.once(key, a.depth, make)  # it cannot fail, so it may leave a loop
 
 
-def _solved(e: Operations, a: View, b: Lazy, steps: Sequence[tuple[str, int]], pivots: View | None = None) -> Lazy:
+def _solved(e: Loops, a: View, b: Lazy, steps: Sequence[tuple[str, int]], pivots: View | None = None) -> Lazy:
     """`b` after some steps: ("lower" or "upper", ending) solves with that triangle, and ("swap", 1 or -1) pivots."""
     stack, (size, columns) = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.shape[-2:]
     if size_of(a) == size * size and size_of(b) > size * columns:  # one matrix for all, so they are further columns
@@ -133,11 +133,11 @@ def _solved(e: Operations, a: View, b: Lazy, steps: Sequence[tuple[str, int]], p
     return out
 
 
-def substitute(e: Operations, a: Lazy, b: Lazy, lower: bool) -> Lazy:
+def substitute(e: Loops, a: Lazy, b: Lazy, lower: bool) -> Lazy:
     return _solved(e, e.materialise(e.cast(a, F64)), b, [("lower" if lower else "upper", DIVIDE)])
 
 
-def solve(e: Operations, a: Lazy, b: Lazy) -> tuple[Lazy, Lazy]:
+def solve(e: Loops, a: Lazy, b: Lazy) -> tuple[Lazy, Lazy]:
     key = _lu_key(e, _transposed(e, a))
     if any(key in block.memory for block in e.blocks):  # a backward pass solves with the transpose
         factors, pivots = lu(e, _transposed(e, a))
@@ -153,7 +153,7 @@ def _is_number(m: Any, x: Any) -> Any:
 
 
 def lapack(
-    e: Operations, name: str, signature: str, operands: Sequence[Lazy], check: Callable[..., Any] | None, **sizes: int
+    e: Loops, name: str, signature: str, operands: Sequence[Lazy], check: Callable[..., Any] | None, **sizes: int
 ) -> list[View]:
     if not (gufunc := gufuncs.find(name, signature)) or any(x.dtype.kind != "f" or not size_of(x) for x in operands):
         raise NoLowering(name)
@@ -199,7 +199,7 @@ def _blamed(check: Callable[..., Any], source: Any, *arrays: np.ndarray) -> None
         raise
 
 
-def swapped(e: Operations, x: Lazy, pivots: Lazy) -> Lazy:
+def swapped(e: Loops, x: Lazy, pivots: Lazy) -> Lazy:
     stack, (size, columns) = pivots.shape[:-1], x.shape[-2:]
     out = _padded(e, e.broadcast(x, (*stack, size, columns)))
     views = [_flat(e, out, stack), _flat(e, e.copy(e.cast(pivots, I32)), stack, 1)]

@@ -16,6 +16,7 @@ from funcgrad.core.lowering import EntryRule
 from funcgrad.core.types import ArrayType
 
 _GRAIN = 1 << 15  # the fewest instructions for which another thread pays
+_SEARCHES = 6  # keys that are bisected side by side, since each step of one waits for a load
 _MAX_COUNTED = 32  # a row of up to this many entries is sorted by comparing each with all, in vectors
 
 
@@ -31,15 +32,21 @@ class _Row(NamedTuple):
         return self.at(i).load(self.dtype, lanes)
 
 
-def _each_row(e: Any, title: str, work: int, visit: Callable[..., None], outs: Sequence[View], *given: Lazy) -> None:
-    """Emit `visit(f, *rows)` for each index of the first axis. The rows run along the second. `work` is for one."""
-    views, count = [*outs, *map(e.materialise, given)], outs[0].shape[0]
+def _each_row(
+    e: Any, title: str, work: int, visit: Callable[..., None], outs: Sequence[View], *given: Lazy, parts: int = 1
+) -> None:
+    """Emit `visit(f, *rows)` for each index of the first axis. The rows run along the second. `work` is for one call.
+
+    With several `parts`, each row is visited that often, and `visit` gets the part's number as `part`.
+    """
+    views, count = [*outs, *map(e.materialise, given)], outs[0].shape[0] * parts
     tasks = min(count, e.target.tasks(count * work, _GRAIN))
 
     def write(f: Function, task: Value, pointers: Sequence[Value], scalars: Any) -> None:
         with f.loop(task * count // tasks, (task + 1) * count // tasks) as i:
-            starts = (p.at(i * x.strides[0], x.dtype) for p, x in zip(pointers, views, strict=True))
-            visit(f, *(_Row(start, x.strides[1], x.dtype) for start, x in zip(starts, views, strict=True)))
+            starts = (p.at(i // parts * x.strides[0], x.dtype) for p, x in zip(pointers, views, strict=True))
+            rows = (_Row(start, x.strides[1], x.dtype) for start, x in zip(starts, views, strict=True))
+            visit(f, *rows, **({"part": i % parts} if parts > 1 else {}))
 
     e.append(Native(write, views, [], tasks, count * work, title), *outs)
 
@@ -137,22 +144,22 @@ def search(e: Any, table: Lazy, x: Lazy, right: bool) -> Lazy | None:
     if dtype.kind == "c":
         return None
     tables, keys = (_as_matrix(e, e.cast(operand, dtype)) for operand in (table, x))
-    if keys.shape[0] == 1:  # then threads share the keys
-        tables, keys = e.broadcast(e.materialise(tables), (size_of(x), length)), e.reshape(keys, (size_of(x), 1))
-    out = e.empty(ArrayType(keys.shape, I64))
+    out, count = e.empty(ArrayType(keys.shape, I64)), keys.shape[1]
+    together = min(count, _SEARCHES)
 
-    def visit(f: Function, out: _Row, table: _Row, x: _Row) -> None:
-        def is_passed(i: Value) -> Value:
-            return ~_precedes(key, table.get(i)) if right else _precedes(table.get(i), key)
+    def visit(f: Function, out: _Row, table: _Row, x: _Row, part: Any = 0) -> None:
+        def is_passed(i: Value, key: Value) -> Value:
+            return (~_precedes(key, table.get(i)) if right else _precedes(table.get(i), key)).cast(I64)
 
-        with f.loop(0, keys.shape[1]) as j:
-            key, low, left = x.get(j), f.constant(0), length
-            while half := left // 2:
-                # A mask, since LLVM would turn a selection into a branch, which is mispredicted half of the time.
-                low, left = low + (-is_passed(low + half).cast(I64) & half), left - half
-            out.at(j).store(low + is_passed(low).cast(I64))
+        first = f.least(f.integer(part * together), count - together)  # the last group overlaps the one before
+        found, left = [(f.constant(0), x.get(first + j)) for j in range(together)], length
+        while half := left // 2:
+            # A mask, since LLVM would turn a selection into a branch, which is mispredicted half of the time.
+            found, left = [(low + (-is_passed(low + half, key) & half), key) for low, key in found], left - half
+        for j, (low, key) in enumerate(found):
+            out.at(first + j).store(low + is_passed(low, key))
 
-    _each_row(e, "search", 8 * keys.shape[1] * length.bit_length(), visit, [out], tables, keys)
+    _each_row(e, "search", 3 * together * length.bit_length(), visit, [out], tables, keys, parts=-(-count // together))
     return e.reshape(out, x.shape)
 
 

@@ -9,6 +9,7 @@ caller's core takes half of it. After a sign of either, the caller works alone f
 
 import ctypes
 import os
+import sys
 import threading
 
 import numpy as np
@@ -20,7 +21,7 @@ from funcgrad.compiler.runtime import linker
 # Offsets, in 64-bit words, of the pool's shared state, spaced to avoid false sharing. `_OPEN` packs the range of
 # unclaimed tasks as `first << 32 | end`. From `_WORKERS` on, each worker has a lock and an "asleep" flag.
 _OPEN, _FUNCTION, _ARGUMENTS, _DONE, _BUSY, _ALONE_UNTIL, _BACKOFF, _WORKERS = 0, 1, 2, 16, 32, 33, 34, 48
-_SPINS, _IDLE_SPINS = 20_000, 1 << 20
+_SPINS, _YIELD_SPINS, _IDLE_SPINS = 20_000, 1 << 7, 1 << 20
 _STALL = 1 << 20  # ticks of the cycle counter, which is under a time slice and far over an interrupt
 _MAX_STALL, _MAX_BACKOFF = 16 * _STALL, 64  # the pause is a stall's length times the backoff
 
@@ -49,6 +50,14 @@ def _update(how: str, word: Value, value: int) -> Value:
 def _pause(f: Function) -> None:
     if host.features().get("sse2"):
         f.call("llvm.x86.sse2.pause")
+
+
+def _yield_core(f: Function) -> None:
+    """Let a thread that waits for this core run: another process's, or one of OpenBLAS's that the caller needs."""
+    if sys.platform == "win32":
+        f.call(linker.imported(ctypes.windll.kernel32, "SwitchToThread"), returns=I32)
+    else:
+        f.call("sched_yield", returns=I32)
 
 
 def _now(f: Function) -> Value:
@@ -138,6 +147,8 @@ def _serve() -> Function:
             _claim_all(f, from_front=False)
             restart()
         _pause(f)
+        with f.when((idle.get() & _YIELD_SPINS - 1).equals(_YIELD_SPINS - 1)):
+            _yield_core(f)
         _note_stall(f, (now := _now(f)) - last.get())
         last.set(now)
         idle.set(idle.get() + 1)
