@@ -1,5 +1,6 @@
 """The testing kit catches planted faults, and passes right rules at awkward points."""
 
+import re
 import subprocess
 import sys
 
@@ -304,7 +305,8 @@ def test_counterexample_is_shrunk_and_repeats():
             check_vjp(sine(lambda x: np.cos(x) * np.where(x > 1.5, OFF, 1)), arrays())
         messages.add(str(caught.value))
     (message,) = messages
-    assert message.endswith(("counterexample: (array(2.),)", "counterexample: (array(3.),)"))
+    # Hypothesis mixes in constants from the source tree, so which small case it ends at changes with that.
+    assert re.search(r"counterexample: \(array\(([23]\.|\[-?\d\., +[23]\.\])\),\)$", message)
 
 
 def test_skipping_most_points_fails():

@@ -43,10 +43,14 @@ def _swap(x: Array) -> Array:
     return transpose(x, axes=(*range(rank - 2), rank - 1, rank - 2))
 
 
-def _product(d: Derivative, other: Array, summed: int) -> Derivative:
-    """`d @ other` if `summed` is -1 and `other @ d` if it is -2, without the terms that `d` discards."""
+def _product(d: Derivative, other: Array, summed: int, swapped: bool = False) -> Derivative:
+    """`d @ other` if `summed` is -1 and `other @ d` if it is -2, without the terms that `d` discards.
+
+    With `swapped`, the factor is the transpose of `other`. It is taken last, so a mask is applied in memory order.
+    """
 
     def times(other: Array) -> Array:
+        other = _swap(other) if swapped else other
         return matmul(masks.dense(d), other) if summed == -1 else matmul(other, masks.dense(d))
 
     if type(d) is not Masked:
@@ -58,9 +62,9 @@ def _product(d: Derivative, other: Array, summed: int) -> Derivative:
         return times(other)  # finding whole discarded rows would cost every step of a compiled loop
     out = times(other)
     if mask.shape[summed] == d.shape[summed] and (is_traced(out) or np.isnan(out).any()):
-        live = _swap(total(mask, axes=(rank + kept,), keepdims=True))
+        live = total(mask, axes=(rank + kept,), keepdims=True)
         if is_traced(live) or not live.all():
-            out = times(np.where(live, other, 0))
+            out = times(np.where(live if swapped else _swap(live), other, 0))
     if is_traced(mask) and mask.shape[kept] == 1:
         return out
     return masks.masked(out, total(mask, axes=(rank + summed,), keepdims=True))
@@ -69,7 +73,7 @@ def _product(d: Derivative, other: Array, summed: int) -> Derivative:
 def _vjp_right(g: Derivative, x: Array, shape_in: Shape) -> Derivative:
     if len(shape_in) == 2 and x.ndim > 2:  # one product, not a stack of them to be summed
         g, x = masks.moved(_rows, g), _rows(x)
-    return _product(g, _swap(x), -2)
+    return _product(g, x, -2, swapped=True)
 
 
 def _jvp(tangents: Sequence[Derivative], x: Array, y: Array) -> tuple[Array, Derivative]:
@@ -82,7 +86,7 @@ matmul: Primitive = Primitive(
     "matmul",
     _matmul,
     shape=_shape,
-    vjps=(lambda g, y: _product(g, _swap(y), -1), _vjp_right),
+    vjps=(lambda g, y: _product(g, y, -1, swapped=True), _vjp_right),
     jvp=_jvp,
     batch=lambda batched, x, y: matmul(*align(batched, (x, y))),
     lower=lambda e, x, y: e.matmul(_shape(x, y), x, y),

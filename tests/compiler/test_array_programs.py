@@ -93,7 +93,7 @@ def operate_on_rows(rng, x, y):
     return np.linalg.cholesky(matrix) if kind == 5 else np.linalg.solve(matrix, rows.T)
 
 
-def operate(rng, x, y, rows):
+def operate(rng, x, y, rows=False):
     axes = tuple(np.flatnonzero(rng.random(x.ndim) < 0.5).tolist())
     kind = rng.integers(16 if x.ndim else 4)
     if np.result_type(x, y).kind == "c" and (kind in (0, 1, 2, 5, 11) or rng.random() < 0.2):

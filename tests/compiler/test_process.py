@@ -49,6 +49,24 @@ def test_ctrl_c_stops_a_loop():
 
 
 @posix
+def test_ctrl_c_stops_an_endless_while_and_a_batch_of_them(tmp_path):
+    (tmp_path / "endless.py").write_text("def spin(x):\n    while x > 0:\n        x = 1 / x\n    return x\n")
+    code = f"""
+        import runpy
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        spin = fg.adapt(runpy.run_path({str(tmp_path / "endless.py")!r})["spin"])
+        for f, x in (fg.jit(spin), 2.0), (fg.jit(fg.grad(spin)), 2.0), (fg.jit(fg.vmap(spin)), np.arange(4.0)):
+            before = f(-x)
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            try:
+                f(x)
+            except KeyboardInterrupt:
+                print(np.array_equal(f(-x), before))
+    """
+    assert run(code) == ["True"] * 3
+
+
+@posix
 def test_ctrl_c_stops_a_scan_that_runs_in_strips():
     code = """
         signal.signal(signal.SIGALRM, signal.default_int_handler)

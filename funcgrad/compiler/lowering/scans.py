@@ -9,7 +9,7 @@ from funcgrad.compiler.loops.addressing import addressed
 from funcgrad.compiler.loops.preparation import prepared
 from funcgrad.compiler.lowering.loops import Loops, less, plus
 from funcgrad.compiler.lowering.operations import times, unmarked
-from funcgrad.compiler.lowering.strip_mining import StripMining, plan_strips
+from funcgrad.compiler.lowering.strip_mining import StripMining, plan_strips, shares_steps
 from funcgrad.control.bodies import cut
 from funcgrad.control.imperative import is_imperative
 from funcgrad.control.pruning import pruned
@@ -29,10 +29,13 @@ def scan(e: Loops, body: Graph, groups: Sequence[Sequence[Lazy]], length: int, r
     """Given the consts, the first carries, the xs and the ys to fill, return the last carries and the totals."""
     fixed, init, xs, ys = groups
     given, sums = _Operands(e.in_memory(fixed), init, e.in_memory(xs), ys), len(body.outputs) - len(init) - len(ys)
+    shareable = not init and e.strip_mining and e.target.threads > 1 and length > 1
     if is_imperative(body):
         body = pruned(addressed(prepared(body)))
-        if not init and e.strip_mining and e.target.threads > 1 and length > 1:
+        if shareable:
             return _shared_among_threads(e, body, given, length, sums)
+    elif shareable and shares_steps(body, length, e.target):
+        return _shared_among_threads(e, body, given, length, sums)
     elif e.strip_mining and (strip_mining := plan_strips(body, len(fixed), len(init), sums, length, e.target)):
         return _in_strips(e, body, given, length, reverse, strip_mining)
     totals = [e.start_reduction(of, "add") for of in cut(body.out_types, len(init), sums)[1]]

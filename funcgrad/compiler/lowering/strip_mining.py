@@ -46,6 +46,14 @@ def _work(nodes: Sequence[Node], copied: Sequence[Atom], target: Target, at_wors
     return work // lanes
 
 
+def shares_steps(body: Graph, length: int, target: Target) -> bool:
+    """Whether threads should take whole steps of a scan without a carry. A few long steps would share out unevenly."""
+    steps = _LIKELY_LENGTH if isinstance(length, AnyLength) else length
+    work = _work(body.nodes, body.outputs, target)
+    is_even = not isinstance(length, AnyLength) and (steps >= 8 * target.threads or steps % target.threads == 0)
+    return not body.effects and work * steps > _WORTH_STRIPS and (is_even or work < _KERNEL_GRAIN)
+
+
 def plan_strips(body: Graph, consts: int, carries: int, sums: int, length: int, target: Target) -> StripMining | None:
     if body.effects:
         return None
