@@ -185,7 +185,10 @@ class Emitter(Protocol):
         """The running totals along an axis, where `rule(m, total, entry)` gives the next."""
 
     def argsort(self, x: Lazy, stable: bool) -> Lazy | None:
-        """`np.argsort` along the last axis, as are the next two."""
+        """`np.argsort` along the last axis, as are the next three."""
+
+    def argsort_end(self, x: Lazy, count: int, last: bool) -> Lazy:
+        """An order whose first `count` places, or whose `last`, are those of a stable sort."""
 
     def search(self, table: Lazy, x: Lazy, right: bool) -> Lazy | None:
         """`np.searchsorted` of each row of `x` in that row of `table`."""

@@ -10,6 +10,7 @@ from funcgrad.core.primitive import Primitive, Rule
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops.families import batch_size, with_batch
 
+_MAX_END = 32  # entries at one end of a row, as for the top k, that are found without sorting the rest
 _MAX_SORTED = 512  # entries in a row. NumPy partitions a longer one sooner than it is sorted, even with the call
 
 
@@ -56,7 +57,12 @@ def _lower_argsort(e: Emitter, x: Lazy, kind: str | None = None, **descending: b
 def _lower_partition(e: Emitter, x: Lazy, *, kth: tuple[int, ...]) -> Lazy | None:
     """A sorted row is partitioned at every place. NumPy's rule raises for a place outside it."""
     length = x.shape[-1]
-    return e.argsort(x, stable=True) if length <= _MAX_SORTED and all(-length <= k < length for k in kth) else None
+    if not kth or not all(-length <= k < length for k in kth):
+        return None
+    first, last = max(k % length for k in kth) + 1, length - min(k % length for k in kth)
+    if min(first, last) <= min(_MAX_END, length // 8) and x.dtype.kind != "c" and all(x.shape):
+        return e.argsort_end(x, min(first, last), last < first)
+    return e.argsort(x, stable=True) if length <= _MAX_SORTED else None
 
 
 def _lower_search(e: Emitter, table: Lazy, x: Lazy, *, side: Any) -> Lazy | None:

@@ -143,3 +143,17 @@ def test_extremes_at_traced_indices(ufunc):
     assert_same(slopes, [[0.25, 1], [0.25] * 3])
     with pytest.raises(IndexError):
         fg.jit(f)(x[0], values[0], i[0] + 9)
+
+
+@pytest.mark.parametrize("kth", [0, 7, (2, 30), -1, -9, (-20, -3)])
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+def test_the_ends_of_long_rows_are_those_of_a_stable_sort(kth, dtype):
+    x = np.random.default_rng(0).integers(300, size=(5, 700)).astype(dtype)
+    x[1], x[2] = np.sort(x[1]), np.sort(x[2])[::-1]
+    if dtype == "f4":
+        x[3, ::70] = np.nan
+    assert not fg.explain(lambda x: np.argpartition(x, kth))(x).callbacks
+    order, stable = fg.jit(lambda x: np.argpartition(x, kth))(x), np.argsort(x, stable=True)
+    end = slice(np.max(kth) + 1) if np.min(kth) >= 0 else slice(np.min(kth), None)
+    np.testing.assert_array_equal(order[:, end], stable[:, end])
+    np.testing.assert_array_equal(np.sort(order), np.indices(x.shape)[1])

@@ -98,6 +98,7 @@ class Emitter(Pairs):
 
     draw = draws.draw
     accumulate, argsort, search, positions = rows.accumulate, rows.argsort, rows.search, rows.positions
+    argsort_end = rows.argsort_end
     overlap_add, windows = windows.overlap_add, windows.windows
     matmul = products.matmul
     add_matmul = products.add_matmul

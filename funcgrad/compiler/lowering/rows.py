@@ -136,6 +136,32 @@ def argsort(e: Any, x: Lazy, stable: bool) -> Lazy | None:
     return e.reshape(out, x.shape)
 
 
+def argsort_end(e: Any, x: Lazy, count: int, last: bool) -> Lazy:
+    """An insertion sort that keeps only `count` entries in order. The one that drops out takes the newcomer's place."""
+    keys, length = _as_matrix(e, x), x.shape[-1]
+    out = e.empty(ArrayType(keys.shape, I64))
+
+    def visit(f: Function, out: _Row, x: _Row) -> None:
+        def passes(place: Value) -> Value:
+            other = x.get(out.get(place))
+            return _precedes(other, key) if last else _precedes(key, other)
+
+        out.at(0).store(f.constant((length - 1) * last))
+        with f.loop(1, length) as i:
+            key, place = x.get(position := length - 1 - i if last else i), Variable(i)
+            before = Variable(f.least(i, count) - 1)
+            with f.forever() as stop_unless:
+                stop_unless(before.get() >= 0)
+                stop_unless(passes(before.get()))
+                out.at(place.get()).store(out.get(before.get()))
+                place.set(before.get())
+                before.set(before.get() - 1)
+            out.at(place.get()).store(position)
+
+    _each_row(e, "partition", 12 * length, visit, [e.index(out, (..., slice(None, None, -1 if last else 1)))], keys)
+    return e.reshape(out, x.shape)
+
+
 def search(e: Any, table: Lazy, x: Lazy, right: bool) -> Lazy | None:
     """Bisection without branches, whose steps depend only on the table's length."""
     length, dtype = table.shape[-1], np.promote_types(table.dtype, x.dtype)
