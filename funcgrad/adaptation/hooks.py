@@ -91,7 +91,9 @@ def _is_users(f: Any) -> TypeGuard[FunctionType]:
     """Whether `f` is Python code to recompile. `np.polynomial` is ordinary NumPy code that dispatches nothing."""
     if type(f) is not FunctionType:
         return False
-    return not is_library(f.__globals__) or f.__globals__["__name__"].startswith("numpy.polynomial.")
+    if not is_library(f.__globals__) or rewriting.hooks_of(f.__code__):
+        return True
+    return f.__globals__["__name__"].startswith("numpy.polynomial.")
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -121,11 +123,27 @@ def _on_plain_arrays(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 
 def _from_scipy(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if untraced.first_traced([*args, *kwargs.values()]) is not None:
-        replacement = importlib.import_module("funcgrad.scipy.replacements").replacement_for(callee)
-        if replacement is not None:
-            return untraced.apply(replacement, args, kwargs)
+    if running.get():
+        scipy = importlib.import_module("funcgrad.scipy.replacements")
+        traced = scipy.holds_traced(callee, *args, *kwargs.values())
+        if (replacement := scipy.replacement_for(callee)) is not None:
+            if traced or replacement in scipy.solvers:
+                return untraced.apply(replacement, args, kwargs)
+        elif traced and scipy.is_array_code(callee):
+            return recompiled(callee)(*args, **kwargs)
     return _on_plain_arrays(callee, *args, **kwargs)
+
+
+def recompiled(callee: Any) -> Any:
+    """A library's function, method, class or callable object, adapted as if it were the user's."""
+    kind = type(callee)
+    if kind is FunctionType:
+        return _adapted_function(callee)
+    if kind is MethodType and type(callee.__func__) is FunctionType:
+        return MethodType(_adapted_function(callee.__func__), callee.__self__)
+    if issubclass(kind, type):
+        return functools.partial(_construct, callee)
+    return resolve(callee.__call__) if type(kind.__call__) is FunctionType else callee
 
 
 def module_of(callee: Any) -> str:
@@ -190,7 +208,8 @@ def _resolve_library(callee: Any) -> Any:
         return functools.partial(_resolving_arguments, callee)
     if not callable(callee) or package in sys.stdlib_module_names or package == "funcgrad":
         return callee
-    if package == "scipy":
+    inherited = type(callee) is MethodType and (getattr(callee, "__module__", None) or "").startswith("scipy.")
+    if package == "scipy" or inherited:
         return functools.partial(_from_scipy, callee)
     if package == "pandas":
         return functools.partial(pandas_support().adapted_call, callee)

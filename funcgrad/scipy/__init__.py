@@ -6,7 +6,10 @@ Importing this package does not import SciPy: a submodule is loaded on first use
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-__all__ = ["linalg", "signal", "sparse", "special", "stats"]
+__all__ = [
+    "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal", "sparse", "spatial", "special",
+    "stats",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> _Any:

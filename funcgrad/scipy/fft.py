@@ -1,0 +1,7 @@
+"""`scipy.fft`."""
+
+import scipy.fft
+
+from funcgrad.scipy.replacements import rest_of
+
+__getattr__, __dir__ = rest_of(scipy.fft)
