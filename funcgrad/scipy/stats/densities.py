@@ -5,20 +5,16 @@ from typing import Any
 
 import numpy as np
 import scipy.special as sp
-import scipy.stats
 
-from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array
-from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.operands import array
 from funcgrad.ops import student
 from funcgrad.ops.arithmetic import patched
 from funcgrad.ops.casts import cast
-from funcgrad.ops.domains import in_domain
 from funcgrad.ops.special import count
-from funcgrad.scipy import linalg, special  # noqa: F401
+from funcgrad.scipy import special  # noqa: F401
 
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def doubles(*values: Any) -> list[Array]:
@@ -36,7 +32,14 @@ def _within(support: Array, z: Array, inside: Array, valid: Array, outside: floa
 
 def norm(x: Any, loc: Any = 0, scale: Any = 1) -> Array:
     x, loc, scale = doubles(x, loc, scale)
-    return if_valid(-0.5 * np.square((x - loc) / scale) - (_LOG_ROOT_TWO_PI + np.log(scale)), scale > 0)
+    return if_valid(-0.5 * np.square((x - loc) / scale) - (LOG_ROOT_TWO_PI + np.log(scale)), scale > 0)
+
+
+def normal_tail(integral: np.ufunc, side: int, x: Any, loc: Any = 0, scale: Any = 1) -> Array:
+    x, loc, scale = doubles(x, loc, scale)
+    z = side * (x - loc) / scale
+    # An infinite limit stays where it is as the parameters move.
+    return if_valid(integral(np.where(np.isinf(x), side * np.sign(x) * np.inf, z)), scale > 0)
 
 
 def _t_constant(df: Array) -> Array:
@@ -44,7 +47,7 @@ def _t_constant(df: Array) -> Array:
 
     def series() -> Array:
         r = 1 / df
-        return -_LOG_ROOT_TWO_PI - r * (1 / 4 - r * r * (1 / 24 - r * r * (1 / 20 - r * r * 17 / 112)))
+        return -LOG_ROOT_TWO_PI - r * (1 / 4 - r * r * (1 / 24 - r * r * (1 / 20 - r * r * 17 / 112)))
 
     return patched(-sp.betaln(df / 2, 0.5) - 0.5 * np.log(df), df > 100, series)
 
@@ -79,7 +82,7 @@ def lognorm(x: Any, s: Any, loc: Any = 0, scale: Any = 1) -> Array:
     x, s, loc, scale = doubles(x, s, loc, scale)
     shifted = x - loc
     z = shifted / scale
-    log_density = -0.5 * np.square(np.log(z) / s) - np.log(s * shifted) - _LOG_ROOT_TWO_PI
+    log_density = -0.5 * np.square(np.log(z) / s) - np.log(s * shifted) - LOG_ROOT_TWO_PI
     return _within(z > 0, z, log_density, (s > 0) & (scale > 0))
 
 
@@ -156,35 +159,3 @@ def nbinom_mass(k: Any, n: Any, p: Any, loc: Any = 0) -> Array:
     factor, rest = _split_power(1 - p, k)
     mass = factor * exponential(_nbinom_ways(k, n) + n * np.log(p) + sp.xlog1py(rest, -p))
     return _within(_is_count(k), k, mass, (n > 0) & (p > 0) & (p <= 1), 0)
-
-
-def multivariate_normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
-    if allow_singular:
-        dispatch.refuse("multivariate_normal with allow_singular=True")
-    if isinstance(cov, scipy.stats.Covariance):
-        cov = cov.covariance
-    x, cov = doubles(x, 1 if cov is None else cov)
-    (mean,) = doubles(np.zeros(len(cov) if cov.ndim == 2 else 1) if mean is None else mean)
-    size = mean.size
-    if cov.ndim < 2:
-        cov = cov * np.eye(size) if cov.ndim == 0 else np.diag(cov)
-    if cov.shape != (size, size) or (mean.ndim > 1 and size > 1):
-        raise ShapeError(f"multivariate_normal: a mean of shape {mean.shape} does not fit a covariance of {cov.shape}.")
-    deviations = (x[..., None] if size == 1 and x.ndim < 2 else x) - np.ravel(mean)
-    factor = np.linalg.cholesky(cov)
-    white = linalg.solve_triangular(factor, np.reshape(deviations, (-1, size)).T, lower=True, check_finite=False)
-    out = -0.5 * np.sum(np.square(white), 0) - (np.sum(np.log(np.diagonal(factor))) + size * _LOG_ROOT_TWO_PI)
-    return np.squeeze(np.reshape(out, deviations.shape[:-1]))[()]
-
-
-def dirichlet(x: Any, alpha: Any) -> Array:
-    x, alpha = doubles(x, alpha)
-    if alpha.ndim != 1 or x.ndim not in (1, 2) or len(alpha) - len(x) not in (0, 1):
-        raise ShapeError(f"dirichlet: x of shape {x.shape} needs a row for each of alpha's {alpha.shape}, or one less.")
-    if len(x) < len(alpha):
-        x = np.concatenate([x, 1 - np.sum(x, 0, keepdims=True)])
-    alpha = in_domain(alpha, alpha > 0, "dirichlet needs every alpha to be positive.")
-    on_simplex = (x.T >= 0) & ((x.T > 0) | (alpha >= 1)) & (abs(np.sum(x, 0, keepdims=True).T - 1) <= 1e-9)
-    x = in_domain(x, on_simplex, "dirichlet needs x to sum to 1, to be at least 0, and more where alpha < 1.")
-    out = np.sum(sp.xlogy(alpha - 1, x.T), -1) + sp.gammaln(np.sum(alpha)) - np.sum(sp.gammaln(alpha))
-    return np.squeeze(out)[()]

@@ -1,0 +1,312 @@
+"""Standard forms for the distributions whose source will not do.
+
+It may be compiled, or index with masks. Or it may take a short cut at one point, such as `abs(x)` at 0 or a shape of
+0, where the value is right and the slope would not be.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special as sp
+import scipy.stats
+
+from funcgrad.core.tracer import is_traced
+from funcgrad.core.types import Array
+from funcgrad.ops.arithmetic import patched
+from funcgrad.ops.domains import in_domain
+from funcgrad.scipy import special
+from funcgrad.scipy.replacements import Function
+from funcgrad.scipy.stats import densities, standard
+from funcgrad.scipy.stats.densities import LOG_ROOT_TWO_PI, doubles
+from funcgrad.scipy.stats.standard import follow, overrides
+from funcgrad.transforms.custom import custom_jvp
+
+
+def _class_of(name: str) -> type:
+    """A distribution that this release of SciPy lacks gets a class that nothing has."""
+    return type(getattr(scipy.stats, name)) if hasattr(scipy.stats, name) else type(name, (), {})
+
+
+def define(name: str, **formulas: Function) -> None:
+    """Each formula has the arguments of the method that it replaces, without `self`."""
+    if "_logpdf" in formulas:
+        formulas.setdefault("_pdf", lambda *args: densities.exponential(formulas["_logpdf"](*args)))
+    if "_logpmf" in formulas:
+        formulas.setdefault("_pmf", lambda *args: densities.exponential(formulas["_logpmf"](*args)))
+    for method, formula in formulas.items():
+        overrides(_class_of(name), method)(lambda _, *args, formula=formula, **kwargs: formula(*args, **kwargs))
+
+
+def derive(names: str, **methods: Function) -> None:
+    """Give some distributions methods that work from their other ones."""
+    for name in names.split():
+        for method, traceable in methods.items():
+            overrides(_class_of(name), method)(traceable)
+
+
+UNFOLLOWED = {
+    *map(_class_of, "ksone kstwo kstwobign landau levy_stable studentized_range nchypergeom_wallenius".split())
+}
+# The positions of the shapes that must be whole numbers.
+COUNTS = {
+    _class_of(name): positions
+    for names, positions in (
+        ("binom betabinom betanbinom irwinhall", (0,)),
+        ("boltzmann zipfian", (1,)),
+        ("randint", (0, 1)),
+        ("hypergeom nhypergeom nchypergeom_fisher", (0, 1, 2)),
+    )
+    for name in names.split()
+}
+_MOMENTS = "stats", "moment", "entropy"
+# The shapes near which some methods switch to a limit that has lost its slope: position, value, width, methods.
+_SEAMS: dict[type, list[tuple[int, float, float, Sequence[str] | None]]] = {
+    _class_of("pearson3"): [(0, 0, 1e-3, ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf", "expect"))],
+    _class_of("genextreme"): [(0, 0, 1e-4, _MOMENTS[:2])],
+    _class_of("genpareto"): [(0, 0, 0, _MOMENTS[1:2])],
+    _class_of("ncx2"): [(1, 0, 0, None)],
+}
+
+
+def away_from_seams(dist: Any, method: str, shapes: list[Array]) -> list[Array]:
+    """The shapes, which raise if they are differentiated at a seam."""
+    for position, value, width, methods in _SEAMS.get(type(dist), ()):
+        if is_traced(shapes[position]) and method in (methods or [method]):
+            message = (
+                f"funcgrad has no derivative of {dist.name}.{method} in {dist.shapes.split(', ')[position]} at "
+                f"{value}, where SciPy switches to a limiting formula. Move it by {max(2 * width, 1e-4)} or more."
+            )
+            shapes[position] = _differentiable_unless(value, width, message)(shapes[position])
+    return shapes
+
+
+@functools.cache
+def _differentiable_unless(value: float, width: float, message: str) -> Function:
+    identity = custom_jvp(lambda x: +x)
+    identity.defjvp(lambda xs, ts: (in_domain(xs[0], ~(abs(xs[0] - value) <= width), message), ts[0]))
+    return identity
+
+
+for _name in ("norm", "t", "gamma", "beta", "lognorm", "expon"):
+    _density = getattr(densities, _name)
+    define(_name, logpdf=_density, pdf=lambda *a, f=_density, **kw: densities.exponential(f(*a, **kw)))
+define(
+    "norm",
+    cdf=functools.partial(densities.normal_tail, sp.ndtr, 1),
+    sf=functools.partial(densities.normal_tail, sp.ndtr, -1),
+    logcdf=functools.partial(densities.normal_tail, sp.log_ndtr, 1),
+    logsf=functools.partial(densities.normal_tail, sp.log_ndtr, -1),
+)
+define("t", _logpdf=densities.t)
+define("beta", _logpdf=densities.beta)
+define("erlang", _argcheck=lambda a: a > 0)
+define("logistic", _logpdf=lambda x: sp.log_expit(x) + sp.log_expit(-x))
+define("genlogistic", _logpdf=lambda x, c: np.log(c) + c * sp.log_expit(x) + sp.log_expit(-x))
+define("cosine", _cdf=lambda x: 0.5 + (x + np.sin(x)) / (2 * np.pi), _sf=lambda x: 0.5 - (x + np.sin(x)) / (2 * np.pi))
+
+derive(
+    "beta betaprime cosine invgauss ncx2 ncf nct norminvgauss skewnorm pearson3 rice",
+    _ppf=functools.partial(standard.implicit_quantile, "ppf"),
+    _isf=functools.partial(standard.implicit_quantile, "isf"),
+)
+derive("genhyperbolic geninvgauss ncx2 ncf nct rice", _cdf=standard.lower_tail)
+derive("genhyperbolic norminvgauss ncx2 ncf nct", _sf=standard.upper_tail)
+
+
+def _cauchy_ppf(q: Array) -> Array:
+    return np.where(q < 0.5, -1 / np.tan(np.pi * q), 1 / np.tan(np.pi * (1 - q)))
+
+
+def _cauchy_logpdf(x: Array) -> Array:
+    return -math.log(math.pi) - patched(np.log1p(x * x), abs(x) > 1e100, lambda: 2 * np.log(abs(x)))
+
+
+define("cauchy", _logpdf=_cauchy_logpdf, _ppf=_cauchy_ppf, _isf=lambda q: -_cauchy_ppf(q))
+
+
+def _symmetric(name: str, half_tail: Function) -> None:
+    """A distribution whose tail beyond `x >= 0` is `half_tail`. At 0 that has no slope, so the density gives it."""
+
+    def cdf(dist: Any, x: Array, *shapes: Array) -> Array:
+        beyond = half_tail(abs(x), *shapes)
+        return patched(np.where(x > 0, 1 - beyond, beyond), x == 0, lambda: 0.5 + x * follow(dist._pdf, 0.0, *shapes))
+
+    derive(name, _cdf=cdf, _sf=lambda dist, x, *shapes: cdf(dist, -x, *shapes))
+
+
+_symmetric("gennorm", lambda x, beta: 0.5 * sp.gammaincc(1 / beta, x**beta))
+_symmetric("dweibull", lambda x, c: 0.5 * np.exp(-(x**c)))
+
+
+def _over(f: np.ufunc, coefficients: Sequence[float], c: Array, x: Array) -> Array:
+    """`f(c * x) / c` for an `f` that passes through 0. It is smooth at `c = 0`, where a series takes over."""
+    u = c * x
+    return patched(f(u) / c, (abs(u) < 1e-2) | (c == 0), lambda: x * np.polyval(coefficients[::-1], u))
+
+
+log1p_over = functools.partial(_over, np.log1p, [(-1) ** j / (j + 1) for j in range(10)])
+expm1_over = functools.partial(_over, np.expm1, [1 / math.factorial(j + 1) for j in range(8)])
+
+
+def _power_term(c: Array, log_tail: Array) -> Array:
+    """`(1 + c) * log_tail`, which is 0 at the end of the support if the density is finite there."""
+    return np.where((c == -1) & np.isinf(log_tail), 0, (1 + c) * log_tail)
+
+
+def _genextreme_logpdf(x: Array, c: Array) -> Array:
+    y = -log1p_over(-c, x)
+    return np.where(y == np.inf, -np.inf, _power_term(-c, y) - np.exp(y))
+
+
+def _kappa4_logcdf(x: Array, h: Array, k: Array) -> Array:
+    return log1p_over(h, -np.exp(-log1p_over(-k, x)))
+
+
+define(
+    "genpareto",
+    _logpdf=lambda x, c: -_power_term(c, log1p_over(c, x)),
+    _cdf=lambda x, c: -np.expm1(-log1p_over(c, x)),
+    _sf=lambda x, c: np.exp(-log1p_over(c, x)),
+    _logsf=lambda x, c: -log1p_over(c, x),
+    _ppf=lambda q, c: expm1_over(c, -np.log1p(-q)),
+    _isf=lambda q, c: expm1_over(c, -np.log(q)),
+)
+define(
+    "genextreme",
+    _logpdf=_genextreme_logpdf,
+    _logcdf=lambda x, c: -np.exp(-log1p_over(-c, x)),
+    _ppf=lambda q, c: -expm1_over(c, np.log(-np.log(q))),
+    _isf=lambda q, c: -expm1_over(c, np.log(-np.log1p(-q))),
+)
+define(
+    "kappa4",
+    _logpdf=lambda x, h, k: _power_term(-h, _kappa4_logcdf(x, h, k)) - _power_term(-k, log1p_over(-k, x)),
+    _logcdf=_kappa4_logcdf,
+    _ppf=lambda q, h, k: -expm1_over(k, np.log(-expm1_over(h, np.log(q)))),
+)
+define("kappa3", _sf=lambda x, a: -np.expm1(-np.log1p(a * x**-a) / a))
+
+
+def _pearson3(of_normal: Function, of_gamma: Function) -> Function:
+    def formula(x: Array, skew: Array) -> Array:
+        shape = 4 / skew**2
+        return np.where(abs(skew) < 1.6e-5, of_normal(x), of_gamma(shape, shape + 2 * x / skew, skew))
+
+    return formula
+
+
+def _gamma_tail(side: int, shape: Array, y: Array, skew: Array) -> Array:
+    y = np.maximum(y, 0)
+    return np.where(y > 0, np.where(side * skew > 0, sp.gammainc(shape, y), sp.gammaincc(shape, y)), side * skew < 0)
+
+
+define(
+    "pearson3",
+    _logpdf=_pearson3(densities.norm, lambda shape, y, skew: densities.gamma(y, shape) + np.log(2 / abs(skew))),
+    _cdf=_pearson3(sp.ndtr, functools.partial(_gamma_tail, 1)),
+    _sf=_pearson3(lambda x: sp.ndtr(-x), functools.partial(_gamma_tail, -1)),
+)
+
+_LAGUERRE, _LEGENDRE = sp.roots_laguerre(24), sp.roots_sh_legendre(48)
+
+
+def _skewnorm_cdf(x: Array, a: Array) -> Array:
+    def thin_tail() -> Array:
+        """The two terms cancel there. Their difference is the rest of Owen's integral, from `a` to infinity."""
+        squares = np.expand_dims(a * a, -1) + 2 * _LAGUERRE[0] / np.expand_dims(x * x, -1)
+        rest = np.sum(_LAGUERRE[1] / (np.sqrt(squares) * (1 + squares)), -1)
+        return np.exp(-x * x * (1 + a * a) / 2) / (np.pi * x * x) * rest
+
+    return patched(sp.ndtr(x) - 2 * sp.owens_t(x, a), (a > 0) & (a * x < -3), thin_tail)
+
+
+define("skewnorm", _logpdf=lambda x, a: math.log(2) + densities.norm(x) + sp.log_ndtr(a * x), _cdf=_skewnorm_cdf)
+
+
+def _fixed_if_infinite(x: Array) -> Array:
+    return patched(x, np.isinf(x), lambda: np.sign(x) * np.inf)
+
+
+def _log_normal_mass(a: Array, b: Array) -> Array:
+    """The interval is mirrored into the left tail, where the distribution function keeps its digits."""
+    a, b = _fixed_if_infinite(a), _fixed_if_infinite(b)
+    low, high = sp.log_ndtr(np.where(a > 0, -b, a)), sp.log_ndtr(np.where(a > 0, -a, b))
+    return high + np.where(low == -np.inf, 0, np.log(-np.expm1(low - high)))
+
+
+def _truncnorm_logcdf(x: Array, a: Array, b: Array) -> Array:
+    whole = _log_normal_mass(a, b)
+    below = _log_normal_mass(a, x) - whole
+    return np.where(below < -0.7, below, np.log1p(-np.exp(_log_normal_mass(x, b) - whole)))
+
+
+def _truncnorm_ppf(q: Array, a: Array, b: Array) -> Array:
+    """The mass is counted from the end that is nearer to its tail."""
+    log_share = np.where(a < 0, np.log(q), np.log1p(-q)) + _log_normal_mass(a, b)
+    end = np.where(a < 0, a, -b)
+    log_below = np.where(np.isinf(end), log_share, np.logaddexp(sp.log_ndtr(end), log_share))
+    return np.where(a < 0, 1, -1) * sp.ndtri_exp(log_below)
+
+
+def _truncnorm_ends(a: Array, b: Array, power: int, center: Array = 0) -> Array:
+    """The boundary term of an integration by parts."""
+    whole = _log_normal_mass(a, b)
+    low, high = (np.where(np.isinf(x), 0, (x - center) ** power * np.exp(densities.norm(x) - whole)) for x in (a, b))
+    return low - high
+
+
+def _truncnorm_stats(a: Array, b: Array, moments: str = "mv") -> tuple[Array, ...]:
+    mean, central = _truncnorm_ends(a, b, 0), [1, 0]
+    for n in (1, 2, 3):
+        central.append(n * central[n - 1] - mean * central[n] + _truncnorm_ends(a, b, n, mean))
+    return mean, central[2], central[3] / central[2] ** 1.5, central[4] / central[2] ** 2 - 3
+
+
+define(
+    "truncnorm",
+    _logpdf=lambda x, a, b: densities.norm(x) - _log_normal_mass(a, b),
+    _logcdf=_truncnorm_logcdf,
+    _logsf=lambda x, a, b: _truncnorm_logcdf(-x, -b, -a),
+    _ppf=_truncnorm_ppf,
+    _isf=lambda q, a, b: -_truncnorm_ppf(q, -b, -a),
+    _stats=_truncnorm_stats,
+    _entropy=lambda a, b: LOG_ROOT_TWO_PI + 0.5 + _log_normal_mass(a, b) + _truncnorm_ends(a, b, 1) / 2,
+)
+
+
+def _vonmises_logpdf(x: Array, kappa: Array) -> Array:
+    return -2 * kappa * np.sin(x / 2) ** 2 - np.log(2 * np.pi * sp.i0e(kappa))
+
+
+def _vonmises_cdf(x: Array, kappa: Array) -> Array:
+    """Each whole turn adds 1. The rest is integrated from the mode, as far as the density is above rounding."""
+    turns = np.round(x / (2 * np.pi))
+    rest, reach = x - 2 * np.pi * turns, 14 / np.sqrt(kappa)
+    rest = np.where(abs(rest) > reach, np.sign(rest) * reach, rest)
+    heights = np.exp(_vonmises_logpdf(np.expand_dims(rest, -1) * _LEGENDRE[0], np.expand_dims(kappa, -1)))
+    return turns + 0.5 + rest * np.sum(heights * _LEGENDRE[1], -1)
+
+
+define("vonmises", _logpdf=_vonmises_logpdf, _cdf=_vonmises_cdf)
+
+
+def _log_kv(v: Array, x: Array) -> Array:
+    return np.log(sp.kve(v, x)) - x
+
+
+def _geninvgauss_logpdf(x: Array, p: Array, b: Array) -> Array:
+    return np.where(x > 0, (p - 1) * np.log(x) - b * (x + 1 / x) / 2 - math.log(2) - _log_kv(p, b), -np.inf)
+
+
+def _genhyperbolic_logpdf(x: Array, p: Array, a: Array, b: Array) -> Array:
+    gamma, radius = np.sqrt((a + b) * (a - b)), np.hypot(1, x)
+    constant = p * np.log(gamma) - LOG_ROOT_TWO_PI - _log_kv(p, gamma)
+    return constant + b * x + (p - 0.5) * np.log(radius / a) + _log_kv(p - 0.5, a * radius)
+
+
+define("geninvgauss", _logpdf=_geninvgauss_logpdf)
+define("genhyperbolic", _logpdf=_genhyperbolic_logpdf)
+derive("ncx2", _pdf=lambda dist, *args: densities.exponential(follow(dist._logpdf, *args)))
