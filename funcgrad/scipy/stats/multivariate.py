@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import pkgutil
 from types import MethodType
 from typing import Any
 
@@ -270,14 +271,14 @@ class Family:
 
     def __init__(self, name: str, form: type, *example: Any) -> None:
         self.name, self.form, self.original = name, form, getattr(scipy.stats, name)
-        _families[type(self.original)] = _families[type(self.original(*example))] = self
+        families[type(self.original)] = families[type(self.original(*example))] = self
         replacements[id(self.original)] = stand_in(self.original, self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Frozen:
         return Frozen(self, *tree.map(snapshot, (args, kwargs)))
 
-    def __reduce__(self) -> str:
-        return self.name
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"funcgrad.scipy.stats:{self.name}",)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -293,12 +294,12 @@ class Family:
         )
 
 
-_families: dict[type, Family] = {}
+families: dict[type, Family] = {}
 
 
 def _for_method(method: MethodType) -> Function | None:
     owner, name = method.__self__, getattr(method, "__name__", "_")
-    if (family := _families.get(type(owner))) is None or name.startswith("_"):
+    if (family := families.get(type(owner))) is None or name.startswith("_"):
         return None
     traceable, parameters = _method_of(family.form, name), inspect.signature(family.form).parameters
 
@@ -318,9 +319,9 @@ def _for_method(method: MethodType) -> Function | None:
 
 for_methods.append(_for_method)
 
-multivariate_normal = Family("multivariate_normal", _Normal)
-multivariate_t = Family("multivariate_t", _Student)
-dirichlet = Family("dirichlet", _Dirichlet, [1, 1])
-multinomial = Family("multinomial", _Multinomial, 1, [1])
-wishart = Family("wishart", _Wishart, 1, 1)
-invwishart = Family("invwishart", _InverseWishart, 1, 1)
+Family("multivariate_normal", _Normal)
+Family("multivariate_t", _Student)
+Family("dirichlet", _Dirichlet, [1, 1])
+Family("multinomial", _Multinomial, 1, [1])
+Family("wishart", _Wishart, 1, 1)
+Family("invwishart", _InverseWishart, 1, 1)
