@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from funcgrad.adaptation import advice, hooks
+from funcgrad.adaptation import advice, hooks, targets
 from funcgrad.core.errors import TracingError, dropped_by_scipy
-from funcgrad.core.scopes import running
+from funcgrad.core.scopes import Setting, running
 from funcgrad.pickling.sources import Sources
 from funcgrad.transforms.wrappers import Wrapper
 
@@ -26,7 +26,10 @@ class Adapted(Wrapper):
             sources.restore(self._function)
             self._sources = None
         try:
-            return hooks.resolve(self._function)(*args, **kwargs)
+            if targets.scope.get() in (traces := running.get()) or not traces:
+                return hooks.resolve(self._function)(*args, **kwargs)
+            with Setting(targets.scope, traces[-1] if targets.is_of_a_call(traces[-1]) else None):
+                return hooks.resolve(self._function)(*args, **kwargs)
         except Exception as error:
             dropped = dropped_by_scipy(refusal for trace in running.get() for refusal in trace.refusals)
             refusal = dropped or (error if isinstance(error, TracingError) else error.__cause__)

@@ -54,8 +54,8 @@ def _subject(step: TracebackType) -> tuple[str, str]:
 def _why_unadapted(frame: FrameType) -> tuple[str, str]:
     """The reason that a function ran as it is, and the repair."""
     name = frame.f_code.co_qualname
-    if rewriting.rewritten(frame.f_code, frame.f_globals, hooks.HOOKS):
-        return f"A library, a property or an operator called {name}.", f"Decorate {name} with @fg.adapt."
+    if rewriting.rewritten(frame.f_code, frame.f_globals, hooks):
+        return f"A library or a built-in called {name}.", f"Decorate {name} with @fg.adapt."
     return (
         f"The source of {name} is missing or differs from the code that runs (an edited file, or pytest's asserts).",
         f"Define {name} in a file and import that afresh, or write it with `import funcgrad.numpy as np`.",

@@ -2,8 +2,10 @@
 
     g(x)        ->  hooks.resolve(g)(x)
     table[i]    ->  hooks.indexable(table)[i]
-    a @ b       ->  hooks.matmul(a, b)                      and likewise `*`, for sparse matrices
+    a + b       ->  hooks.add(a, b)                         and likewise other operators, and `a += b`
+    a.b         ->  hooks.reached(a).b                      and likewise `-a`, `a[0]`, assignments and iteration
     a[i] += x   ->  a = hooks.write_target([a]); a[i] += x      where `a` is a local variable
+    a.b[i] = x  ->  hooks.holder(a).b[i] = x                and `hooks.updated(a).b += x`
 
 The hooks are a constant of the new code, so its globals, its cells and its lines are those of the old. For use while a
 graph is staged, a second version also gets the hooks of `control_flow.py` and `expressions.py`.
@@ -23,10 +25,14 @@ from typing import Any
 
 from funcgrad.adaptation.control_flow import Statements, can_rewrite
 from funcgrad.adaptation.expressions import Expressions
-from funcgrad.adaptation.liveness import FUNCTIONS, LOOPS, bound, in_scope
-from funcgrad.adaptation.syntax import OURS, PLACEHOLDER, hook, is_hook, located, thunk, written_names
+from funcgrad.adaptation.liveness import FUNCTIONS, LOOPS, NOTHING, bound, in_scope
+from funcgrad.adaptation.syntax import OURS, PLACEHOLDER, around, hook, is_hook, located, thunk, written_names
 
 _ADDED = re.compile(rf"\.<locals>\.{OURS}\w+")
+_OPERATORS = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv", ast.Mod: "mod"},
+    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+}
 
 
 def _local_names(function: ast.FunctionDef | ast.AsyncFunctionDef) -> frozenset[str]:
@@ -50,6 +56,29 @@ def _made_writable(name: str) -> ast.stmt:
     boxed = ast.List([ast.Name(name, ast.Load())], ast.Load())
     owned = ast.NamedExpr(ast.Name(name, ast.Store()), ast.Call(ast.Attribute(boxed, "pop", ast.Load()), [], []))
     return ast.Assign([ast.Name(name, ast.Store())], hook("write_target", ast.List([owned], ast.Load())))
+
+
+def _is_literal(node: ast.expr) -> bool:
+    return not any(isinstance(x, ast.Name | ast.Call) for x in ast.walk(node))
+
+
+def _reached(node: ast.expr) -> ast.expr:
+    return node if isinstance(node, ast.List | ast.Tuple) or _is_literal(node) else around("reached", node)
+
+
+def _with_holders(target: ast.expr, hook_name: str | None) -> None:
+    """Mark the objects along the path of an assignment, whose members are written into."""
+    if isinstance(target, ast.Tuple | ast.List):
+        for item in target.elts:
+            _with_holders(item, None)
+    elif isinstance(target, ast.Attribute | ast.Subscript):
+        inner = target.value
+        while isinstance(inner, ast.Call) and is_hook(inner):
+            inner = inner.args[0]
+        if isinstance(target, ast.Subscript) and isinstance(inner, ast.Attribute | ast.Subscript):
+            _with_holders(inner, "holder")
+        if hook_name:
+            target.value = around(hook_name, target.value)
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -104,17 +133,55 @@ class _Rewriter(ast.NodeTransformer):
         plain = ast.Constant if self.staged else (ast.Constant, ast.Slice)
         if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, plain):
             node.value = hook("indexable", node.value)
+        elif not isinstance(node.ctx, ast.Del):
+            node.value = _reached(node.value)
         return node
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+    def visit_Attribute(self, node: ast.Attribute) -> ast.Attribute:
         self.generic_visit(node)
-        name = {ast.MatMult: "matmul", ast.Mult: "multiply"}.get(type(node.op))
+        node.value = node.value if isinstance(node.ctx, ast.Del) else _reached(node.value)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.UnaryOp:
+        self.generic_visit(node)
+        node.operand = _reached(node.operand) if isinstance(node.op, ast.USub) else node.operand
+        return node
+
+    def _loop(self, node: ast.For | ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = node.iter if getattr(node, "is_async", False) else _reached(node.iter)
+        return node
+
+    visit_For = visit_comprehension = _loop
+
+    def _pattern(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_MatchValue = visit_MatchClass = visit_MatchMapping = _pattern
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        name = None if _is_literal(node) else _OPERATORS.get(type(node.op))
+        self.generic_visit(node)
         return ast.copy_location(hook(name, node.left, node.right), node) if name else node
 
-    def _assignment(self, node: ast.Assign | ast.AugAssign) -> list[ast.AST]:
-        rebound = bound([node]) if isinstance(node, ast.Assign) else frozenset()
-        names = [name for name in written_names(node) if name in self.locals - rebound]
-        return [*(located(_made_writable(name), node) for name in names), self.generic_visit(node)]
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        name = _OPERATORS.get(type(node.ops[0])) if len(node.ops) == 1 and hasattr(node, "lineno") else None
+        return ast.copy_location(hook(name, node.left, *node.comparators), node) if name else node
+
+    def _assignment(self, node: Any) -> list[ast.AST]:
+        augmented = isinstance(node, ast.AugAssign)
+        names = [
+            name for name in written_names(node) if name in self.locals - (NOTHING if augmented else bound([node]))
+        ]
+        self.generic_visit(node)
+        for target in [node.target] if augmented else node.targets:
+            _with_holders(target, "updated" if augmented else None)
+        if augmented and getattr(node.target, "id", None) in self.locals and type(node.op) in _OPERATORS:
+            before = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
+            after = ast.copy_location(hook(f"i{_OPERATORS[type(node.op)]}", before, node.value), node)
+            node = ast.copy_location(ast.Assign([node.target], after), node)
+        return [*(located(_made_writable(name), node) for name in names), node]
 
     visit_Assign = visit_AugAssign = _assignment
 

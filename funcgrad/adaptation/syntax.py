@@ -4,6 +4,8 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
+from funcgrad.watching.bytecode import UNSEEN_COLUMN
+
 N = TypeVar("N", bound=ast.AST)
 
 PLACEHOLDER = "<the hooks of fg.adapt>"
@@ -21,6 +23,14 @@ def store(name: str) -> ast.Name:
 def hook(name: str, *arguments: ast.expr) -> ast.Call:
     call = ast.Call(ast.Attribute(ast.Constant(PLACEHOLDER), name, ast.Load()), list(arguments), [])
     return ast.copy_location(call, arguments[0]) if hasattr(arguments[0], "lineno") else call
+
+
+def around(name: str, value: ast.expr) -> ast.expr:
+    """`hook(name, value)` for a hook that stands for its argument, marked so that `jit`'s watcher reads past it."""
+    line = getattr(value, "lineno", None)
+    place = {"lineno": line, "end_lineno": line, "col_offset": UNSEEN_COLUMN, "end_col_offset": UNSEEN_COLUMN}
+    vars(call := hook(name, value)).update(place if line else {})
+    return call
 
 
 def is_hook(node: Any) -> bool:

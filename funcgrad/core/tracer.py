@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
@@ -49,6 +49,7 @@ class Trace(Scope):
     quick = False  # whether operations on plain scalars and entries may skip `process`, for `transforms/scalars.py`
     loans: list[Any] | None = None  # of plain arrays for traced ones, if it can tell when one is written
     refusals: tuple[TracingError, ...] = ()  # that were raised while it was the innermost
+    borrowed: Mapping[int, Callable[[], None] | None] = {}  # by id, how to give each array back to its object
 
     def __init__(self, name: str, function: Callable[..., Any] | None = None) -> None:
         self.name = name
@@ -76,6 +77,8 @@ class Trace(Scope):
     def restore(self) -> None:
         if self in (traces := running.get()):
             running.set(traces[: traces.index(self)])
+        for give_back in filter(None, vars(self).pop("borrowed", {}).values()):
+            give_back()
         # Outranking every live trace makes an escaped tracer raise, at no cost to `bind`.
         self.level, self.quick = math.inf, False
         self.process = functools.partial(_refuse_escaped, self.name, self.function)  # type: ignore[method-assign]

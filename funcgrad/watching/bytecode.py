@@ -20,6 +20,7 @@ DECIDE = 8
 
 WHOLE_NAMESPACE = "<namespace>"  # a member that stands for all of a `SimpleNamespace`, as `==` and `repr` read it
 CELL = "<cell> "  # in front of a closure variable's name, to keep it apart from attributes
+UNSEEN_COLUMN = 99_999  # marks the calls that `adapt` adds within a path, which mean nothing here
 
 _LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
@@ -34,6 +35,7 @@ _WRITERS = {
     *("out", "at", "fill", "sort", "partition", "put", "putmask", "place", "copyto", "fill_diagonal", "shuffle"),
     *("put_along_axis", "append", "appendleft", "extend", "add", "insert", "remove", "pop", "popleft", "popitem"),
     *("update", "setdefault", "clear", "rotate", "reverse", "setattr", "setitem", "heappush", "heappop", "inplace"),
+    *("iadd", "isub", "imul", "imatmul", "itruediv", "ifloordiv", "imod", "ipow"),
 }
 _OUTPUTS = {"print", "pprint", "debug", "info", "warning", "warn", "error", "set_description", "set_postfix"}
 _ALL_FIELDS = "vars", "__dict__"
@@ -217,6 +219,7 @@ def _line(ops: Sequence[dis.Instruction], indices: Sequence[int]) -> Line:
 def lines(code: CodeType) -> Mapping[int, Line]:
     """What each line of `code` does, by line number. Nested functions are not included."""
     ops: list[Any] = [op for op in dis.get_instructions(code) if op.opname not in _PADDING]
+    ops = [op for op in ops if op.positions.col_offset != UNSEEN_COLUMN]
     # Python 3.11 does not resolve the keywords of a call.
     ops = [op._replace(argval=code.co_consts[op.arg]) if op.opname == "KW_NAMES" else op for op in ops]
     # Python 3.15 loads None with an instruction of another name.

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import operator
+import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -56,14 +57,19 @@ class Place:
 class Watch:
     """A set of places to check for changes. While all hold the identical objects, the check's loops run in C."""
 
-    __slots__ = ("_groups", "_objects", "_summaries", "places")
+    __slots__ = ("__weakref__", "_groups", "_objects", "_summaries", "places")
 
     def __init__(self, places: Mapping[Key, Place]) -> None:
         self.places = places
+        watches.add(self)
         single, groups, summaries = ([p for p in places.values() if p.kind == kind] for kind in range(3))
         self._objects = [p.read for p in single], [p.before for p in single]
         self._groups = [p.read for p in groups], [len(p.before) for p in groups], _flat(p.before for p in groups)
         self._summaries = [p.read for p in summaries], [p.before for p in summaries]
+
+    def lists(self) -> tuple[list[Any], ...]:
+        """Those in which it keeps the objects that it has seen."""
+        return self._objects[1], self._groups[2]
 
     def changed(self) -> bool:
         readers, before = self._objects
@@ -76,6 +82,9 @@ class Watch:
             return True
         readers, before = self._summaries
         return bool(readers) and [*map(operator.call, readers)] != before
+
+
+watches: weakref.WeakSet[Watch] = weakref.WeakSet()
 
 
 def _flat(groups: Iterable[list[Any]]) -> list[Any]:

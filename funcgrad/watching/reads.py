@@ -27,7 +27,7 @@ from funcgrad.watching import bytecode, numba_objects, objects
 from funcgrad.watching.bytecode import CELL, READ, UPDATE, WHOLE, WHOLE_NAMESPACE, Item, Line, Path, Use
 from funcgrad.watching.generators import Generators, is_generator
 from funcgrad.watching.members import Fixed, MemberIndex, Members
-from funcgrad.watching.places import ABSENT, ATOMS, OBJECT, OBJECTS, SUMMARY, THIS_RUN, Ledger, Watch, contents
+from funcgrad.watching.places import ABSENT, ATOMS, OBJECT, OBJECTS, SUMMARY, THIS_RUN, Ledger, Watch, contents, watches
 
 _APPENDS = {"append", "appendleft", "extend", "add"}
 _SIZES = {"shape", "ndim", "size", "dtype", "__len__"}
@@ -72,6 +72,7 @@ class Reads:
         self._matches: list[tuple[Members, str, Use]] = []
         self._index = MemberIndex(self._matches.append)
         self._pending: list[tuple[Any, Use]] = [(root, WHOLE) for root in roots]
+        _all_reads.add(self)
         self._drain()
 
     def enter(self, code: CodeType) -> None:
@@ -403,6 +404,21 @@ class Reads:
             if objects.memory_of(x) is not None:
                 read = functools.partial(objects.memory_contents, x)
                 self.places.note((id(x), "contents"), read, SUMMARY, use, later=not self.writes)
+
+
+_all_reads: weakref.WeakSet[Reads] = weakref.WeakSet()
+
+
+def watching_references(x: np.ndarray) -> int:
+    """How many of the references to an array are only there to watch it."""
+    places = [place for owner in (*_all_reads, *watches) for place in owner.places.values()]  # type: ignore[attr-defined]
+    holders = [
+        *(reads.objects for reads in _all_reads),
+        *(kept for watch in watches for kept in watch.lists()),
+        *(place.before if place.kind == OBJECTS else place for place in places),
+        *(place.read.args for place in places if type(place.read) is functools.partial),
+    ]
+    return sum(part is x for part in gc.get_referents(*{id(holder): holder for holder in holders}.values()))
 
 
 def reachable(*roots: Any) -> Reads:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from funcgrad.adaptation import hooks
+from funcgrad.adaptation import callees, hooks, special_methods
 from funcgrad.adaptation.staging.blocks import Scope
 from funcgrad.adaptation.staging.branches import branch, choice, negation, truth
 from funcgrad.adaptation.staging.raises import raise_unless
@@ -41,7 +41,7 @@ class Fold:
             elif callee in (any, all):
                 result = weaken(found) if is_traced(found := truth(item)) else found
             else:
-                result = result + item if callee is sum else result * item
+                result = special_methods.OPERATORS["add" if callee is sum else "mul"](result, item)
 
         def value() -> Any:
             if is_traced(empty):
@@ -61,7 +61,7 @@ class Fold:
 
 def fold(callee: Any, clauses: Callable[[Fold], Any], generator: Callable[[], Any]) -> Any:
     """`callee(generator())`, where `clauses` runs the same generator expression."""
-    if id(callee) not in _STARTS or not hooks.is_staging():
+    if id(callee) not in _STARTS or not callees.is_staging():
         return hooks.resolve(callee)(generator())
     clauses(running := Fold(callee))
     return running.value()

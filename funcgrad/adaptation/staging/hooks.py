@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.adaptation import hooks
+from funcgrad.adaptation import hooks, special_methods
 from funcgrad.adaptation.staging import blocks, branches, errors, folds, numbers, purity, raises, sequences, statements
 from funcgrad.adaptation.staging.slices import hooks as slices
 from funcgrad.adaptation.staging.state import Partial
 from funcgrad.core import journal
 
-indexable, matmul, multiply = slices.indexable, hooks.matmul, hooks.multiply
+indexable, reached, holder, updated = slices.indexable, hooks.reached, hooks.holder, hooks.updated
+globals().update(special_methods.OPERATORS)
 Scope, refuse = blocks.Scope, journal.refuse_in_block
 branch, choice, both, either = branches.branch, branches.choice, branches.both, branches.either
 truth, negation, chain, identical = branches.truth, branches.negation, branches.chain, branches.identical

@@ -31,7 +31,7 @@ def _folding(original: Callable[..., Any]) -> Callable[..., Any]:
         if original in (any, all) and len(args) == 1 and type(args[0]) in (list, tuple):
             return folds.over(original, args[0])
         if not (beats := folds.BEATS.get(id(original))) or not args or options.keys() - {"default"}:
-            return original(*args, **{name: hooks.resolve(x) if name == "key" else x for name, x in options.items()})
+            return hooks.resolve(original)(*args, **options)
         if not (items := list(args[0]) if len(args) == 1 else args):
             return original(items, **options)
         return functools.reduce(lambda best, new: folds.picked(beats(new, best), new, best), items)

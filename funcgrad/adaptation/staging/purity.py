@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from funcgrad.adaptation import hooks, sampling
+from funcgrad.adaptation import callees, hooks, sampling, special_methods
 from funcgrad.adaptation.staging import blocks
 from funcgrad.control import streams
 from funcgrad.core import journal
@@ -42,7 +42,7 @@ def _will_change(holder: Any) -> None:
         )
     if block := blocks.current.get():
         if isinstance(holder, type | ModuleType) or not (
-            isinstance(holder, list | dict) or hooks.is_users_class(type(holder))
+            isinstance(holder, list | dict) or callees.is_users_class(type(holder))
         ):
             raise Unstageable(f"it changes a {type(holder).__name__}")
         block.record(holder)
@@ -66,10 +66,10 @@ class _Target:
         object.__setattr__(self, "holder", holder)
 
     def __getattribute__(self, name: str) -> Any:
-        return updating(getattr(_holder(self), name))
+        return updating(special_methods.attribute(_holder(self), name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(_changing(self), name, value)
+        special_methods.set_attribute(_changing(self), name, value)
 
     def __delattr__(self, name: str) -> None:
         delattr(_changing(self), name)
@@ -78,7 +78,7 @@ class _Target:
         return updating(_holder(self)[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if hooks.is_rewritable(method := getattr(_holder(self), "__setitem__", None)):
+        if callees.is_rewritable(method := getattr(_holder(self), "__setitem__", None)):
             hooks.resolve(method)(key, value)
         else:
             _changing(self, items=True)[key] = value
@@ -124,20 +124,20 @@ def _is_pure(callee: Any) -> bool:
     kind, name = type(callee), getattr(callee, "__name__", "")
     if kind is functools.partial:
         return _is_pure(callee.func)
-    if hooks.is_rewritable(callee) or kind is np.ufunc or sampling.is_staged_draw(callee):
+    if callees.is_rewritable(callee) or kind is np.ufunc or sampling.is_staged_draw(callee):
         return True
     if kind in (MethodType, BuiltinFunctionType) and not isinstance(owner := callee.__self__, ModuleType | None):
         if isinstance(owner, (*_VALUES, np.ufunc)) or type(owner) is np.ndarray:
             return type(owner) is not np.ndarray or name not in _IN_PLACE
         if isinstance(owner, list | dict | set):
             return True
-        if (module := hooks.module_of(callee)).startswith("scipy."):
+        if (module := callees.module_of(callee)).startswith("scipy."):
             return module.startswith(_SCIPY_VALUES) and not name.startswith((*_SCIPY_UPDATES, "rvs"))
     elif issubclass(kind, type) and (
-        _is_record(callee) or (callee.__init__ is object.__init__ and hooks.is_users_class(callee))
+        _is_record(callee) or (callee.__init__ is object.__init__ and callees.is_users_class(callee))
     ):
         return True
-    module = hooks.module_of(callee)
+    module = callees.module_of(callee)
     known = module.partition(".")[0] in _PURE_PACKAGES and not module.startswith("numpy.random")
     plain = kind in (FunctionType, BuiltinFunctionType, type) or not module.startswith(
         ("builtins", "functools", "itertools")

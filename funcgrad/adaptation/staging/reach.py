@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from funcgrad.adaptation import hooks
+from funcgrad.adaptation import callees
 from funcgrad.adaptation.staging.state import Record, entries, is_number
 from funcgrad.core.journal import Unstageable
 from funcgrad.core.origins import is_library
@@ -47,7 +47,7 @@ def records(body: Any) -> dict[int, Record]:
 
 
 def _is_users_object(x: Any) -> bool:
-    return not isinstance(x, type | tuple) and hooks.is_users_class(type(x))
+    return not isinstance(x, type | tuple) and callees.is_users_class(type(x))
 
 
 def _parts(x: Any) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from funcgrad.adaptation import hooks
+from funcgrad.adaptation import callees, hooks
 from funcgrad.adaptation.staging import blocks, loops, sequences
 from funcgrad.adaptation.staging.blocks import Scope
 from funcgrad.adaptation.staging.branches import branch, decided, is_abstract, negation, truth
@@ -59,8 +59,8 @@ def _refuse(reason: str) -> str:
 
 def for_loop(iterable: Any, step: Callable[[Any], None], ended: Flag, scope: Scope, nested: bool) -> None:
     """`ended()` says whether a step has left the loop, and `nested` whether there are loops in its body."""
-    if not hooks.is_staging():
-        for item in iterable:
+    if not callees.is_staging():
+        for item in hooks.reached(iterable):
             step(item)
             if ended and ended():
                 break
@@ -96,7 +96,7 @@ def _unroll(
     iterable: Any, step: Callable[[Any], None], ended: Flag, scope: Scope, unrolling: _Unrolling, taken: int
 ) -> None:
     """Run the steps after those `taken`, each in a branch if an earlier one may have left the loop."""
-    items = itertools.islice(iterable, taken, None)
+    items = itertools.islice(hooks.reached(iterable), taken, None)
     may_have_effects = unrolling.steps is None and type(iterable) not in (list, tuple)  # of taking an item
     while True:
         stop = ended() if ended else False
@@ -132,7 +132,7 @@ def while_loop(test: Callable[[], Any], step: Callable[[], None], ended: Flag, s
     for taken in itertools.count():
         if going is False:
             return
-        if taken < 2 and hooks.is_staging() and (not unrolling or loops.RETYPED in unrolling.reason):
+        if taken < 2 and callees.is_staging() and (not unrolling or loops.RETYPED in unrolling.reason):
             first = going
             if (reason := _compiled(None, first, staged_step, scope, step)) is None:
                 return

@@ -1,5 +1,6 @@
 """The ndarray methods that are NumPy's functions under another spelling, and those that are refused."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -29,6 +30,10 @@ class Common:
 
     def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Array:
         return np.compress(condition, self, *args, **kwargs)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[call-overload]
+        return sys.modules["funcgrad.numpy"]
 
     def to_device(self, device: Any) -> Array:
         np.empty(0).to_device(device)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.adaptation import hooks
+from funcgrad.adaptation import callees, hooks
 from funcgrad.adaptation.staging import purity
 from funcgrad.adaptation.staging.branches import is_abstract
 from funcgrad.adaptation.staging.slices import arrays, bounds, functions, methods
@@ -71,11 +71,11 @@ def _arrays(x: _Indexed) -> tuple[Any, Any, bool]:
 
 def indexable(x: Any) -> Any:
     numeric = type(x) in _HANDLES or (type(x) is np.ndarray and x.dtype.kind in "biufc")
-    return _Indexed(x, hooks.indexable(x)) if numeric and hooks.is_staging() else hooks.indexable(x)
+    return _Indexed(x, hooks.indexable(x)) if numeric and callees.is_staging() else hooks.indexable(x)
 
 
 def target(x: Any) -> Any:
-    return _Indexed(x, x, True) if type(x) in _HANDLES and hooks.is_staging() else purity.target(x)
+    return _Indexed(x, x, True) if type(x) in _HANDLES and callees.is_staging() else purity.target(x)
 
 
 def updating(x: Any) -> Any:
