@@ -6,7 +6,7 @@ from typing import Any
 import scipy.stats
 
 from funcgrad.scipy.replacements import replacements, rest_of
-from funcgrad.scipy.stats import descriptive, inference, kernel_density, masses, multivariate, univariate  # noqa: F401
+from funcgrad.scipy.stats import descriptive, inference, kernel_density, masses, multivariate, power_transforms, univariate  # noqa: F401
 
 _forward, __dir__ = rest_of(scipy.stats)
 

@@ -194,55 +194,13 @@ def gzscore(a: Any, *, axis: Any = 0, ddof: int = 0, nan_policy: str = "propagat
     return zscore(np.log(*floats(a)), axis, ddof, nan_policy)
 
 
-def _box_cox(x: Array, power: Array) -> tuple[Array, Array]:
-    """The transformed values, and the logarithms whose multiple by `power - 1` is that of the Jacobian."""
-    return expm1_over(power, np.log(x)), np.log(x)
-
-
-def _yeo_johnson(x: Array, power: Array) -> tuple[Array, Array]:
-    logs = np.where(x >= 0, np.log1p(x), -np.log1p(-x))
-    return expm1_over(np.where(x >= 0, power, power - 2), logs), logs
-
-
-def _log_likelihood(transform: Function, power: Any, data: Sample) -> Array:
-    power = floats(power, data.x)[0]
-    transformed, logs = transform(data.x, power)
-    if transform is _box_cox:  # about the geometric mean, the variance neither overflows nor cancels
-        spread = Sample(expm1_over(power, logs - data.average(logs)), data.kept, ()).variance()
-        return -data.sum(logs) - data.n / 2 * np.log(spread)
-    return (power - 1) * data.sum(logs) - data.n / 2 * np.log(Sample(transformed, data.kept, ()).variance())
-
-
-@statistic("data")
-def boxcox_llf(lmb: Any, data: Sample) -> Array:
-    return _log_likelihood(_box_cox, lmb, data)
-
-
-@statistic("data")
-def yeojohnson_llf(lmb: Any, data: Sample) -> Array:
-    return _log_likelihood(_yeo_johnson, lmb, data)
-
-
-@quietly
-def _transformed(transform: Function, x: Any, power: Any) -> Any:
-    """Without a power, the most likely one is used and returned. Its derivative is implicit."""
-    if power is not None:
-        return transform(*floats(x, power))[0]
-    (x,) = floats(x)
-    if x.ndim != 1:
-        raise ValueError(f"the data must be a vector for a power to be fitted, but it has shape {x.shape}.")
-    power = root(grad(lambda power: _log_likelihood(transform, power, Sample(x, None, ()))[0]), np.float64(1))
-    return transform(x, power)[0], power
-
-
-@replaces(scipy.stats.boxcox)
-def boxcox(x: Any, lmbda: Any = None) -> Any:
-    if lmbda is None:
-        (x,) = floats(x)
-        x = in_domain(screened(x, "raise"), x > 0, "boxcox needs positive data.")
-    return _transformed(_box_cox, x, lmbda)
-
-
-@replaces(scipy.stats.yeojohnson)
-def yeojohnson(x: Any, lmbda: Any = None) -> Any:
-    return _transformed(_yeo_johnson, x, lmbda)
+@statistic("a", "weights")
+def expectile(a: Sample, alpha: Any = 0.5, weights: Sample | None = None) -> Array:
+    """It is a weighted mean, whose weights depend only on which side of it each value lies."""
+    x, weight = np.ravel(a.x), 1 if weights is None else np.ravel(weights.x)
+    alpha = in_domain(alpha, (alpha >= 0) & (alpha <= 1), "expectile needs an alpha between 0 and 1.")
+    order = np.argsort(x)
+    x, weight = x[order], np.broadcast_to(weight, x.shape)[order]
+    mass, moment = (alpha * np.sum(y) + (1 - 2 * alpha) * np.cumsum(y) for y in (weight, weight * x))
+    last_below = np.maximum(np.sum(moment > mass * x) - 1, 0)
+    return np.reshape(np.where(alpha == 1, x[-1], moment[last_below] / mass[last_below]), 1)

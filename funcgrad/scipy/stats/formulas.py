@@ -16,6 +16,7 @@ import scipy.stats
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.ops.arithmetic import patched
+from funcgrad.ops.casts import stop_gradient
 from funcgrad.ops.domains import in_domain
 from funcgrad.scipy import special
 from funcgrad.scipy.replacements import Function
@@ -307,6 +308,31 @@ def _genhyperbolic_logpdf(x: Array, p: Array, a: Array, b: Array) -> Array:
     return constant + b * x + (p - 0.5) * np.log(radius / a) + _log_kv(p - 0.5, a * radius)
 
 
+def _ncf_logpdf(x: Array, dfn: Array, dfd: Array, nc: Array) -> Array:
+    """The central density, times Kummer's function in the form that does not overflow."""
+    share = dfn * x / (dfd + dfn * x)
+    central = densities.beta(share, dfn / 2, dfd / 2) + np.log(dfn * dfd) - 2 * np.log(dfd + dfn * x)
+    return central - nc * (1 - share) / 2 + np.log(sp.hyp1f1(-dfd / 2, dfn / 2, -nc * share / 2))
+
+
+_STEP = 1 / 16
+_GRID = np.arange(-5, 3.5, _STEP)
+
+
+def _nct_logpdf(x: Array, df: Array, nc: Array) -> Array:
+    """It holds the integral of `y**df * exp(-(y - shift)**2 / 2)`, taken by the trapezoid rule about its peak."""
+    shift = nc * x / np.sqrt(df + x * x)
+    shifts, powers = np.expand_dims(shift, -1), np.expand_dims(df + 1, -1)
+    peak = stop_gradient(shifts + np.sqrt(shifts**2 + 4 * powers)) / 2
+    width = stop_gradient(1 / np.sqrt(peak**2 + powers))
+    log_y = np.log(peak) + width * np.sinh(_GRID)
+    terms = powers * log_y - np.square(np.exp(log_y) - shifts) / 2 + np.log(_STEP * width * np.cosh(_GRID))
+    at_no_shift = (df - 1) / 2 * math.log(2) + sp.gammaln((df + 1) / 2)
+    return densities.t(x, df) + (shift**2 - nc**2) / 2 + special.logsumexp(terms, -1) - at_no_shift
+
+
+define("ncf", _logpdf=_ncf_logpdf)
+define("nct", _logpdf=_nct_logpdf)
 define("geninvgauss", _logpdf=_geninvgauss_logpdf)
 define("genhyperbolic", _logpdf=_genhyperbolic_logpdf)
 derive("ncx2", _pdf=lambda dist, *args: densities.exponential(follow(dist._logpdf, *args)))

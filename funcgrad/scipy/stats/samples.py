@@ -103,7 +103,7 @@ def statistic(*names: str, paired: bool = True) -> Callable[[Function], Function
         default_axis = signature.parameters["axis"].default if "axis" in signature.parameters else 0
 
         @quietly
-        def traceable(*args: Any, **kwargs: Any) -> Any:
+        def traceable(*args: Any, _no_deco: bool = False, **kwargs: Any) -> Any:  # SciPy passes that to itself
             given = signature.bind(*args, **kwargs).arguments
             shared = given.pop("axis", default_axis), given.pop("nan_policy", "propagate"), given.pop("keepdims", False)
             given = {key: x for key, x in given.items() if x is not signature.parameters[key].default}
