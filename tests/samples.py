@@ -377,6 +377,7 @@ SAMPLES = [
     of_scipy("solve_triangular", lambda s, a: s.solve_triangular(a, a.T), near(SPREAD)),
     of_scipy("lu_factor", lambda s, a: s.lu_factor(a)[0], near(TURNING)),
     of_scipy("row_order", lambda s, a: s.lu_solve(s.lu_factor(a), a.T), near(TURNING)),
+    of_scipy("solve_banded", lambda s, a: s.solve_banded((1, 1), a, a.T), near(np.outer([1, 4, 2], [1, -1, 1]))),
     *map(special, BY_UFUNC),
     sample("special_zeta", partial(sp.zeta, 3), floats(1, 0.5, 2), call=partial(funcgrad.scipy.special.zeta, 3)),
     of_doubles("polygamma", partial(sp.polygamma, 1), floats(1, 0.5), order=1),

@@ -1,4 +1,4 @@
-"""`scipy.linalg`. The `overwrite_*` arguments only permit a write, so none is made."""
+"""Factorisations of dense matrices, and the solves that use them."""
 
 from typing import Any
 
@@ -9,25 +9,14 @@ from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.operands import array, promoted
 from funcgrad.numpy.routines.linear_algebra import eigenvalues
-from funcgrad.numpy.routines.linear_algebra.lapack import solved, square
+from funcgrad.numpy.routines.linear_algebra.lapack import solved
 from funcgrad.ops import exponential
 from funcgrad.ops import scipy_linalg as primitives
-from funcgrad.ops.domains import in_domain
 from funcgrad.ops.linalg import adjoint, hermitian
-from funcgrad.scipy.replacements import replaces, rest_of
-
-__getattr__, __dir__ = rest_of(scipy.linalg)
+from funcgrad.scipy.linalg.arguments import checked, square
+from funcgrad.scipy.replacements import replaces
 
 _CHO_FACTOR_ZEROES = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"  # the triangle that earlier ones left as it was
-
-
-def _checked(a: Any, check_finite: bool) -> Array:
-    a = array(a)
-    return in_domain(a, np.isfinite(a), "array must not contain infs or NaNs.") if check_finite else a
-
-
-def _square(a: Any, check_finite: bool) -> Array:
-    return square(np.atleast_2d(_checked(a, check_finite)))
 
 
 def _substituted(a: Array, b: Array, lower: bool, trans: Any = 0) -> Array:
@@ -44,27 +33,27 @@ def solve_triangular(
     a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False, overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:  # fmt: skip
-    a = (np.tril if lower else np.triu)(_square(a, check_finite))
+    a = (np.tril if lower else np.triu)(square(a, check_finite))
     if unit_diagonal:
         a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
-    return _substituted(a, _checked(b, check_finite), lower, trans)
+    return _substituted(a, checked(b, check_finite), lower, trans)
 
 
 @replaces(scipy.linalg.cholesky)
 def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.cholesky(_square(a, check_finite), upper=not lower)
+    return np.linalg.cholesky(square(a, check_finite), upper=not lower)
 
 
 @replaces(scipy.linalg.cho_factor)
 def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, bool]:
-    a = _square(a, check_finite)
+    a = square(a, check_finite)
     factor, below = np.linalg.cholesky(a, upper=not lower), np.tri(a.shape[-1], dtype=bool)
     return factor if _CHO_FACTOR_ZEROES else np.where(below if lower else below.T, factor, a), lower
 
 
 @replaces(scipy.linalg.cho_solve)
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Array:
-    c, b = _square(c_and_lower[0], check_finite), _checked(b, check_finite)
+    c, b = square(c_and_lower[0], check_finite), checked(b, check_finite)
     low = np.tril(c if c_and_lower[1] else adjoint(c))
     out = _substituted(low, _substituted(low, b[:, None] if b.ndim == 1 else b, True), True, "C")
     return out[..., 0] if b.ndim == 1 else out
@@ -72,12 +61,12 @@ def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite:
 
 @replaces(scipy.linalg.lu_factor)
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
-    return tuple(primitives.lu_factor(_square(a, check_finite)))
+    return tuple(primitives.lu_factor(square(a, check_finite)))
 
 
 @replaces(scipy.linalg.lu_solve)
 def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Array:
-    (low, up), b = primitives.triangles(square(lu_and_piv[0])), _checked(b, check_finite)
+    (low, up), b = primitives.triangles(square(lu_and_piv[0], False)), checked(b, check_finite)
     swaps, columns = primitives.permutation(array(lu_and_piv[1])), b[:, None] if b.ndim == 1 else b
     if trans:
         out = swaps.mT @ _substituted(low, _substituted(up, columns, False, trans), True, trans)
@@ -104,7 +93,7 @@ def solve(
     a: Any, b: Any, lower: bool = False, overwrite_a: bool = False, overwrite_b: bool = False,
     check_finite: bool = True, assume_a: str | None = None, transposed: bool = False,
 ) -> Array:  # fmt: skip
-    a, b = _square(a, check_finite), np.atleast_1d(_checked(b, check_finite))
+    a, b = square(a, check_finite), np.atleast_1d(checked(b, check_finite))
     if transposed and "c" in (a.dtype.kind, b.dtype.kind):
         dispatch.refuse("a complex solve with transposed=True")
     if assume_a in ("pos", "positive definite"):
@@ -115,18 +104,18 @@ def solve(
 
 @replaces(scipy.linalg.inv)
 def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.inv(_checked(a, check_finite))
+    return np.linalg.inv(checked(a, check_finite))
 
 
 @replaces(scipy.linalg.det)
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    out = np.linalg.det(_checked(a, check_finite))
+    out = np.linalg.det(checked(a, check_finite))
     return out.astype(np.promote_types(out.dtype, float))
 
 
 @replaces(scipy.linalg.expm)
 def expm(A: Any) -> Array:
-    return exponential.expm(_square(A, check_finite=False))
+    return exponential.expm(square(A, check_finite=False))
 
 
 @replaces(scipy.linalg.block_diag)
@@ -154,11 +143,11 @@ def eigh(
     a: Any, b: Any = None, *, lower: bool = True, eigvals_only: bool = False, overwrite_a: bool = False,
     overwrite_b: bool = False, check_finite: bool = True,
 ) -> Any:  # fmt: skip
-    a, triangle = _square(a, check_finite), "L" if lower else "U"
+    a, triangle = square(a, check_finite), "L" if lower else "U"
     if b is None:
         values, vectors = eigenvalues.eigh_by(np.linalg.eigh if eigvals_only else _scipy_eigh, a, triangle)
     else:
-        low = np.linalg.cholesky(hermitian(_square(b, check_finite), lower))
+        low = np.linalg.cholesky(hermitian(square(b, check_finite), lower))
         reduced = _substituted(low, adjoint(_substituted(low, hermitian(a, lower), True)), True)
         values, vectors = eigenvalues.eigh(reduced, triangle)
         vectors = _substituted(low, vectors, True, "C")
@@ -177,20 +166,20 @@ def eigvalsh(
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    out = eigenvalues.svd(_checked(a, check_finite), full_matrices, compute_uv)
+    out = eigenvalues.svd(checked(a, check_finite), full_matrices, compute_uv)
     return tuple(out) if compute_uv else out
 
 
 @replaces(scipy.linalg.svdvals)
 def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.svdvals(_checked(a, check_finite))
+    return np.linalg.svdvals(checked(a, check_finite))
 
 
 @replaces(scipy.linalg.qr)
 def qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> tuple[Array, ...]:
     if mode not in ("full", "economic", "r"):
         dispatch.refuse(f"scipy.linalg.qr with mode={mode!r}")
-    a = _checked(a, check_finite)
+    a = checked(a, check_finite)
     if mode == "r":  # unlike NumPy's, it has as many rows as `a`
         return (eigenvalues.with_rows(eigenvalues.qr(a, "r"), a.shape[-2]),)
     return tuple(eigenvalues.qr(a, "complete" if mode == "full" else "reduced"))
@@ -198,9 +187,9 @@ def qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: b
 
 @replaces(scipy.linalg.pinv)
 def pinv(a: Any, *, rtol: float | None = None, check_finite: bool = True) -> Array:
-    return eigenvalues.pinv(_checked(a, check_finite), rtol=rtol)
+    return eigenvalues.pinv(checked(a, check_finite), rtol=rtol)
 
 
 @replaces(scipy.linalg.norm)
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.norm(_checked(a, check_finite), ord, axis, keepdims)
+    return np.linalg.norm(checked(a, check_finite), ord, axis, keepdims)

@@ -1,0 +1,8 @@
+"""`scipy.linalg`. The `overwrite_*` arguments only permit a write, so none is made."""
+
+import scipy.linalg
+
+from funcgrad.scipy.linalg import banded, factorisations  # noqa: F401
+from funcgrad.scipy.replacements import rest_of
+
+__getattr__, __dir__ = rest_of(scipy.linalg)
