@@ -23,7 +23,7 @@ from funcgrad.core.types import ArrayType
 from funcgrad.ops.families import types_of
 from funcgrad.ops.hankel import hankel_expansion
 from funcgrad.ops.random import gaussian, rejection, threefry
-from funcgrad.ops.special import BY_UFUNC, count
+from funcgrad.ops.special import BY_UFUNC, IN_PARTS, count
 from funcgrad.ops.windows import Window
 from funcgrad.scipy import linalg
 from funcgrad.testing import arrays, broadcastable, positive_definite
@@ -253,11 +253,11 @@ def in_first(integral):
 
 def special(ufunc):
     """Orders have no derivative, so they are constants."""
-    fixed = ufunc.nin - 1 if ufunc.__name__ in WITH_CONSTANTS else 0
+    fixed = ufunc.nin - 1 if ufunc.__name__.startswith(WITH_CONSTANTS) else 0
     return by_itself(f"special_{ufunc.__name__}", partial(ufunc, *[2] * fixed), floats(ufunc.nin - fixed, 0.25, 0.75))
 
 
-WITH_CONSTANTS = {"jv", "yv", "iv", "kv", "ive", "kve"}
+WITH_CONSTANTS = "jv", "yv", "iv", "kv", "yn", "kn", "hankel", "hyp", "eval_", "lpmv", "expn"
 
 # fmt: off
 SAMPLES = [
@@ -378,7 +378,11 @@ SAMPLES = [
     of_scipy("lu_factor", lambda s, a: s.lu_factor(a)[0], near(TURNING)),
     of_scipy("row_order", lambda s, a: s.lu_solve(s.lu_factor(a), a.T), near(TURNING)),
     of_scipy("solve_banded", lambda s, a: s.solve_banded((1, 1), a, a.T), near(np.outer([1, 4, 2], [1, -1, 1]))),
-    *map(special, BY_UFUNC),
+    *map(special, BY_UFUNC | IN_PARTS),
+    sample("special_lambertw", sp.lambertw, floats(1, 0.25), call=funcgrad.scipy.special.lambertw),
+    sample("special_spherical", partial(sp.spherical_jn, 2), floats(1),
+           call=partial(funcgrad.scipy.special.spherical_jn, 2)),
+    of_doubles("carlson", lambda *xs: sp.elliprj(*xs) / 1.5, floats(4, 0.5), powers=(0.5, 0.5, 0.5, 1)),
     sample("special_zeta", partial(sp.zeta, 3), floats(1, 0.5, 2), call=partial(funcgrad.scipy.special.zeta, 3)),
     of_doubles("polygamma", partial(sp.polygamma, 1), floats(1, 0.5), order=1),
     of_doubles("psi_difference", lambda x, y: sp.psi(x + y) - sp.psi(x), floats(2, 0.5), order=0),

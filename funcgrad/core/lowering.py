@@ -104,7 +104,7 @@ class Maths(Protocol):
         """The C library's function of this name, or its float32 form. It is called once for each entry."""
 
     def call(self, symbol: str, *operands: Entry) -> Entry:
-        """A pure C function, whose result has the first operand's dtype. It is called once for each entry."""
+        """A pure C function, called once for each entry. Its result has the dtype of its first float operand."""
 
     def external(self, name: str, address: int | None) -> str:
         """A symbol for `call`, for the function at this address. With None, the operation calls back to Python."""

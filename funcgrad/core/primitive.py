@@ -16,7 +16,7 @@ Rule: TypeAlias = Callable[..., Any]
 Subscripts: TypeAlias = Sequence[Sequence[Hashable]]  # for each operand and then each result, a label per axis
 
 OUT, SHAPE = -1, -2
-_READS = {"x": 0, "y": 1, "z": 2, "out": OUT, "shape_in": SHAPE}
+_READS = {"x": 0, "y": 1, "z": 2, "w": 3, "out": OUT, "shape_in": SHAPE}
 
 _registry: dict[str, "Primitive"] = {}
 registry: Mapping[str, "Primitive"] = MappingProxyType(_registry)
@@ -33,7 +33,7 @@ class Vjp(NamedTuple):
     def of(cls, rule: Rule) -> "Vjp":
         """A rule's parameters declare what it reads, after the cotangent.
 
-        `x`, `y` and `z` are the arguments, `out` is the result, and `shape_in` is the shape of the
+        `x`, `y`, `z` and `w` are the arguments, `out` is the result, and `shape_in` is the shape of the
         argument that the rule is for.
         """
         code = rule.__code__

@@ -117,16 +117,22 @@ def _beta_in_shapes(a: Array, b: Array, x: Array, *, orders: Orders) -> Array:
     return np.where(np.isnan(lower), np.nan, _over_tail(a, b, sp.logit(x), log_height, lower < 0.5, orders))
 
 
+def _gamma_slope_in_x(g: Array, x: Array, y: Array, *, order: int) -> Array:
+    a = x + _TINY
+    return times_density(gammas.gamma_density(a, y), _of_gamma_density(a, y, order)) * g
+
+
 gamma_in_shape: Primitive = on_doubles(
     "gamma_in_shape",
     _gamma_in_shape,
     lambda g, x, y, *, order: gamma_in_shape(x, y, order=order + 1) * g,
-    lambda g, x, y, *, order: times_density(gammas.gamma_density(x, y), _of_gamma_density(x, y, order)) * g,
+    _gamma_slope_in_x,
 )
 
 
 def _beta_slope_in_x(g: Array, x: Array, y: Array, z: Array, *, orders: Orders) -> Array:
-    return times_density(gammas.beta_density(x, y, z), _of_beta_density(x, y, np.log(z), np.log1p(-z), orders)) * g
+    a, b = x + _TINY, y + _TINY
+    return times_density(gammas.beta_density(a, b, z), _of_beta_density(a, b, np.log(z), np.log1p(-z), orders)) * g
 
 
 beta_in_shapes: Primitive = on_doubles(

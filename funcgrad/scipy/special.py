@@ -10,28 +10,41 @@ from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.operands import array, operand
 from funcgrad.numpy.arrays.views import as_array
+from funcgrad.numpy.routines.mathematical.ufuncs import loop_operands
 from funcgrad.ops import special as primitives
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.ops.domains import in_domain
 from funcgrad.ops.families import common_dtype, types_of, ufunc_dtypes
 from funcgrad.scipy.replacements import Function, replaces, rest_of
+from funcgrad.scipy.special_formulas import FORMULAS
 
 __getattr__, __dir__ = rest_of(sp)
 
 
-def _on_operands(ufunc: np.ufunc) -> Function:
+def _follow(ufunc: np.ufunc, traceable: Function) -> None:
     """Operands are cast as the ufunc would cast them, or a rule would compute in a constant's narrower dtype."""
-    primitive, resolve = primitives.BY_UFUNC[ufunc], ufunc_dtypes(ufunc)
 
     def call(*args: Any) -> Array:
-        operands = [*map(operand, args)]
-        return primitive(*map(cast, operands, resolve(*types_of(operands))))
+        return traceable(*loop_operands(ufunc, args))
 
-    return call
+    dispatch.scipy_special[ufunc.__name__] = call
 
 
-dispatch.scipy_special.update({ufunc.__name__: _on_operands(ufunc) for ufunc in primitives.BY_UFUNC})
-dispatch.scipy_special.update(expm1=np.expm1, log1p=np.log1p, exp2=np.exp2, cbrt=np.cbrt)
+def _in_parts(ufunc: np.ufunc, primitive: Function) -> Function:
+    return lambda *args: tuple(primitive(*args, part=part) for part in range(ufunc.nout))
+
+
+def _rounded(ufunc: np.ufunc, formula: Function) -> Function:
+    return lambda *args: cast(formula(*args), ufunc_dtypes(ufunc)(*types_of(args))[-1])[()]
+
+
+for _ufunc, _primitive in primitives.BY_UFUNC.items():
+    _follow(_ufunc, _primitive)
+for _ufunc, _primitive in primitives.IN_PARTS.items():
+    _follow(_ufunc, _in_parts(_ufunc, _primitive))
+for _ufunc, _formula in FORMULAS.items():
+    _follow(_ufunc, _rounded(_ufunc, _formula))
+dispatch.scipy_special.update(expm1=np.expm1, log1p=np.log1p, exp2=np.exp2, cbrt=np.cbrt, round=np.rint)
 
 
 def _inexact(*values: Any) -> list[Array]:
@@ -102,3 +115,58 @@ def multigammaln(a: Any, d: int) -> Array:
     (a,) = _inexact(a)
     a = in_domain(a, a > 0.5 * (d - 1), "multigammaln needs a > (d - 1) / 2.")
     return d * (d - 1) / 4 * math.log(math.pi) + sum(sp.gammaln(a - j / 2) for j in range(d))
+
+
+@replaces(sp.lambertw)
+def lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Array:
+    z = array(z)
+    out = primitives.lambertw(cast(z, np.promote_types(z.dtype, float)), _whole(k), tol=float(tol))
+    return cast(out, sp.lambertw(np.ones(0, z.dtype), 0, tol).dtype)
+
+
+def _whole(n: Any) -> Array:
+    return cast(array(n), np.dtype("long"))
+
+
+def _spherical(kind: str) -> None:
+    original = getattr(sp, f"spherical_{kind}")
+
+    @replaces(original)
+    def call(n: Any, z: Any, derivative: bool = False) -> Array:
+        n, z = _whole(n), array(z)
+        z = cast(z, original(0, np.ones(1, z.dtype)).dtype)
+        out = primitives.spherical_slope(n, z, kind) if derivative else primitives.spherical(n, z, kind=kind)
+        return cast(out, z.dtype)[()]
+
+
+for _kind in ("jn", "yn", "in", "kn"):
+    _spherical(_kind)
+
+
+def _floats_only(name: str, exact: bool) -> None:
+    if exact:
+        dispatch.refuse(f"scipy.special.{name} with exact=True", "Leave that out, and the result is a float.")
+
+
+@replaces(sp.comb)
+def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Array:
+    _floats_only("comb", exact)
+    N, k = array(N), array(k)
+    if repetition:
+        return np.where((k == 0) & (N == 0), 1, sp.binom(N + k - 1, k))[()]
+    return np.where((k >= 0) & (k <= N), sp.binom(N, k), 0)[()]
+
+
+@replaces(sp.perm)
+def perm(N: Any, k: Any, exact: bool = False) -> Array:
+    _floats_only("perm", exact)
+    N, k = array(N), array(k)
+    return np.where((k >= 0) & (k <= N), sp.poch(N - k + 1, k), 0)[()]
+
+
+@replaces(sp.factorial)
+def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Array:
+    _floats_only("factorial", exact)
+    n = array(n)
+    n = cast(n, sp.factorial(np.ones(n.shape and 1, n.dtype), extend=extend).dtype)
+    return sp.gamma(n + 1) if extend == "complex" else np.where(n < 0, 0, sp.gamma(n + 1))[()]

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import funcgrad as fg
+from funcgrad.ops.special import IN_PARTS
 from tests.samples import SAMPLES
 
 _QUADRATURE = "an adaptive quadrature, which costs far more than the call"
@@ -13,7 +14,13 @@ EXCEPTIONS = {
     "special_gamma_in_shape": _QUADRATURE,
     "special_beta_in_shapes": _QUADRATURE,
     "special_riemann_zeta": "SciPy exports no C function for it. With no derivative, it mostly takes constants",
-    "special_wofz": "SciPy's C function returns a complex value, which each platform passes in its own way",
+    "special_carlson": "a quadrature, which costs far more than the call",
+    "special_spherical": "SciPy's C function takes its options in a structure of Cython's",
+    **dict.fromkeys(
+        ["special_wofz", "special_lambertw", "special_hankel1", "special_hankel2"],
+        "SciPy's C function returns a complex value, which each platform passes in its own way",
+    ),
+    **{f"special_{ufunc.__name__}": "SciPy's C function returns several values through pointers" for ufunc in IN_PARTS},
     **dict.fromkeys(["eig", "eig_trusted"], "the QR iteration of a general matrix takes about as long as the call"),
 }
 

@@ -131,8 +131,15 @@ def assert_close(got, want, digits):
     np.testing.assert_allclose(got, want, rtol=10.0**-digits, atol=np.finfo(want.dtype).tiny)
 
 
+# The first two are complex, and the others take long over a huge degree or parameter.
+LEFT_OUT = "wofz", "hankel", "hyp", "eval_", "lpmv", "expn", "yn", "kn", "elliprj", "betaincinv", "betainccinv"
+AT_EDGES = [f for f in BY_UFUNC if not f.__name__.startswith(LEFT_OUT)]
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("ufunc", [f for f in BY_UFUNC if f is not sp.wofz], ids=lambda f: f.__name__)
+@pytest.mark.parametrize(
+    "ufunc", AT_EDGES, ids=lambda f: f.__name__
+)
 def test_edges_are_scipys(ufunc, dtype):
     # SciPy's j0 and j1 lose the phase of a huge argument, and its functions of any order take long over one.
     args = grid(ufunc.nin, dtype, [x for x in EDGES if x != 1e37 or ufunc.__name__[0] not in "jyik"])

@@ -8,7 +8,18 @@ import scipy.special as sp
 
 import funcgrad as fg
 from funcgrad.scipy import special, stats
-from tests.numpy_code.harness import assert_same, cases, check, check_gradient, check_raises, check_values, normal
+from tests.numpy_code.harness import (
+    assert_same,
+    cases,
+    check,
+    check_gradient,
+    check_raises,
+    check_values,
+    normal,
+    under_jvp,
+    under_scan,
+    under_vjp,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -41,6 +52,51 @@ def test_the_rules_load_on_first_use():
 def test_functions(f, args):
     assert_same(fg.vjp(lambda *xs: f(special, *xs), *args)[0], f(sp, *args))
     check(lambda *xs: f(special, *xs), *args)
+
+
+ANGLES, DEGREES = np.array([0.0, np.pi / 2, -4.0, 3 * np.pi / 2]), np.arange(4)[:, None]
+POLYNOMIALS = "legendre chebyt chebyu laguerre hermite hermitenorm chebyc chebys sh_legendre sh_chebyt sh_chebyu"
+
+
+@cases(
+    (lambda s, x: (s.lambertw(x), s.lambertw(x - 2), s.lambertw(x / 4 - 0.3, [0, -1]), s.wrightomega(x)), INSIDE),
+    (lambda s, z: (s.lambertw(z, 1), s.exp1(z), s.airy(z), s.sici(z), s.spherical_jn(2, z)), normal(2, dtype=complex)),
+    (lambda s, m: (s.ellipk(m), s.ellipe(m), s.ellipkm1(m + 4), s.ellipj(3.0, m / 9 + 0.5)), np.array([0.0, -3])),
+    (lambda s, phi, m: (s.ellipkinc(phi, m), s.ellipeinc(phi, m)), ANGLES, 0.4),
+    (lambda s, df, t: (s.stdtr(df, t), s.stdtrit(df, [0.5, 0.01])), 2.5, np.array([0.0, 1e-4, -2, 90])),
+    (lambda s, a, x: (s.chdtr(a, x), s.chdtrc(a, x), s.chdtri(a, x), s.gdtr(a, 2, x), s.gdtrix(2, a, x)), 2.5, INSIDE),
+    (lambda s, a, x: (s.fdtr(a, 3, x), s.fdtrc(3, a, x), s.fdtri(a, a, x)), 2.5, INSIDE),
+    (lambda s, p: (s.pdtr(2.5, p), s.pdtrc(DEGREES, p), s.bdtr(DEGREES, 3, p), s.nbdtrc(DEGREES, 2, p)), INSIDE),
+    (lambda s, x, p: (s.boxcox(x, p), s.inv_boxcox(x, p), s.boxcox1p(x, p), s.exprel(p)), INSIDE, np.array([0.0, 2])),
+    (lambda s, d, r: (s.huber(d, r), s.pseudo_huber(d, r), s.softplus(r), s.spence(r + 1)), 0.5, np.array([0.0, 2])),
+    (lambda s, x, w: (s.voigt_profile(x, w, 0.3), s.voigt_profile(x, 0, w), s.dawsn(100 * x)), INSIDE, 0.6),
+    (lambda s, n: (s.binom(n, DEGREES), s.binom(3, n), s.comb(n + 4, 2), s.perm(n + 4, 2)), np.array([1.0, 4])),
+    (lambda s, n: (s.factorial(n), s.factorial(-n), s.comb(n, DEGREES), s.comb(n, 2, repetition=True)), INSIDE),
+    (lambda s, x: [getattr(s, f"eval_{name}")(DEGREES, x) for name in POLYNOMIALS.split()], np.array([-1.0, 0.3])),
+    (lambda s, x: (s.eval_jacobi(DEGREES, 0.5, 1, x), s.eval_gegenbauer(DEGREES, 0.7, x), s.legendre(3)(x)), INSIDE),
+    (lambda s, x: (s.spherical_jn(DEGREES, x - 0.2), s.spherical_yn(1, x, True), s.spherical_kn(0, x)), INSIDE),
+    (lambda s, x: (s.expn(DEGREES, x), s.spherical_in(DEGREES, x, derivative=True), s.jvp(1, x, 2)), INSIDE),
+)
+def test_further_functions(f, args):
+    check(lambda *xs: f(special, *xs), *args, transforms=(under_vjp, under_scan))
+    single = [np.float32(x) if np.isrealobj(x) else np.complex64(x) for x in args]
+    assert_same(under_jvp(lambda *xs: f(special, *xs), *single), f(sp, *single), 1e-4, 1e-5)
+
+
+def test_whole_degrees_in_native_code():
+    def f(x):
+        return sp.eval_legendre(np.array([0, 300]), x), sp.eval_hermite(3, x), sp.expn(2, x), sp.hyp2f1(1, 2, 3, x)
+
+    assert_same(fg.jit(f)(INSIDE), f(INSIDE))
+    assert not fg.explain(fg.jacfwd(f))(INSIDE).callbacks
+
+
+def test_parameters_without_a_derivative_raise():
+    for f in (lambda a: sp.hyp2f1(a, 1, 2, 0.5), lambda n: sp.eval_legendre(n, 0.5), lambda n: sp.expn(n, 0.5)):
+        with pytest.raises(fg.errors.RuleError, match="no derivative in"):
+            fg.grad(f)(2.0)
+    with pytest.raises(fg.errors.TracingError, match="exact=True"):
+        fg.grad(lambda n: special.factorial(n, exact=True))(2.0)
 
 
 def test_logsumexp_has_a_slope_in_a_weight_of_zero():
@@ -128,7 +184,7 @@ def test_closed_forms_at_the_ends_of_a_range(f, x, slope, curvature):
 
 
 def test_what_has_no_rule_raises():
-    for f in (lambda v: sp.jv(v, 1.0), special.zeta, lambda x: sp.psi(x * 1j).real, sp.ellipe):
+    for f in (lambda v: sp.jv(v, 1.0), special.zeta, lambda x: sp.psi(x * 1j).real, sp.ber):
         for transform in (fg.grad, fg.jacfwd):
             with pytest.raises(TypeError):
                 transform(f)(1.5)

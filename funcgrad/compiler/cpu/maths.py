@@ -77,7 +77,8 @@ class Maths:
 
     def call(self, symbol: str, *operands: Value) -> Value:
         lanes = ([x.lane(i) for x in operands] for i in range(max(x.lanes for x in operands)))
-        return self.f.assemble([self.f.call(symbol, *args, returns=operands[0].dtype, pure=True) for args in lanes])
+        dtype = next(x.dtype for x in operands if x.dtype.kind == "f")
+        return self.f.assemble([self.f.call(symbol, *args, returns=dtype, pure=True) for args in lanes])
 
     def external(self, name: str, address: int | None) -> str:
         if address is None:

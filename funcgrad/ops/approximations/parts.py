@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,22 +34,24 @@ def in_doubles(rule: EntryRule) -> EntryRule:
 
 
 @functools.cache
-def _address(name: str, count: int) -> int | None:
-    """Of SciPy's function of `count` doubles. Cython numbers the versions of one that has several types."""
+def _address(name: str, kinds: str) -> int | None:
+    """Of SciPy's function of floats and integers. Cython numbers the versions of one that has several types."""
     from scipy.special import cython_special
 
-    signature = f"double ({'double, ' * count}int __pyx_skip_dispatch)".encode()
-    for key in (name, *(f"__pyx_fuse_{i}{name}" for i in range(3))):
-        if (capsule := cython_special.__pyx_capi__.get(key)) and _name_of(capsule) == signature:
+    parameters = "".join("double, " if kind == "f" else "Py_ssize_t, " for kind in kinds)
+    signature = f"double ({parameters}int __pyx_skip_dispatch)".encode()
+    for key, capsule in cython_special.__pyx_capi__.items():
+        if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key) and _name_of(capsule) == signature:
             return _pointer_in(capsule, signature)
     return None
 
 
 def by_scipy(m: Maths, name: str, *entries: Entry) -> Entry:
     """The function of `scipy.special`, called once for each entry."""
-    doubles, skip_dispatch = [x.cast(float) for x in entries], entries[0].cast(np.int32).like(0)
-    symbol = m.external(f"scipy_special_{name}", _address(name, len(entries)))
-    return m.call(symbol, *doubles, skip_dispatch).cast(entries[0].dtype)
+    kinds, skip_dispatch = "".join(x.dtype.kind for x in entries), entries[0].cast(np.int32).like(0)
+    symbol = m.external(f"scipy_special_{name}_{kinds}", _address(name, kinds))
+    wide = [x.cast(float if kind == "f" else np.intp) for x, kind in zip(entries, kinds, strict=True)]
+    return m.call(symbol, *wide, skip_dispatch).cast(entries[-1].dtype)
 
 
 def or_scipy(m: Maths, usual: Entry, value: Entry, name: str, *entries: Entry) -> Entry:
