@@ -16,6 +16,8 @@ def __getattr__(name: str) -> Any:
     found, original = _forward(name), getattr(scipy.stats, name)
     if isinstance(original, scipy.stats.rv_continuous | scipy.stats.rv_discrete):
         return univariate.traceable_twin(original)
+    if type(original).__module__ == type(scipy.stats.dirichlet).__module__ and type(original) not in multivariate.families:
+        return univariate.traceable_twin(original, ("pdf", "logpdf", "pmf", "logpmf", "mean", "var", "cov", "entropy"))
     if original is scipy.stats.gaussian_kde:
         return kernel_density.gaussian_kde
     return multivariate.families.get(type(original)) or replacements.get(id(original), found)

@@ -199,8 +199,7 @@ def expectile(a: Sample, alpha: Any = 0.5, weights: Sample | None = None) -> Arr
     """It is a weighted mean, whose weights depend only on which side of it each value lies."""
     x, weight = np.ravel(a.x), 1 if weights is None else np.ravel(weights.x)
     alpha = in_domain(alpha, (alpha >= 0) & (alpha <= 1), "expectile needs an alpha between 0 and 1.")
-    order = np.argsort(x)
-    x, weight = x[order], np.broadcast_to(weight, x.shape)[order]
+    x, weight = np.sort(x), np.take_along_axis(np.broadcast_to(weight, x.shape), np.argsort(x), 0)
     mass, moment = (alpha * np.sum(y) + (1 - 2 * alpha) * np.cumsum(y) for y in (weight, weight * x))
-    last_below = np.maximum(np.sum(moment > mass * x) - 1, 0)
-    return np.reshape(np.where(alpha == 1, x[-1], moment[last_below] / mass[last_below]), 1)
+    is_last_below = np.arange(len(x)) == np.maximum(np.sum(moment > mass * x) - 1, 0)
+    return np.where(alpha == 1, x[-1:], np.sum(np.where(is_last_below, moment / mass, 0)))

@@ -49,7 +49,7 @@ def derive(names: str, **methods: Function) -> None:
 
 
 UNFOLLOWED = {
-    *map(_class_of, "ksone kstwo kstwobign landau levy_stable studentized_range nchypergeom_wallenius".split())
+    *map(_class_of, "irwinhall ksone kstwo kstwobign landau levy_stable studentized_range nchypergeom_wallenius".split())
 }
 # The positions of the shapes that must be whole numbers.
 COUNTS = {
@@ -69,6 +69,8 @@ _SEAMS: dict[type, list[tuple[int, float, float, Sequence[str] | None]]] = {
     _class_of("genextreme"): [(0, 0, 1e-4, _MOMENTS[:2])],
     _class_of("genpareto"): [(0, 0, 0, _MOMENTS[1:2])],
     _class_of("ncx2"): [(1, 0, 0, None)],
+    _class_of("truncpareto"): [(0, order, 0, _MOMENTS[:2]) for order in range(1, 9)],
+    _class_of("ncf"): [(2, 0, 0, None)],
 }
 
 
@@ -109,12 +111,19 @@ define("genlogistic", _logpdf=lambda x, c: np.log(c) + c * sp.log_expit(x) + sp.
 define("cosine", _cdf=lambda x: 0.5 + (x + np.sin(x)) / (2 * np.pi), _sf=lambda x: 0.5 - (x + np.sin(x)) / (2 * np.pi))
 
 derive(
-    "beta betaprime cosine invgauss ncx2 ncf nct norminvgauss skewnorm pearson3 rice",
+    "beta betaprime cosine gennorm invgauss ncx2 ncf nct norminvgauss skewnorm pearson3 rice",
     _ppf=functools.partial(standard.implicit_quantile, "ppf"),
     _isf=functools.partial(standard.implicit_quantile, "isf"),
 )
-derive("genhyperbolic geninvgauss ncx2 ncf nct rice", _cdf=standard.lower_tail)
-derive("genhyperbolic norminvgauss ncx2 ncf nct", _sf=standard.upper_tail)
+derive("genhyperbolic geninvgauss nct", _cdf=standard.lower_tail)
+derive("genhyperbolic norminvgauss nct", _sf=standard.upper_tail)
+derive("gompertz invgauss", _entropy=standard.entropy)
+derive("dpareto_lognorm", **standard.LOG_TAILS)
+derive(
+    "tukeylambda",
+    _cdf=lambda dist, x, lam: standard.inverted(dist, "cdf", _tukey_ppf, _tukey_sparsity, x, lam),
+    _pdf=lambda dist, x, lam: 1 / _tukey_sparsity(follow(dist._cdf, x, lam), lam),
+)
 
 
 def _cauchy_ppf(q: Array) -> Array:
@@ -188,6 +197,33 @@ define(
     _logcdf=_kappa4_logcdf,
     _ppf=lambda q, h, k: -expm1_over(k, np.log(-expm1_over(h, np.log(q)))),
 )
+
+
+def _tukey_ppf(q: Array, lam: Array) -> Array:
+    return expm1_over(lam, np.log(q)) - expm1_over(lam, np.log1p(-q))
+
+
+def _tukey_sparsity(q: Array, lam: Array) -> Array:
+    return q ** (lam - 1) + (1 - q) ** (lam - 1)
+
+
+def _pareto_stats(b: Array, moments: str = "mv") -> tuple[Array, ...]:
+    return (
+        np.where(b > 1, b / (b - 1), np.inf),
+        np.where(b > 2, b / ((b - 1) ** 2 * (b - 2)), np.inf),
+        np.where(b > 3, 2 * (b + 1) / (b - 3) * np.sqrt(1 - 2 / b), np.nan),
+        np.where(b > 4, 6 * (b**3 + b**2 - 6 * b - 2) / (b * (b - 3) * (b - 4)), np.nan),
+    )
+
+
+def _dpareto_tail(side: int, x: Array, u: Array, s: Array, a: Array, b: Array) -> Array:
+    z = (np.log(x) - u) / s
+    upper, lower = (np.exp(sp.log_ndtr(-w) + (w * w - z * z) / 2) for w in (a * s - z, b * s + z))
+    return sp.ndtr(side * z) - side * (b * upper - a * lower) / (a + b)
+
+
+define("dpareto_lognorm", _cdf=functools.partial(_dpareto_tail, 1), _sf=functools.partial(_dpareto_tail, -1))
+define("pareto", _stats=_pareto_stats)
 define("kappa3", _sf=lambda x, a: -np.expm1(-np.log1p(a * x**-a) / a))
 
 
@@ -211,7 +247,7 @@ define(
     _sf=_pearson3(lambda x: sp.ndtr(-x), functools.partial(_gamma_tail, -1)),
 )
 
-_LAGUERRE, _LEGENDRE = sp.roots_laguerre(24), sp.roots_sh_legendre(48)
+_LAGUERRE = sp.roots_laguerre(24)
 
 
 def _skewnorm_cdf(x: Array, a: Array) -> Array:
@@ -276,63 +312,3 @@ define(
     _stats=_truncnorm_stats,
     _entropy=lambda a, b: LOG_ROOT_TWO_PI + 0.5 + _log_normal_mass(a, b) + _truncnorm_ends(a, b, 1) / 2,
 )
-
-
-def _vonmises_logpdf(x: Array, kappa: Array) -> Array:
-    return -2 * kappa * np.sin(x / 2) ** 2 - np.log(2 * np.pi * sp.i0e(kappa))
-
-
-def _vonmises_cdf(x: Array, kappa: Array) -> Array:
-    """Each whole turn adds 1. The rest is integrated from the mode, as far as the density is above rounding."""
-    turns = np.round(x / (2 * np.pi))
-    rest, reach = x - 2 * np.pi * turns, 14 / np.sqrt(kappa)
-    rest = np.where(abs(rest) > reach, np.sign(rest) * reach, rest)
-    heights = np.exp(_vonmises_logpdf(np.expand_dims(rest, -1) * _LEGENDRE[0], np.expand_dims(kappa, -1)))
-    return turns + 0.5 + rest * np.sum(heights * _LEGENDRE[1], -1)
-
-
-define("vonmises", _logpdf=_vonmises_logpdf, _cdf=_vonmises_cdf)
-
-
-def _log_kv(v: Array, x: Array) -> Array:
-    return np.log(sp.kve(v, x)) - x
-
-
-def _geninvgauss_logpdf(x: Array, p: Array, b: Array) -> Array:
-    return np.where(x > 0, (p - 1) * np.log(x) - b * (x + 1 / x) / 2 - math.log(2) - _log_kv(p, b), -np.inf)
-
-
-def _genhyperbolic_logpdf(x: Array, p: Array, a: Array, b: Array) -> Array:
-    gamma, radius = np.sqrt((a + b) * (a - b)), np.hypot(1, x)
-    constant = p * np.log(gamma) - LOG_ROOT_TWO_PI - _log_kv(p, gamma)
-    return constant + b * x + (p - 0.5) * np.log(radius / a) + _log_kv(p - 0.5, a * radius)
-
-
-def _ncf_logpdf(x: Array, dfn: Array, dfd: Array, nc: Array) -> Array:
-    """The central density, times Kummer's function in the form that does not overflow."""
-    share = dfn * x / (dfd + dfn * x)
-    central = densities.beta(share, dfn / 2, dfd / 2) + np.log(dfn * dfd) - 2 * np.log(dfd + dfn * x)
-    return central - nc * (1 - share) / 2 + np.log(sp.hyp1f1(-dfd / 2, dfn / 2, -nc * share / 2))
-
-
-_STEP = 1 / 16
-_GRID = np.arange(-5, 3.5, _STEP)
-
-
-def _nct_logpdf(x: Array, df: Array, nc: Array) -> Array:
-    """It holds the integral of `y**df * exp(-(y - shift)**2 / 2)`, taken by the trapezoid rule about its peak."""
-    shift = nc * x / np.sqrt(df + x * x)
-    shifts, powers = np.expand_dims(shift, -1), np.expand_dims(df + 1, -1)
-    peak = stop_gradient(shifts + np.sqrt(shifts**2 + 4 * powers)) / 2
-    width = stop_gradient(1 / np.sqrt(peak**2 + powers))
-    log_y = np.log(peak) + width * np.sinh(_GRID)
-    terms = powers * log_y - np.square(np.exp(log_y) - shifts) / 2 + np.log(_STEP * width * np.cosh(_GRID))
-    at_no_shift = (df - 1) / 2 * math.log(2) + sp.gammaln((df + 1) / 2)
-    return densities.t(x, df) + (shift**2 - nc**2) / 2 + special.logsumexp(terms, -1) - at_no_shift
-
-
-define("ncf", _logpdf=_ncf_logpdf)
-define("nct", _logpdf=_nct_logpdf)
-define("geninvgauss", _logpdf=_geninvgauss_logpdf)
-define("genhyperbolic", _logpdf=_genhyperbolic_logpdf)
-derive("ncx2", _pdf=lambda dist, *args: densities.exponential(follow(dist._logpdf, *args)))

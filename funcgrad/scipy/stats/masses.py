@@ -8,7 +8,7 @@ import scipy.special as sp
 
 from funcgrad.core.types import Array
 from funcgrad.scipy import special
-from funcgrad.scipy.stats import densities, standard
+from funcgrad.scipy.stats import densities, series, standard
 from funcgrad.scipy.stats.densities import doubles
 from funcgrad.scipy.stats.formulas import define, derive
 from funcgrad.scipy.stats.standard import follow, total
@@ -38,11 +38,7 @@ define(
         (6 + p * p / (1 - p)) / n,
     ),
 )
-derive(
-    "nbinom hypergeom",
-    _logcdf=lambda dist, *args: standard.log_tail(dist._cdf, dist._sf, *args),
-    _logsf=lambda dist, *args: standard.log_tail(dist._sf, dist._cdf, *args),
-)
+derive("nbinom hypergeom", **standard.LOG_TAILS)
 derive("hypergeom", _pmf=lambda dist, *args: np.exp(follow(dist._logpmf, *args)))
 derive("hypergeom zipfian", _cdf=standard.lower_sum, _sf=standard.upper_sum)
 derive("poisson_binom", _cdf=standard.lower_sum)
@@ -55,7 +51,13 @@ def _skellam(k: Array, mu1: Array, mu2: Array) -> Array:
     return np.log(bessel) + k / 2 * np.log(mu1 / mu2) - (np.sqrt(mu1) - np.sqrt(mu2)) ** 2
 
 
-define("skellam", _logpmf=_skellam)
+def _skellam_cdf(k: Array, mu1: Array, mu2: Array) -> Array:
+    k = np.floor(k)
+    below, above = 2 * np.maximum(-k, 1), 2 * np.maximum(k + 1, 1)
+    return np.where(k < 0, series.ncx2_cdf(2 * mu2, below, 2 * mu1), series.ncx2_sf(2 * mu1, above, 2 * mu2))
+
+
+define("skellam", _logpmf=_skellam, _cdf=_skellam_cdf)
 
 _BERNOULLI = sp.bernoulli(16)[2::2] / sp.factorial(np.arange(2, 17, 2))
 

@@ -79,10 +79,12 @@ def _piecewise(condition: Array, args: Any, f1: Function, f2: Function | None = 
     """Both pieces are computed everywhere, and `where` keeps the discarded entries out of the slopes."""
     args = [*map(array, args if isinstance(args, tuple | list) else [args])]
     shape = np.broadcast_shapes(np.shape(condition), *map(np.shape, args))
+    args = [*map(np.atleast_1d, args)]
     first = follow(f1, *args) if is_traced(condition) or np.any(condition) else np.nan
     needs_second = f2 is not None and (is_traced(condition) or not np.all(condition))
     second = follow(f2, *args) if f2 and needs_second else first if f2 else fill_value
-    return np.where(np.broadcast_to(condition, shape), first, second)
+    out = np.where(np.broadcast_to(condition, shape), first, second)
+    return out if shape or out.size > 1 else np.reshape(out, ())
 
 
 def _select(condlist: Sequence[Array], choicelist: Sequence[Function], arrays: Any, default: Any = 0) -> Array:
@@ -111,39 +113,43 @@ for _original, _traceable in (
 
 
 def searched(dist: Any, name: str, *args: Array) -> Array:
-    """The value of SciPy's public `ppf` or `isf`, which gets plain values under every transform. It has no slope."""
+    """The value of one of SciPy's public methods, which gets plain values under every transform. It has no slope."""
     args = np.broadcast_arrays(*map(stop_gradient, doubles(*args)))
     call = Opaque(f"{dist.name}.{name}", getattr(dist, name), (dist, name), types_of(args))
     call.result, call.batched_code = Result(tree.LEAF, (ArrayType(args[0].shape, np.dtype(float)),)), call.code
     return _search.run(call, *args)[0]
 
 
-def implicit_quantile(name: str, dist: Any, q: Array, *shapes: Array) -> Array:
-    """SciPy's quantile, with the derivatives that follow from `cdf(x) = q`, or from `sf(x) = q` for `isf`."""
-    tail, sign = (dist._cdf, 1) if name == "ppf" else (dist._sf, -1)
+def inverted(dist: Any, name: str, function: Function, slope: Function, level: Array, *shapes: Array) -> Array:
+    """SciPy's method `name`, with the derivatives that follow from `function(result, *shapes) = level`."""
 
     def solve(*args: Array) -> list[Array]:
         return custom_call(*args, rules=Rules(name, lambda *args: [searched(dist, name, *args)], pull, push))
 
-    def excess(x: Array, q: Array, *shapes: Array) -> list[Array]:
-        return [sign * (q - follow(tail, x, *shapes))]
+    def excess(x: Array, level: Array, *shapes: Array) -> list[Array]:
+        return [level - function(x, *shapes)]
 
     @quietly
     def push(tangents: Sequence[Array], *args: Array) -> Any:
         (x,) = solve(*args)
         (change,) = jvp_flat(excess, [x, *args], [None, *tangents])[1]
-        return [x], [masks.dense(change, x) / follow(dist._pdf, x, *args[1:])]
+        return [x], [masks.dense(change, x) / slope(x, *args[1:])]
 
     def pull(wanted: Sequence[bool], *args: Array) -> Any:
         @quietly
         def backward(point: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            weight = masks.dense(gs[0], point[0]) / follow(dist._pdf, point[0], *point[2:])
+            weight = masks.dense(gs[0], point[0]) / slope(point[0], *point[2:])
             return unmasked(vjp_flat(excess, point, [False, *wanted])[2]([weight]))[1:]
 
         (x,) = solve(*args)
         return [x], [x, *args], backward
 
-    return solve(*doubles(q, *shapes))[0]
+    return solve(*doubles(level, *shapes))[0]
+
+
+def implicit_quantile(name: str, dist: Any, q: Array, *shapes: Array) -> Array:
+    tail, sign = (dist._cdf, 1) if name == "ppf" else (dist._sf, -1)
+    return inverted(dist, name, functools.partial(follow, tail), lambda *a: sign * follow(dist._pdf, *a), q, *shapes)
 
 
 overrides(rv_continuous, "_ppf")(functools.partial(implicit_quantile, "ppf"))
@@ -178,14 +184,17 @@ def upper_tail(dist: Any, x: Array, *shapes: Array) -> Array:
     return integral(dist, lambda _, density: density, shapes, low=x)
 
 
-def log_tail(tail: Function, other: Function, *args: Array) -> Array:
+def _log_tail(tail: Function, other: Function, *args: Array) -> Array:
     near = follow(tail, *args)
     return np.where(near < 0.5, np.log(near), np.log1p(-follow(other, *args)))
 
 
-if "_logcdf" in vars(rv_continuous):  # from SciPy 1.16, these search for the median
-    overrides(rv_continuous, "_logcdf")(lambda dist, *args: log_tail(dist._cdf, dist._sf, *args))
-    overrides(rv_continuous, "_logsf")(lambda dist, *args: log_tail(dist._sf, dist._cdf, *args))
+LOG_TAILS: dict[str, Function] = {
+    "_logcdf": lambda dist, *args: _log_tail(dist._cdf, dist._sf, *args),
+    "_logsf": lambda dist, *args: _log_tail(dist._sf, dist._cdf, *args),
+}
+for _name in LOG_TAILS.keys() & vars(rv_continuous).keys():  # SciPy's own search for the median
+    overrides(rv_continuous, _name)(LOG_TAILS[_name])
 
 
 def total(term: Function, low: Array, high: Array, *args: Array, most: Array = np.inf) -> Array:
@@ -226,8 +235,8 @@ def expectation(dist: Any, weigh: Function, shapes: Sequence[Array]) -> Array:
     return total(lambda k, *shapes: weigh(k, follow(dist._pmf, k, *shapes)), low, high, *shapes)
 
 
-@overrides(rv_continuous)
-def _munp(dist: Any, order: int, *shapes: Array) -> Array:
+@overrides(rv_continuous, "_munp")
+def raw_moment(dist: Any, order: int, *shapes: Array) -> Array:
     return expectation(dist, lambda x, density: x**order * density, shapes)
 
 

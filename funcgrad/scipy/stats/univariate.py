@@ -5,7 +5,7 @@ SciPy's own drop the entries outside the support, so their shapes depend on the 
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -362,9 +362,9 @@ def _call(dist: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return out
 
 
-def traceable_twin(dist: Any) -> Any:
+def traceable_twin(dist: Any, names: Iterable[str] = METHODS) -> Any:
     """An object of the same class, whose methods take traced values without `adapt`."""
     twin = object.__new__(type(dist))
-    methods = {name: functools.partial(_call, dist, name) for name in METHODS if hasattr(dist, name)}
+    methods = {name: functools.partial(_call, dist, name) for name in names if hasattr(dist, name)}
     vars(twin).update(vars(dist) | methods)
     return twin
