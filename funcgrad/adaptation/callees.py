@@ -5,6 +5,7 @@ import functools
 import importlib
 import itertools
 import math
+import re
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -23,6 +24,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from funcgrad.adaptation import numba_functions, rewriting, sampling, scalars, wrapped
+from funcgrad.core.errors import FuncgradError, TracingError
 from funcgrad.core.origins import is_library, origin, origin_of_name
 from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tracer import is_traced
@@ -40,6 +42,11 @@ _UNCHANGED = {id(f) for f in (bool, enumerate, int, isinstance, len, range, zip,
 _TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.inspection"
 _STAGING = "funcgrad.transforms.batching", "funcgrad.control", "funcgrad.inspection"
 _CYTHON_FUNCTIONS = "cython_function_or_method", "cython_function"
+_TRACER_NAME = re.compile(r"\b(Array|Scalar|Weak)Tracer\b")
+_COMPILED = (
+    "{0} is compiled from another language, so funcgrad cannot follow it. Wrap it and give its derivative: "
+    "`f = fg.primitive({0})`, then `f.defvjp(...)`."
+)
 _TRACER_METHODS = {"item": scalars.item, "tolist": scalars.tolist}
 # Equal code objects can come from different files, so each has an entry for its file, staged or not.
 _rewritten: WeakKeyDictionary[CodeType, dict[tuple[str, bool], CodeType | None]] = WeakKeyDictionary()
@@ -70,12 +77,23 @@ def _adapted_code(f: FunctionType, staged: bool) -> CodeType | None:
 def _adapted_function(f: FunctionType) -> FunctionType:
     code, staged = f.__code__, _will_stage.get() or is_staging()
     if (new := _adapted_code(f, staged) or (staged and _adapted_code(f, False))) is code or not new:
-        return f
+        return f if new or "__spec__" in f.__globals__ else _with_resolved_globals(f)
     closure = f.__closure__
     if new.co_freevars != code.co_freevars:  # unreachable statements are left out
         closure = tuple(closure[code.co_freevars.index(name)] for name in new.co_freevars)  # type: ignore[index]
     adapted = FunctionType(new, f.__globals__, f.__name__, f.__defaults__, closure)
     adapted.__kwdefaults__, adapted.__dict__ = f.__kwdefaults__, f.__dict__
+    return adapted
+
+
+def _with_resolved_globals(f: FunctionType) -> FunctionType:
+    """A wrapper made by `exec`, to copy a signature, has no source. Its own globals hold the function that it calls."""
+    called = {name: x for name in f.__code__.co_names if _is_users(x := f.__globals__.get(name)) and x is not f}
+    if not called or f.__globals__.get("__name__") in sys.modules:
+        return f
+    namespace = f.__globals__ | {name: wrapped.adapting(x, resolve) for name, x in called.items()}
+    adapted = FunctionType(f.__code__, namespace, f.__name__, f.__defaults__, f.__closure__)
+    adapted.__kwdefaults__ = f.__kwdefaults__
     return adapted
 
 
@@ -153,7 +171,14 @@ def _resolving_arguments(callee: Callable[..., Any], /, *args: Any, **kwargs: An
 def _on_plain_arrays(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Compiled code needs real arrays."""
     lent_args, lent_kwargs = ([*map(untraced.lend, args)], {name: untraced.lend(x) for name, x in kwargs.items()})
-    return untraced.adopted(Box(callee(*lent_args, **lent_kwargs)))
+    try:
+        return untraced.adopted(Box(callee(*lent_args, **lent_kwargs)))
+    except TypeError as error:  # it has asked a tracer for its memory, or checked its type in C
+        compiled = type(callee) is not FunctionType and type(getattr(callee, "__func__", None)) is not FunctionType
+        if isinstance(error, FuncgradError) or not (compiled and _TRACER_NAME.search(str(error))):
+            raise
+        name = f"{getattr(callee, '__module__', None) or module_of(callee)}.{getattr(callee, '__qualname__', type(callee).__name__)}"
+        raise TracingError(_COMPILED.format(name)) from None
 
 
 def _from_scipy(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

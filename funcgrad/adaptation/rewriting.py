@@ -26,7 +26,7 @@ from typing import Any
 from funcgrad.adaptation.control_flow import Statements, can_rewrite
 from funcgrad.adaptation.expressions import Expressions
 from funcgrad.adaptation.liveness import FUNCTIONS, LOOPS, NOTHING, bound, in_scope
-from funcgrad.adaptation.syntax import OURS, PLACEHOLDER, around, hook, is_hook, located, thunk, written_names
+from funcgrad.adaptation.syntax import OURS, PLACEHOLDER, around, hook, is_hook, located, thunk, unhooked, written_names
 
 _ADDED = re.compile(rf"\.<locals>\.{OURS}\w+")
 _OPERATORS = {
@@ -72,9 +72,7 @@ def _with_holders(target: ast.expr, hook_name: str | None) -> None:
         for item in target.elts:
             _with_holders(item, None)
     elif isinstance(target, ast.Attribute | ast.Subscript):
-        inner = target.value
-        while isinstance(inner, ast.Call) and is_hook(inner):
-            inner = inner.args[0]
+        inner = unhooked(target.value)
         if isinstance(target, ast.Subscript) and isinstance(inner, ast.Attribute | ast.Subscript):
             _with_holders(inner, "holder")
         if hook_name:

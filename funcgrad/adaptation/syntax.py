@@ -37,6 +37,13 @@ def is_hook(node: Any) -> bool:
     return getattr(getattr(node.func, "value", None), "value", None) == PLACEHOLDER
 
 
+def unhooked(node: ast.expr) -> ast.expr:
+    """The expression that hooks such as `target` were put around."""
+    while isinstance(node, ast.Call) and is_hook(node):
+        node = node.args[0]
+    return node
+
+
 def located(node: N, like: Any) -> N:
     """`node`, on the first line of `like` unless it has a place of its own."""
     if not hasattr(node, "lineno"):
@@ -63,7 +70,7 @@ def function(name: str, parameters: Sequence[str], body: list[ast.stmt]) -> ast.
 
 def _written(target: ast.expr, in_place: bool) -> Iterator[str]:
     if isinstance(target, ast.Subscript):
-        yield from _written(target.value, True)
+        yield from _written(unhooked(target.value), True)
     elif isinstance(target, ast.Tuple | ast.List):
         yield from (name for item in target.elts for name in _written(item, False))
     elif isinstance(target, ast.Name) and in_place:

@@ -37,7 +37,7 @@ def _identity(x: Any) -> Any:
     return tuple(map(_identity, x)) if type(x) is tuple else (_identity, id(x)) if isinstance(x, ScalarTracer) else x
 
 
-def _adapting(f: Any, resolve: Resolve) -> Any:
+def adapting(f: Any, resolve: Resolve) -> Any:
     return functools.wraps(f, updated=())(lambda *args, **kwargs: resolve(f)(*args, **kwargs))
 
 
@@ -49,7 +49,7 @@ def reaching(wrapper: Any, resolve: Resolve) -> Any:
     if isinstance(wrapper, Jitted):
         if wrapper not in _twins:  # each keeps its own traces
             _twins[wrapper] = twin = object.__new__(Jitted)
-            vars(twin).update(wrapper.__getstate__(), _function=_adapting(f, resolve))
+            vars(twin).update(wrapper.__getstate__(), _function=adapting(f, resolve))
         return _twins[wrapper]
     return _with_adapted(wrapper.func, f, resolve)
 
@@ -59,7 +59,7 @@ def _with_adapted(closure: Any, f: Any, resolve: Resolve) -> Any:
 
     def replaced(cell: CellType) -> CellType:
         if (x := cell_value(cell)) is f or type(x) is LocalFunction:
-            return CellType(_adapting(x, resolve))
+            return CellType(adapting(x, resolve))
         return CellType(_with_adapted(x, f, resolve)) if x is vars(closure).get("__wrapped__", cell) else cell
 
     cells = tuple(map(replaced, closure.__closure__ or ()))

@@ -9,6 +9,7 @@ import operator
 import attrs
 import numpy as np
 import pytest
+import xxhash
 from numpy.testing import assert_allclose, assert_array_equal
 
 import funcgrad as fg
@@ -291,3 +292,29 @@ def test_jit_sees_a_change_behind_a_property():
     assert f(1.0) == math.pi
     disc.radius = 2.0
     assert f(1.0) == 4 * math.pi
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_write_into_the_result_of_plain_arithmetic(mode):
+    def f(x, identity=np.eye(2)):  # noqa: B008
+        halves = identity / 2
+        halves[0, :] += x
+        return np.sum(halves**2)
+
+    assert_allclose(mode(fg.adapt(f))(X), 2 * X + [1, 0])
+
+
+def test_a_wrapper_without_source_leads_on_to_the_function():
+    namespace = {"inner": lambda x: math.sin(x)}
+    exec("def outer(x): return inner(x)", namespace)
+    assert_allclose(fg.grad(fg.adapt(namespace["outer"]))(0.5), math.cos(0.5))
+
+
+def test_compiled_code_that_wants_memory_is_named():
+    with pytest.raises(fg.errors.TracingError, match=r"xxh32_intdigest is compiled .* fg\.primitive"):
+        fg.grad(fg.adapt(lambda x: xxhash.xxh32_intdigest(x) * x.sum()))(X)
+
+
+def test_a_masked_array_with_nothing_masked_is_data():
+    with pytest.warns(fg.errors.FuncgradWarning, match="nothing masked"):
+        assert_allclose(fg.grad(lambda x: np.dot(x, np.ma.array([2.0, 3.0])))(X), [2, 3])

@@ -20,6 +20,7 @@ _ARITHMETIC = (
     *(f"__{name}__" for name in ("neg", "abs")),
     *("sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "cumsum", "cumprod", "dot", "clip"),
 )
+_UNITS = "funcgrad cannot follow astropy's units. Work with numbers: a Quantity gives them with .to_value(unit)."
 _LABELLED = {("pandas", "NDFrame"), ("pandas", "Index"), ("funcgrad", "Column")}
 
 
@@ -74,6 +75,12 @@ def check_convertible(x: Any, what: str) -> None:
             "aligned, no missing value is skipped, and methods are NumPy's. Convert it with .to_numpy() if that is "
             "what you mean, or with .to_pandas().",
         )
+    elif _package(type(x)) == "numpy" and hasattr(x, "mask") and what == "an operand" and not np.ma.is_masked(x):
+        warn(
+            FuncgradWarning,
+            "an operand is a MaskedArray with nothing masked, which funcgrad takes as a bare array: an invalid result "
+            "becomes NaN, and is not masked. Convert it with np.asarray if that is what you mean.",
+        )
     elif has_own_arithmetic(type(x)):
         refuse_own_arithmetic(x, what)
 
@@ -86,8 +93,14 @@ def is_called_from(package: str) -> bool:
 def refuse_unit(_: Any) -> NoReturn:
     """A tracer's `.unit`. astropy asks each operand for it, and then would take `.value` and lose the derivative."""
     if is_called_from("astropy"):
-        raise ArgumentError("funcgrad cannot follow astropy's units. Take a Quantity's numbers with .to_value(unit).")
+        raise ArgumentError(_UNITS)
     raise AttributeError("a traced array has no attribute 'unit'")
+
+
+def check_not_unit(x: Any) -> None:
+    """A unit's own operator would swallow the refusal."""
+    if type(x).__module__.startswith("astropy.units."):
+        raise ArgumentError(_UNITS) from None
 
 
 def refuse_stripping_caller() -> None:

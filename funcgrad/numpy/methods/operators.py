@@ -13,7 +13,7 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.tracer import ArrayTracer, bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
 from funcgrad.numpy.arrays import dispatch, entries, indexing
-from funcgrad.numpy.arrays.array_likes import is_lazy, is_pandas, pandas_support, refuse_unit
+from funcgrad.numpy.arrays.array_likes import check_not_unit, is_lazy, is_pandas, pandas_support, refuse_unit
 from funcgrad.numpy.arrays.operands import READY, concrete, is_abstract, operand, plain
 from funcgrad.numpy.arrays.outputs import store
 from funcgrad.numpy.arrays.views import refuse_shuffling
@@ -201,6 +201,7 @@ def _binary(primitive: Primitive) -> Callable[[Array, Any], Array]:
             except ArgumentError:
                 if isinstance(other, np.ndarray | Sequence):
                     raise
+                check_not_unit(other)
                 return NotImplemented  # the other object's reflected operator gets its turn
         return bind(primitive, (self, other), _NO_PARAMS)
 
