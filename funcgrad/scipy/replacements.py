@@ -112,6 +112,8 @@ def rest_of(module: ModuleType) -> tuple[Callable[[str], Any], Callable[[], list
         if name.startswith("__") and name != "__all__":
             raise AttributeError(name)
         found = getattr(module, name)
+        if id(found) in replacements:
+            return replacements[id(found)]
         return followed(found) if type(found) is FunctionType and is_array_code(found) else found
 
     return forward, lambda: list(module.__all__)
