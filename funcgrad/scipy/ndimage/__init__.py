@@ -2,7 +2,7 @@
 
 import scipy.ndimage
 
-from funcgrad.scipy.ndimage import filters  # noqa: F401
+from funcgrad.scipy.ndimage import filters, resampling  # noqa: F401
 from funcgrad.scipy.replacements import rest_of
 
 __getattr__, __dir__ = rest_of(scipy.ndimage)

@@ -1,7 +1,8 @@
-"""`scipy.spatial`."""
+"""`scipy.spatial`: distances and rotations."""
 
 import scipy.spatial
 
 from funcgrad.scipy.replacements import rest_of
+from funcgrad.scipy.spatial import distance, transform  # noqa: F401
 
 __getattr__, __dir__ = rest_of(scipy.spatial)

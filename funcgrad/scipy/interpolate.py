@@ -1,7 +1,0 @@
-"""`scipy.interpolate`."""
-
-import scipy.interpolate
-
-from funcgrad.scipy.replacements import rest_of
-
-__getattr__, __dir__ = rest_of(scipy.interpolate)
