@@ -46,7 +46,10 @@ def _parts(x: Any) -> Any:
     if type(x) in (list, tuple, dict):
         return x.values() if type(x) is dict else x * (bool(x) and not isinstance(x[0], int | float))
     is_scipys = any(cls.__module__.startswith(("scipy.", "funcgrad.scipy.")) for cls in type(x).__mro__)
-    return getattr(x, "__dict__", {}).values() if is_scipys else ()
+    if not is_scipys:
+        return ()
+    slots = (name for cls in type(x).__mro__ for name in vars(cls).get("__slots__", ()))
+    return [*getattr(x, "__dict__", {}).values(), *(getattr(x, name, None) for name in slots)]
 
 
 def holds_traced(*values: Any) -> bool:
