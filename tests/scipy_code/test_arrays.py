@@ -134,8 +134,9 @@ def test_cosine_and_sine_transforms(name, kind):
     for norm, orthogonalize in ((None, None), ("ortho", None), ("forward", True), ("ortho", False)):
         options = {"norm": norm, "orthogonalize": orthogonalize}
         assert_values(lambda s, x, o=options: getattr(s.fft, name)(x, kind, **o), LONG)
-        assert_values(lambda s, x, o=options: getattr(s.fft, f"{name}n")(x * 1j, kind, (7, 4), **o), IMAGE)
+        assert_values(lambda s, x, o=options: getattr(s.fft, f"{name}n")(x, kind, (7, 4), **o), IMAGE)
     for norm in (None, "ortho"):
+        assert_values(lambda s, x, norm=norm: getattr(s.fft, name)(x * (1 + 2j), kind, norm=norm), LONG)
         assert_values(lambda s, x, norm=norm: getattr(s.fftpack, name)(x, kind, axis=0, norm=norm), IMAGE)
 
 
@@ -217,7 +218,7 @@ BUILDERS = cases(
     (lambda i, x, y: i.Akima1DInterpolator(x, y, method="makima"),),
     (lambda i, x, y: i.CubicHermiteSpline(x, y, y[::-1]),),
     (lambda i, x, y: i.PPoly(np.outer([1, 2, 3], y[1:]), x[::-1]),),
-    (lambda i, x, y: i.BSpline(np.r_[-2, -1, x, 4], y, 2, extrapolate=False),),
+    (lambda i, x, y: i.BSpline(np.hstack([-2, -1, x, 4]), y, 2, extrapolate=False),),
     (lambda i, x, y: i.make_interp_spline(x, y, k=4),),
     (lambda i, x, y: i.make_interp_spline(x, np.stack([y, y**2]), bc_type="clamped", axis=1),),
     (lambda i, x, y: i.make_interp_spline(x, periodic(y), k=2, bc_type="periodic"),),

@@ -57,7 +57,8 @@ def _folded(at: Array, size: int, mode: str) -> Array:
     if mode in ("mirror", "reflect", "grid-mirror"):
         gap = int(mode != "mirror")  # the mirror is between two pixels
         period = 2 * (size - 1 + gap)
-        at = np.fmod(np.where(at < 0, -gap - at, at), period) if size > 1 else 0 * at
+        at = np.where(at < 0, -gap - at, at)
+        at = np.where(at < 0, at, at % period) if size > 1 else 0 * at
         return np.where(at >= size, period - gap - at, at)
     if mode == "wrap":  # the first and the last pixel overlap
         turns = np.where(at < 0, np.ceil(at / max(size - 1, 1)) - 1, (at > size - 1) * (at // max(size - 1, 1)))
