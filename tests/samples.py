@@ -254,7 +254,8 @@ def in_first(integral):
 def special(ufunc):
     """Orders have no derivative, so they are constants."""
     fixed = ufunc.nin - 1 if ufunc.__name__.startswith(WITH_CONSTANTS) else 0
-    return by_itself(f"special_{ufunc.__name__}", partial(ufunc, *[2] * fixed), floats(ufunc.nin - fixed, 0.25, 0.75))
+    domain = (-0.75, -0.25) if ufunc is sp.ndtri_exp else (0.25, 0.75)
+    return by_itself(f"special_{ufunc.__name__}", partial(ufunc, *[2] * fixed), floats(ufunc.nin - fixed, *domain))
 
 
 WITH_CONSTANTS = "jv", "yv", "iv", "kv", "yn", "kn", "hankel", "hyp", "eval_", "lpmv", "expn"
@@ -378,6 +379,10 @@ SAMPLES = [
     of_scipy("lu_factor", lambda s, a: s.lu_factor(a)[0], near(TURNING)),
     of_scipy("row_order", lambda s, a: s.lu_solve(s.lu_factor(a), a.T), near(TURNING)),
     of_scipy("solve_banded", lambda s, a: s.solve_banded((1, 1), a, a.T), near(np.outer([1, 4, 2], [1, -1, 1]))),
+    of_scipy("solve_toeplitz", lambda s, a: s.solve_toeplitz((a[0] + [4, 0, 0], a[1]), a), near(np.ones((3, 3)))),
+    of_scipy("solve_sylvester", lambda s, a: s.solve_sylvester(a, a.T, a), near(np.eye(2))),
+    of_scipy("sqrtm", lambda s, a: s.sqrtm(a), near(np.eye(2))),
+    of_scipy("logm", lambda s, a: s.logm(a.astype(float)), near(np.eye(2))),
     *map(special, BY_UFUNC | IN_PARTS),
     sample("special_lambertw", sp.lambertw, floats(1, 0.25), call=funcgrad.scipy.special.lambertw),
     sample("special_spherical", partial(sp.spherical_jn, 2), floats(1),

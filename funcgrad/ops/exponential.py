@@ -16,7 +16,7 @@ def _forward(x: np.ndarray) -> np.ndarray:
     return scipy.linalg.expm(x)
 
 
-def _slope(d: Derivative, x: Array) -> Array:
+def slope(d: Derivative, x: Array) -> Array:
     """A corner of the exponential of [[x, d], [0, x]]. A large `d` is scaled down, or it would cost digits of x."""
     d, n = dense(d), x.shape[-1]
     if not n:
@@ -29,7 +29,7 @@ def _slope(d: Derivative, x: Array) -> Array:
 expm: Primitive = of_matrix(
     "expm",
     _forward,
-    lambda g, x: _slope(g, x.mT),
-    lambda t, out, x: _slope(t, x),
+    lambda g, x: slope(g, x.mT),
+    lambda t, out, x: slope(t, x),
     lower=factorising.of_real(lambda e, x: e.exponential(x)),
 )

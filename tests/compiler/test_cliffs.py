@@ -21,7 +21,9 @@ EXCEPTIONS = {
         "SciPy's C function returns a complex value, which each platform passes in its own way",
     ),
     **{f"special_{ufunc.__name__}": "SciPy's C function returns several values through pointers" for ufunc in IN_PARTS},
-    **dict.fromkeys(["eig", "eig_trusted"], "the QR iteration of a general matrix takes about as long as the call"),
+    **dict.fromkeys(
+        ["eig", "eig_trusted", "sqrtm", "logm"], "the QR iteration of a general matrix takes about as long as the call"
+    ),
 }
 
 

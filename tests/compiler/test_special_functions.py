@@ -137,9 +137,7 @@ AT_EDGES = [f for f in BY_UFUNC if not f.__name__.startswith(LEFT_OUT)]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(
-    "ufunc", AT_EDGES, ids=lambda f: f.__name__
-)
+@pytest.mark.parametrize("ufunc", AT_EDGES, ids=lambda f: f.__name__)
 def test_edges_are_scipys(ufunc, dtype):
     # SciPy's j0 and j1 lose the phase of a huge argument, and its functions of any order take long over one.
     args = grid(ufunc.nin, dtype, [x for x in EDGES if x != 1e37 or ufunc.__name__[0] not in "jyik"])

@@ -67,8 +67,8 @@ def test_linalg_raises_what_scipy_does():
 
 
 def test_an_argument_that_is_not_followed_raises():
-    with pytest.raises(TracingError, match="subset_by_index"):
-        fg.vjp(lambda a: linalg.eigh(a, subset_by_index=(0, 1)), A)
+    with pytest.raises(TracingError, match="gesvd"):
+        fg.vjp(lambda a: linalg.svd(a, lapack_driver="gesvd"), A)
 
 
 X, COUNTS = np.array([-1.0, 0.7, 1.1, 9]), np.array([-1, 0, 2, 7])

@@ -11,18 +11,20 @@ from funcgrad.ops import gammas
 from funcgrad.ops.arithmetic import patched
 from funcgrad.ops.special.rules import IN_PARTS, define, define_parts, doubles, real_only
 
-_STEP, _MARGIN = 0.35, 40  # of the trapezoidal rule in log(t), and how far it runs past the scales of the arguments
+_STEP, _MARGIN = 0.35, 40  # of the trapezoidal rule in log(t), and the logarithm of the fall at which it stops
+_BLOCK = 1 << 16  # values of the integrand that are held at once
 
 
 def _carlson(*args: Array, powers: tuple[float, ...]) -> Array:
     """In `log(t)` the integrand is smooth and decays at both ends, so the trapezoidal rule converges geometrically."""
-    logs = np.log(np.broadcast_arrays(*args))
-    power = np.reshape(powers, (-1,) + (1,) * (logs.ndim - 1))
-    finite, rise = np.isfinite(logs), 1 - np.sum(power * (logs == -np.inf), 0)  # at 0 it goes as t**rise
-    first = np.min(logs, 0, where=finite, initial=0) - 2 * _MARGIN
-    span = np.max(np.max(logs, 0, where=finite, initial=0) + _MARGIN - first, initial=0)
-    nodes = (first + _STEP * i for i in range(int(span / _STEP)))
-    total = sum(np.exp(u - np.sum(power * np.logaddexp(u, logs), 0)) for u in nodes)
+    logs = np.log(np.stack(np.broadcast_arrays(*args), -1))
+    finite, rise = np.isfinite(logs), 1 - np.sum(powers * (logs == -np.inf), -1)  # near 0 it goes as t**rise
+    first = np.min(logs, -1, where=finite, initial=0) - _MARGIN / np.maximum(rise, 0.5)
+    span = np.max(np.max(logs, -1, where=finite, initial=0) + _MARGIN / (sum(powers) - 1) - first, initial=0)
+    offsets, total = np.arange(0, span + _STEP, _STEP), 0
+    for part in np.array_split(offsets, 1 + min(offsets.size * first.size // _BLOCK, offsets.size - 1)):
+        u = first[..., None] + part
+        total += np.sum(np.exp(u - np.logaddexp(u[..., None], logs[..., None, :]) @ powers), -1)
     return np.where(rise > 0, _STEP * total, np.inf + total)
 
 

@@ -2,7 +2,15 @@
 
 import scipy.linalg
 
-from funcgrad.scipy.linalg import banded, factorisations  # noqa: F401
+from funcgrad.scipy.linalg import (  # noqa: F401
+    banded,
+    eigenproblems,
+    equations,
+    factorisations,
+    matrix_functions,
+    singular_values,
+    structured,
+)
 from funcgrad.scipy.replacements import rest_of
 
 __getattr__, __dir__ = rest_of(scipy.linalg)

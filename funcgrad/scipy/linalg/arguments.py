@@ -1,19 +1,23 @@
-"""SciPy's checks and conversions of the matrices that it is given."""
+"""How matrices are checked and converted, as SciPy does, and how they are handed to SciPy itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.nans import current_source
-from funcgrad.core.types import Array
+from funcgrad.core.types import Array, ArrayType
 from funcgrad.numpy.arrays.operands import array, promoted
 from funcgrad.numpy.routines.linear_algebra import lapack
-from funcgrad.ops.casts import cast
+from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.ops.checks import require
 from funcgrad.ops.domains import in_domain
 from funcgrad.ops.elimination import FactorisationError
+from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
+
+_scipy = OpaquePrimitive("scipy.linalg")
 
 
 def checked(a: Any, check_finite: bool = True) -> Array:
@@ -40,3 +44,20 @@ def on_columns(name: str, solve: Callable[[Array], Array], b: Array, size: int) 
 def require_regular(x: Array, ok: Array, message: str) -> Array:
     """`x`, or a `LinAlgError` when the program runs unless all is `ok`."""
     return require(x, ok, error=FactorisationError, message=message, source=current_source())
+
+
+def by_scipy(function: Any, results: Sequence[ArrayType], matrices: dict[str, Array], **options: Any) -> list[Array]:
+    """What SciPy gives for each matrix of equal stacks, without derivatives. `results` types its last results."""
+    name, args = function.__name__, [*map(stop_gradient, matrices.values())]
+
+    def call(*plain: np.ndarray) -> list[np.ndarray]:
+        try:
+            outs = tree.leaves(function(**dict(zip(matrices, plain, strict=True)), **options))
+        except np.linalg.LinAlgError as error:
+            raise FactorisationError(f"{name} found no solution: {error}") from None
+        return [np.asarray(x, of.dtype) for x, of in zip(outs[-len(results) :], results, strict=True)]
+
+    types = [ArrayType(x.shape[-2:], x.dtype) for x in args]
+    opaque = Opaque(f"scipy.linalg.{name}", call, (function, *matrices, *options.items(), *results), types)
+    opaque.result = Result(tree.flatten([0] * len(results))[1], tuple(results))
+    return _scipy.run(opaque, *args, depth=args[0].ndim - 2)

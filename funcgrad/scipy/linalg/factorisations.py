@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from funcgrad.core.types import Array
+from funcgrad.core.types import Array, ArrayType
 from funcgrad.numpy.arrays import dispatch
-from funcgrad.numpy.arrays.operands import array, promoted
+from funcgrad.numpy.arrays.operands import array
 from funcgrad.numpy.routines.linear_algebra import eigenvalues
-from funcgrad.numpy.routines.linear_algebra.lapack import solved
-from funcgrad.ops import exponential
+from funcgrad.numpy.routines.linear_algebra.lapack import matrices, solved
 from funcgrad.ops import scipy_linalg as primitives
+from funcgrad.ops.casts import cast
 from funcgrad.ops.linalg import adjoint, hermitian
-from funcgrad.scipy.linalg.arguments import checked, square
+from funcgrad.scipy.linalg.arguments import by_scipy, checked, square
 from funcgrad.scipy.replacements import replaces
 
 _CHO_FACTOR_ZEROES = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"  # the triangle that earlier ones left as it was
 
 
-def _substituted(a: Array, b: Array, lower: bool, trans: Any = 0) -> Array:
+def substituted(a: Array, b: Array, lower: bool, trans: Any = 0) -> Array:
     """Solve with a matrix that holds zeros in its other triangle."""
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"Invalid trans {trans!r}.")
@@ -36,7 +36,7 @@ def solve_triangular(
     a = (np.tril if lower else np.triu)(square(a, check_finite))
     if unit_diagonal:
         a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
-    return _substituted(a, checked(b, check_finite), lower, trans)
+    return substituted(a, checked(b, check_finite), lower, trans)
 
 
 @replaces(scipy.linalg.cholesky)
@@ -55,7 +55,7 @@ def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_fin
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     c, b = square(c_and_lower[0], check_finite), checked(b, check_finite)
     low = np.tril(c if c_and_lower[1] else adjoint(c))
-    out = _substituted(low, _substituted(low, b[:, None] if b.ndim == 1 else b, True), True, "C")
+    out = substituted(low, substituted(low, b[:, None] if b.ndim == 1 else b, True), True, "C")
     return out[..., 0] if b.ndim == 1 else out
 
 
@@ -69,22 +69,23 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False,
     (low, up), b = primitives.triangles(square(lu_and_piv[0], False)), checked(b, check_finite)
     swaps, columns = primitives.permutation(array(lu_and_piv[1])), b[:, None] if b.ndim == 1 else b
     if trans:
-        out = swaps.mT @ _substituted(low, _substituted(up, columns, False, trans), True, trans)
+        out = swaps.mT @ substituted(low, substituted(up, columns, False, trans), True, trans)
     else:
-        out = _substituted(up, _substituted(low, swaps @ columns, True), False)
+        out = substituted(up, substituted(low, swaps @ columns, True), False)
     return out[..., 0] if b.ndim == 1 else out
 
 
 def _as_assumed(a: Array, assume_a: str | None, lower: bool) -> Array:
     """The matrix that SciPy reads out of `a`."""
     below = np.tri(a.shape[-1], dtype=bool)
-    if assume_a in (None, "gen", "general"):
+    if assume_a in (None, "gen", "general", "banded"):
         return a
     if assume_a in ("sym", "symmetric"):
         return np.where(below if lower else below.T, a, a.mT)
     if assume_a in ("her", "hermitian"):
         return hermitian(a, lower)
     read = {"diagonal": below & below.T, "lower triangular": below, "upper triangular": below.T}
+    read["tridiagonal"] = np.tri(a.shape[-1], k=1, dtype=bool) & np.tri(a.shape[-1], k=1, dtype=bool).T
     return np.where(read[assume_a], a, 0) if assume_a in read else dispatch.refuse(f"assume_a={assume_a!r}")
 
 
@@ -103,8 +104,13 @@ def solve(
 
 
 @replaces(scipy.linalg.inv)
-def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.inv(checked(a, check_finite))
+def inv(
+    a: Any, overwrite_a: bool = False, check_finite: bool = True, *, assume_a: str | None = None, lower: bool = False
+) -> Array:
+    a = checked(a, check_finite)
+    if assume_a is None:
+        return np.linalg.inv(a)
+    return solve(a, np.eye(a.shape[-1], dtype=a.dtype), lower, check_finite=False, assume_a=assume_a)
 
 
 @replaces(scipy.linalg.det)
@@ -113,83 +119,46 @@ def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return out.astype(np.promote_types(out.dtype, float))
 
 
-@replaces(scipy.linalg.expm)
-def expm(A: Any) -> Array:
-    return exponential.expm(square(A, check_finite=False))
+@replaces(scipy.linalg.lu)
+def lu(
+    a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True, p_indices: bool = False
+) -> tuple[Array, ...]:
+    a = matrices(checked(a, check_finite))
+    (rows, columns), size = a.shape[-2:], min(a.shape[-2:])
+    order = np.broadcast_to(np.arange(rows, dtype=np.int32), a.shape[:-1])
+    if rows > columns:  # once SciPy has chosen the rows for the top, that is a square problem
+        order = np.argsort(by_scipy(_row_places, [ArrayType((rows,), np.dtype(np.int32))], {"a": a})[0], -1)
+        a = np.take_along_axis(a, order[..., None], -2)
+    factors, pivots = primitives.lu_factor(a[..., :size, :size])
+    (low, up), top = primitives.triangles(factors), primitives.row_order(pivots)
+    if rows > columns:
+        low = np.concatenate([low, substituted(up, a[..., size:, :].mT, False, "T").mT], -2)
+    elif rows < columns:
+        up = np.concatenate([up, substituted(low, np.take_along_axis(a[..., size:], top[..., None], -2), True)], -1)
+    places = np.argsort(np.concatenate([np.take_along_axis(order, top, -1), order[..., size:]], -1), -1)
+    if permute_l:
+        return np.take_along_axis(low, places[..., None], -2), up
+    swaps = cast(places[..., None] == np.arange(rows), np.finfo(a.dtype).dtype)
+    return cast(places, np.dtype(np.int32)) if p_indices else swaps, low, up
 
 
-@replaces(scipy.linalg.block_diag)
-def block_diag(*arrs: Any) -> Array:
-    blocks = [*map(np.atleast_2d, promoted(arrs))]
-    stack = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
-    rows, left, width = [], 0, sum(block.shape[-1] for block in blocks)
-    for block in blocks:
-        margins = [(0, 0)] * (len(stack) + 1) + [(left, width - left - block.shape[-1])]
-        rows.append(np.pad(np.broadcast_to(block, stack + block.shape[-2:]), margins))
-        left += block.shape[-1]
-    return np.concatenate(rows, -2)
-
-
-def _scipy_eigh(a: np.ndarray, triangle: str) -> list[np.ndarray]:
-    """SciPy's algorithm is not NumPy's, and gives its vectors other signs."""
-    values, vectors = np.empty(a.shape[:-1], a.real.dtype), np.empty(a.shape, a.dtype)
-    for which in np.ndindex(a.shape[:-2]):
-        values[which], vectors[which] = scipy.linalg.eigh(a[which], lower=triangle == "L", check_finite=False)
-    return [values, vectors]
-
-
-@replaces(scipy.linalg.eigh)
-def eigh(
-    a: Any, b: Any = None, *, lower: bool = True, eigvals_only: bool = False, overwrite_a: bool = False,
-    overwrite_b: bool = False, check_finite: bool = True,
-) -> Any:  # fmt: skip
-    a, triangle = square(a, check_finite), "L" if lower else "U"
-    if b is None:
-        values, vectors = eigenvalues.eigh_by(np.linalg.eigh if eigvals_only else _scipy_eigh, a, triangle)
-    else:
-        low = np.linalg.cholesky(hermitian(square(b, check_finite), lower))
-        reduced = _substituted(low, adjoint(_substituted(low, hermitian(a, lower), True)), True)
-        values, vectors = eigenvalues.eigh(reduced, triangle)
-        vectors = _substituted(low, vectors, True, "C")
-    return values if eigvals_only else (values, vectors)
-
-
-@replaces(scipy.linalg.eigvalsh)
-def eigvalsh(
-    a: Any, b: Any = None, *, lower: bool = True, overwrite_a: bool = False, overwrite_b: bool = False,
-    check_finite: bool = True,
-) -> Array:  # fmt: skip
-    return eigh(a, b, lower=lower, eigvals_only=True, check_finite=check_finite)
-
-
-@replaces(scipy.linalg.svd)
-def svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, overwrite_a: bool = False, check_finite: bool = True
-) -> Any:
-    out = eigenvalues.svd(checked(a, check_finite), full_matrices, compute_uv)
-    return tuple(out) if compute_uv else out
-
-
-@replaces(scipy.linalg.svdvals)
-def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.svdvals(checked(a, check_finite))
+def _row_places(a: np.ndarray) -> np.ndarray:
+    return scipy.linalg.lu(a, p_indices=True, check_finite=False)[0]
 
 
 @replaces(scipy.linalg.qr)
-def qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> tuple[Array, ...]:
+def qr(
+    a: Any, overwrite_a: bool = False, lwork: Any = None, mode: str = "full", pivoting: bool = False,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:  # fmt: skip
     if mode not in ("full", "economic", "r"):
         dispatch.refuse(f"scipy.linalg.qr with mode={mode!r}")
-    a = checked(a, check_finite)
+    a, order = matrices(checked(a, check_finite)), []
+    if pivoting:
+        order = by_scipy(
+            scipy.linalg.qr, [ArrayType(a.shape[-1:], np.dtype(np.int32))], {"a": a}, mode="r", pivoting=True
+        )
+        a = np.take_along_axis(a, order[0][..., None, :], -1)
     if mode == "r":  # unlike NumPy's, it has as many rows as `a`
-        return (eigenvalues.with_rows(eigenvalues.qr(a, "r"), a.shape[-2]),)
-    return tuple(eigenvalues.qr(a, "complete" if mode == "full" else "reduced"))
-
-
-@replaces(scipy.linalg.pinv)
-def pinv(a: Any, *, rtol: float | None = None, check_finite: bool = True) -> Array:
-    return eigenvalues.pinv(checked(a, check_finite), rtol=rtol)
-
-
-@replaces(scipy.linalg.norm)
-def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.norm(checked(a, check_finite), ord, axis, keepdims)
+        return eigenvalues.with_rows(eigenvalues.qr(a, "r"), a.shape[-2]), *order
+    return *eigenvalues.qr(a, "complete" if mode == "full" else "reduced"), *order
