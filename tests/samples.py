@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import mpmath
 import numpy as np
 import scipy.linalg
+import scipy.signal
 import scipy.special as sp
 import scipy.stats
 from hypothesis import strategies as st
 
 import funcgrad as fg
+import funcgrad.scipy.signal
 import funcgrad.scipy.special
 import funcgrad.scipy.stats
 from funcgrad.control.draws import Request, draw
@@ -237,6 +239,10 @@ def by_itself(name, function, arguments, **options):
 
 def of_scipy(name, use, arguments):
     return sample(name, partial(use, scipy.linalg), arguments, call=partial(use, linalg))
+
+
+def filtered_rows(b, a, x, state):
+    return scipy.signal.lfilter(b, np.insert(a, 0, 1), x, zi=state)[0]
 
 
 def of_doubles(name, reference, arguments, **params):

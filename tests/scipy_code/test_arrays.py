@@ -195,11 +195,12 @@ def test_convolutions_in_every_mode():
     (lambda s, x: s.signal.welch(x, 10.0, nperseg=32)[1], LONG),
     (lambda s, x: s.signal.periodogram(x)[1], V),
     (lambda s, x: s.signal.freqz(x[:4], x[4:], 8)[1], V),
-    (lambda s, x: s.signal.butter(3, x), 0.3),
-    (lambda s, x: s.signal.butter(2, x, "band", fs=10), [1.0, 3.0]),
+    (lambda s, x: s.signal.butter(3, x), 0.3, False),
+    (lambda s, x: s.signal.butter(2, x, "band", fs=10), [1.0, 3.0], False),
     (lambda s, x: s.signal.sosfilt(s.signal.butter(3, x, output="sos"), V), 0.3, False),
     (lambda s, x: (s.signal.resample(x, 50), s.signal.decimate(x, 3)), LONG),
     (lambda s, x: s.signal.resample_poly(x, 2, 3), LONG),
+    (lambda s, x: s.signal.upfirdn(x[0], x, 4, 3, 0, "reflect"), IMAGE),
 )
 def test_signal(case):
     assert_follows(*case)

@@ -2,7 +2,7 @@
 
 import scipy.signal
 
-from funcgrad.scipy import fft, ndimage  # noqa: F401
+from funcgrad.scipy import fft, ndimage, updates  # noqa: F401
 from funcgrad.scipy.replacements import rest_of
 from funcgrad.scipy.signal import convolution, filtering  # noqa: F401
 

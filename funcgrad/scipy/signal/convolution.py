@@ -7,12 +7,14 @@ import scipy.fft
 import scipy.signal
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from funcgrad.core.errors import ShapeError
+from funcgrad.core.errors import ShapeError, TracingError
 from funcgrad.core.types import Array, Shape
+from funcgrad.numpy.arrays.indexing import take
 from funcgrad.numpy.arrays.operands import array, promoted
 from funcgrad.ops.masks import zeros
 from funcgrad.scipy.correlation import correlated
 from funcgrad.scipy.replacements import replaces
+from funcgrad.scipy.samples import weighted
 
 _FEW_TAPS = 64  # a sum of so many costs less than an FFT
 _BOUNDARIES = {
@@ -105,3 +107,18 @@ def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", f
 @replaces(scipy.signal.correlate2d)
 def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
     return _planar(in1, in2, mode, boundary, fillvalue, flipped=False)
+
+
+@replaces(scipy.signal.upfirdn)
+def upfirdn(h: Any, x: Any, up: int = 1, down: int = 1, axis: int = -1, mode: str = "constant", cval: Any = 0) -> Array:
+    """Each result that is kept reads only the taps that meet a sample."""
+    h, x, _ = promoted((h, x, np.float32(0)))
+    if h.ndim != 1 or not h.size or min(up := int(up), down := int(down)) < 1:
+        raise ValueError("h must be a nonempty vector, and both up and down must be >= 1")
+    if mode not in ("constant", "wrap", "edge", "symmetric", "reflect"):
+        raise TracingError(f"funcgrad cannot follow upfirdn with mode={mode!r}. Extend the signal with np.pad first.")
+    x, taps = np.moveaxis(x, axis, 0), -(-len(h) // up)
+    latest, phase = np.divmod(np.arange(0, (len(x) - 1) * up + len(h), down), up)
+    back, fill = np.arange(taps)[:, None], {"constant_values": cval} if mode == "constant" else {}
+    x = np.pad(x, [(taps, taps)] + [(0, 0)] * (x.ndim - 1), mode, **fill)  # type: ignore[call-overload]
+    return np.moveaxis(weighted(x, [(latest + taps - back, take(np.pad(h, (0, up)), phase + back * up))]), 0, axis)

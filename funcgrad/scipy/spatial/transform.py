@@ -13,6 +13,7 @@ from funcgrad.adaptation import hooks
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.operands import array
 from funcgrad.ops.casts import stop_gradient
+from funcgrad.scipy import updates  # noqa: F401
 from funcgrad.scipy.classes import with_mirrors
 from funcgrad.scipy.replacements import followed, replacements, replaces
 from funcgrad.scipy.samples import check
@@ -42,15 +43,21 @@ def _as_rotvec(quat: Array, degrees: bool = False) -> Array:
 
 
 def _from_matrix(matrix: Array, assume_valid: bool = False) -> Array:
-    """SciPy projects only a matrix that is not orthogonal, but any change of an orthogonal one makes it so."""
-    if not assume_valid:
-        held = stop_gradient(matrix)
-        check(~(np.linalg.det(held) <= 0), "A rotation matrix must have a positive determinant.")
-        u, _, vh = np.linalg.svd(matrix)
-        nearest = u @ vh
-        exact = np.all(np.isclose(held @ held.mT, np.eye(3), atol=1e-12), (-2, -1), keepdims=True)
-        matrix = np.where(exact, held + (nearest - stop_gradient(nearest)), nearest)
-    return hooks.recompiled(_python.from_matrix)(matrix, assume_valid=True)
+    """The nearest rotation. SciPy skips that projection for an orthogonal matrix, and an SVD has no slope at one."""
+    convert = hooks.recompiled(_python.from_matrix)
+    if assume_valid:
+        return convert(matrix, assume_valid=True)
+    held = stop_gradient(matrix)
+    check(~(np.linalg.det(held) <= 0), "A rotation matrix must have a positive determinant.")
+    u, _, vh = np.linalg.svd(held)
+    orthogonal = np.all(np.isclose(held @ held.mT, np.eye(3), atol=1e-12), (-2, -1), keepdims=True)
+    quat = found = convert(np.where(orthogonal, held, u @ vh), assume_valid=True)
+    for _ in range(2):  # from the answer, two of Newton's steps give its first three derivatives
+        rest = hooks.recompiled(_python.as_matrix)(quat).mT @ matrix
+        curvature = np.linalg.trace(rest)[..., None, None] * np.eye(3) - (rest + rest.mT) / 2
+        turn = np.linalg.solve(curvature, (rest - rest.mT)[..., [2, 0, 1], [1, 2, 0], None])[..., 0]
+        quat = hooks.recompiled(_python.compose_quat)(quat, _from_rotvec(turn))
+    return found + (quat - stop_gradient(quat))
 
 
 def _pow(quat: Array, n: Any) -> Array:
