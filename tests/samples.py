@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import mpmath
 import numpy as np
 import scipy.linalg
+import scipy.signal
 import scipy.special as sp
 import scipy.stats
 from hypothesis import strategies as st
 
 import funcgrad as fg
+import funcgrad.scipy.signal
 import funcgrad.scipy.special
 import funcgrad.scipy.stats
 from funcgrad.control.draws import Request, draw
@@ -239,6 +241,10 @@ def of_scipy(name, use, arguments):
     return sample(name, partial(use, scipy.linalg), arguments, call=partial(use, linalg))
 
 
+def filtered_rows(b, a, x, state):
+    return scipy.signal.lfilter(b, np.insert(a, 0, 1), x, zi=state)[0]
+
+
 def of_doubles(name, reference, arguments, **params):
     def call(*args):
         return fg.registry[f"special_{name}"](*(x.astype(float) for x in args), **params)
@@ -254,7 +260,8 @@ def in_first(integral):
 def special(ufunc):
     """Orders have no derivative, so they are constants."""
     fixed = ufunc.nin - 1 if ufunc.__name__.startswith(WITH_CONSTANTS) else 0
-    return by_itself(f"special_{ufunc.__name__}", partial(ufunc, *[2] * fixed), floats(ufunc.nin - fixed, 0.25, 0.75))
+    domain = (-0.75, -0.25) if ufunc is sp.ndtri_exp else (0.25, 0.75)
+    return by_itself(f"special_{ufunc.__name__}", partial(ufunc, *[2] * fixed), floats(ufunc.nin - fixed, *domain))
 
 
 WITH_CONSTANTS = "jv", "yv", "iv", "kv", "yn", "kn", "hankel", "hyp", "eval_", "lpmv", "expn"
@@ -378,6 +385,10 @@ SAMPLES = [
     of_scipy("lu_factor", lambda s, a: s.lu_factor(a)[0], near(TURNING)),
     of_scipy("row_order", lambda s, a: s.lu_solve(s.lu_factor(a), a.T), near(TURNING)),
     of_scipy("solve_banded", lambda s, a: s.solve_banded((1, 1), a, a.T), near(np.outer([1, 4, 2], [1, -1, 1]))),
+    of_scipy("solve_toeplitz", lambda s, a: s.solve_toeplitz((a[0] + [4, 0, 0], a[1]), a), near(np.ones((3, 3)))),
+    of_scipy("solve_sylvester", lambda s, a: s.solve_sylvester(a, a.T, a), near(np.eye(2))),
+    of_scipy("sqrtm", lambda s, a: s.sqrtm(a), near(np.eye(2))),
+    of_scipy("logm", lambda s, a: s.logm(a.astype(float)), near(np.eye(2))),
     *map(special, BY_UFUNC | IN_PARTS),
     sample("special_lambertw", sp.lambertw, floats(1, 0.25), call=funcgrad.scipy.special.lambertw),
     sample("special_spherical", partial(sp.spherical_jn, 2), floats(1),
