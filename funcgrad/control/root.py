@@ -3,29 +3,24 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from funcgrad.control.bodies import stage_body
+from funcgrad.control.implicit import MAX_DRIFT, Implicit, largest
 from funcgrad.control.loops import run_while
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ConvergenceError, ShapeError, Source, user_source
 from funcgrad.core.graph import Graph
 from funcgrad.core.types import Array, ArrayType, Tree
-from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, strong
 from funcgrad.ops.checks import require
-from funcgrad.ops.families import common_dtype, types_of, with_batch
-from funcgrad.transforms.batching import vmap_flat
+from funcgrad.ops.families import common_dtype, types_of
 from funcgrad.transforms.boundary import flatten_arrays, fresh
-from funcgrad.transforms.flat import unmasked
-from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
 from funcgrad.transforms.public import public
-from funcgrad.transforms.rules import Rules, custom_call
 from funcgrad.transforms.staging import derive
-from funcgrad.transforms.tape import vjp_flat
 from funcgrad.transforms.wrappers import require_function
 
 X = TypeVar("X")
@@ -43,10 +38,6 @@ _SINGULAR = (
 _solver = OpaquePrimitive("root.solver")
 
 
-def _largest(x: Array) -> Array:
-    return np.max(abs(x), initial=0)
-
-
 def _raveled(leaves: Sequence[Array], dtype: np.dtype) -> Array:
     return np.concatenate([cast(strong(x), dtype).reshape(-1) for x in leaves])
 
@@ -61,34 +52,18 @@ class _Equation:
 
     def __init__(self, graph: Graph, search: Opaque | None, eps: float, source: Source | None) -> None:
         self.graph, self.search, self.eps, self.source = graph.silent, search, eps, source
-
-    def solve(self, *args: Array) -> list[Array]:
-        return custom_call(*args, rules=Rules("root", self._checked, self._vjp, self._jvp))
-
-    def _jacobian(self, consts: Sequence[Array], x: Array) -> Array:
-        def column(direction: Array) -> list[Array]:
-            return [masks.dense(jvp_flat(self.graph, [*consts, x], [*[None] * len(consts), direction])[1][0], x)]
-
-        (columns,), (batched,) = vmap_flat(column, [np.eye(len(x), dtype=x.dtype)], [True])
-        return with_batch(columns, batched, len(x)).T
-
-    def _inverted(self, consts: Sequence[Array], x: Array) -> tuple[Array, Array, Array]:
-        """The Jacobian, whether it has an inverse, and that inverse or else the identity."""
-        jacobian, identity = self._jacobian(consts, x), np.eye(len(x), dtype=x.dtype)
-        finite = np.all(np.isfinite(jacobian))
-        regular = finite & np.isfinite(np.linalg.slogdet(np.where(finite, jacobian, identity))[1])
-        return jacobian, regular, np.linalg.inv(np.where(regular, jacobian, identity))
+        self.solution = Implicit("root", graph, self._checked)
 
     def _newton(self, consts: Sequence[Array], state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         """One step. It is halved until the next would be shorter, a test that the equations' scales do not affect."""
         _, count, x = state
-        inverse = self._inverted(consts, x)[2]
-        step = inverse @ self.graph(*consts, x)[0]
+        jacobian = self.solution.jacobian(*consts, x)
+        step = jacobian.step(self.graph(*consts, x)[0])
         last = np.all(abs(step) <= math.sqrt(self.eps) * abs(x))  # it squares the error, which leaves only rounding
 
         def too_long(share: Array) -> Array:
-            following = inverse @ self.graph(*consts, x - share * step)[0]
-            return ~last & (share > 0.5**_MAX_HALVINGS) & ~(_largest(following) < (1 - share / 4) * _largest(step))
+            following = jacobian.step(self.graph(*consts, x - share * step)[0])
+            return ~last & (share > 0.5**_MAX_HALVINGS) & ~(largest(following) < (1 - share / 4) * largest(step))
 
         share = run_while("root", too_long, lambda share: share / 2, x.dtype.type(1), None)
         stuck = share <= 0.5**_MAX_HALVINGS
@@ -102,29 +77,14 @@ class _Equation:
             start = np.True_, np.int64(1), x
             x = run_while("root", lambda state: state[0], functools.partial(self._newton, consts), start, None)[2]
         with np.errstate(all="ignore"):
-            jacobian, regular, inverse = self._inverted(consts, x)
-            step = inverse @ self.graph(*consts, x)[0]
-            near = np.all(abs(step) <= _TOLERANCE * abs(x) + math.sqrt(self.eps) * np.maximum(_largest(x), 1))
-            # Neither test depends on units. Near a repeated root, a step changes the Jacobian by half or more.
-            regular &= _largest(jacobian * inverse.T) < 1 / (16 * self.eps)
-            regular &= _largest(np.diagonal(inverse @ (jacobian - self._jacobian(consts, x - step)))) < 0.2
+            jacobian = self.solution.jacobian(*consts, x)
+            step = jacobian.step(self.graph(*consts, x)[0])
+            near = np.all(abs(step) <= _TOLERANCE * abs(x) + math.sqrt(self.eps) * np.maximum(largest(x), 1))
+            drift = jacobian.drift(self.solution.jacobian(*consts, x - step))
+            regular = jacobian.is_regular(self.eps) & (drift < MAX_DRIFT)
         checked = {"error": ConvergenceError, "source": self.source}
         x = require(x, near & np.all(np.isfinite(x)), message=_NO_ROOT, **checked)
         return [require(x, regular, message=_SINGULAR, **checked)]
-
-    def _jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
-        (x,), consts = self.solve(*args), args[:-1]
-        (direct,) = jvp_flat(self.graph, [*consts, x], [*tangents[:-1], None])[1]
-        return [x], [None if direct is None else -np.linalg.solve(self._jacobian(consts, x), masks.dense(direct))]
-
-    def _vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
-        (x,) = self.solve(*args)
-
-        def backward(point: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            w = -np.linalg.solve(self._jacobian(point[:-1], point[-1]).T, masks.dense(gs[0], point[-1]))
-            return unmasked(vjp_flat(self.graph, point, [*wanted[:-1], False])[2]([w]))
-
-        return [x], [*args[:-1], x], backward
 
 
 @public
@@ -182,5 +142,5 @@ def root(f: Callable[[X], Tree], init: X, solver: Callable[[Callable[[X], Tree],
         call = Opaque("root's solver", search, (id(solver), graph, in_def, body.out_def), graph.in_types)
         call.result = Result(tree.LEAF, graph.in_types[-1:])
     eps = max(float(np.finfo(of.dtype).eps) for of in (*types, *body.out_types))
-    (x,) = _Equation(graph, call, eps, user_source()).solve(*consts, start)
+    x = _Equation(graph, call, eps, user_source()).solution(*consts, start)
     return tree.unflatten(in_def, fresh(_unraveled(x, types)))[0]

@@ -2,6 +2,7 @@
 
 import scipy.integrate
 
+from funcgrad.scipy.quad import *  # noqa: F403
 from funcgrad.scipy.replacements import rest_of
 
 __getattr__, __dir__ = rest_of(scipy.integrate)
