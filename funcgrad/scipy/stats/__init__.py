@@ -5,19 +5,28 @@ from typing import Any
 
 import scipy.stats
 
-from funcgrad.scipy.replacements import replacements, rest_of
-from funcgrad.scipy.stats import descriptive, inference, kernel_density, masses, multivariate, power_transforms, univariate  # noqa: F401
+from funcgrad.scipy.classes import with_mirrors
+from funcgrad.scipy.stats import (  # noqa: F401  # each registers its stand-ins
+    descriptive,
+    fitting,
+    freezing,
+    inference,
+    kernel_density,
+    masses,
+    moments,
+    multivariate,
+    power_transforms,
+)
 
-_forward, __dir__ = rest_of(scipy.stats)
+_forward, __dir__ = with_mirrors(scipy.stats, scipy.stats.gaussian_kde)
+_OF_VECTORS = "pdf", "logpdf", "pmf", "logpmf", "mean", "var", "cov", "entropy"
 
 
 @functools.cache
 def __getattr__(name: str) -> Any:
     found, original = _forward(name), getattr(scipy.stats, name)
     if isinstance(original, scipy.stats.rv_continuous | scipy.stats.rv_discrete):
-        return univariate.traceable_twin(original)
-    if type(original).__module__ == type(scipy.stats.dirichlet).__module__ and type(original) not in multivariate.families:
-        return univariate.traceable_twin(original, ("pdf", "logpdf", "pmf", "logpmf", "mean", "var", "cov", "entropy"))
-    if original is scipy.stats.gaussian_kde:
-        return kernel_density.gaussian_kde
-    return multivariate.families.get(type(original)) or replacements.get(id(original), found)
+        return freezing.traceable_twin(original)
+    if type(original).__module__ == type(scipy.stats.dirichlet).__module__:
+        return multivariate.families.get(type(original)) or freezing.traceable_twin(original, _OF_VECTORS)
+    return found

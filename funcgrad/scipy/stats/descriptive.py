@@ -7,15 +7,12 @@ import numpy as np
 import scipy.special as sp
 import scipy.stats
 
-from funcgrad.control.root import root
 from funcgrad.core.errors import TracingError
 from funcgrad.core.types import Array
 from funcgrad.ops.domains import in_domain
 from funcgrad.scipy.replacements import Function, replaces
-from funcgrad.scipy.stats.formulas import expm1_over
-from funcgrad.scipy.stats.samples import Sample, floats, samples, screened, statistic
+from funcgrad.scipy.stats.samples import Sample, floats, samples, statistic
 from funcgrad.scipy.stats.standard import follow, quietly
-from funcgrad.transforms.reverse import grad
 
 _Description = type(scipy.stats.describe([0.0, 1.0]))
 _NORMAL_QUARTILE = float(sp.ndtri(0.75))

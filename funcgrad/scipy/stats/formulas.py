@@ -16,12 +16,10 @@ import scipy.stats
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.ops.arithmetic import patched
-from funcgrad.ops.casts import stop_gradient
 from funcgrad.ops.domains import in_domain
-from funcgrad.scipy import special
 from funcgrad.scipy.replacements import Function
 from funcgrad.scipy.stats import densities, standard
-from funcgrad.scipy.stats.densities import LOG_ROOT_TWO_PI, doubles
+from funcgrad.scipy.stats.densities import LOG_ROOT_TWO_PI
 from funcgrad.scipy.stats.standard import follow, overrides
 from funcgrad.transforms.custom import custom_jvp
 
@@ -49,7 +47,19 @@ def derive(names: str, **methods: Function) -> None:
 
 
 UNFOLLOWED = {
-    *map(_class_of, "irwinhall ksone kstwo kstwobign landau levy_stable studentized_range nchypergeom_wallenius".split())
+    *map(
+        _class_of,
+        [
+            "irwinhall",
+            "ksone",
+            "kstwo",
+            "kstwobign",
+            "landau",
+            "levy_stable",
+            "studentized_range",
+            "nchypergeom_wallenius",
+        ],
+    )
 }
 # The positions of the shapes that must be whole numbers.
 COUNTS = {

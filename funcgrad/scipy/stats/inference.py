@@ -53,7 +53,9 @@ def linregress(x: Sample, y: Sample, alternative: str = "two-sided") -> Any:
     spread = in_domain(x.variance(), ~_is_constant(x) | (x.n < 2), "linregress needs values of x that differ.")
     slope = x.average(x.deviations * y.deviations) / spread
     r, p = _correlation(x, y, alternative)
-    error = np.where(x.n == 2, 0, np.sqrt(x.average(np.square(y.deviations - slope * x.deviations)) / spread / (x.n - 2)))
+    error = np.where(
+        x.n == 2, 0, np.sqrt(x.average(np.square(y.deviations - slope * x.deviations)) / spread / (x.n - 2))
+    )
     p = np.where(x.n == 2, _is_constant(y), p)
     fields = map(x.result, (slope, y.mean - slope * x.mean, r, p, error))
     return _Regression(*fields, intercept_stderr=x.result(error * np.sqrt(spread + x.mean**2)))

@@ -8,12 +8,11 @@ import scipy.stats
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array
 from funcgrad.scipy import linalg, special
-from funcgrad.scipy.replacements import Function, holds_traced
+from funcgrad.scipy.classes import method
 from funcgrad.scipy.stats.densities import LOG_ROOT_TWO_PI, doubles, exponential
-from funcgrad.scipy.stats.standard import follow, overrides
 
 
-@overrides(scipy.stats.gaussian_kde)
+@method(scipy.stats.gaussian_kde, "logpdf")
 def logpdf(kde: Any, x: Any) -> Array:
     points = np.atleast_2d(*doubles(x))
     points = points.T if points.shape == (1, kde.d) else points
@@ -26,24 +25,6 @@ def logpdf(kde: Any, x: Any) -> Array:
     return special.logsumexp(exponents, -1, weights) - np.sum(np.log(np.diagonal(factor))) - kde.d * LOG_ROOT_TWO_PI
 
 
-@overrides(scipy.stats.gaussian_kde)
+@method(scipy.stats.gaussian_kde, "evaluate")
 def evaluate(kde: Any, points: Any) -> Array:
     return exponential(logpdf(kde, points))
-
-
-def _followed(name: str) -> Function:
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        original = getattr(super(gaussian_kde, self), name)
-        traced = holds_traced(self, *args, *kwargs.values())
-        return follow(original, *args, **kwargs) if traced else original(*args, **kwargs)
-
-    return method
-
-
-class gaussian_kde(scipy.stats.gaussian_kde):  # noqa: N801
-    """SciPy's class, whose methods take traced values without `adapt`."""
-
-    __init__, set_bandwidth, evaluate, __call__, logpdf, integrate_box_1d, integrate_gaussian, integrate_kde = map(
-        _followed,
-        "__init__ set_bandwidth evaluate __call__ logpdf integrate_box_1d integrate_gaussian integrate_kde".split(),
-    )

@@ -1,15 +1,12 @@
 """Standard forms for the discrete distributions that SciPy computes in compiled code."""
 
-import functools
 from typing import Any
 
 import numpy as np
 import scipy.special as sp
 
 from funcgrad.core.types import Array
-from funcgrad.scipy import special
 from funcgrad.scipy.stats import densities, series, standard
-from funcgrad.scipy.stats.densities import doubles
 from funcgrad.scipy.stats.formulas import define, derive
 from funcgrad.scipy.stats.standard import follow, total
 
@@ -84,7 +81,9 @@ def _poisson_binom(k: Array, *chances: Array) -> Array:
     chances = np.broadcast_arrays(*chances)
     masses, gap = np.ones((*chances[0].shape, 1)), np.zeros((*chances[0].shape, 1))
     for p in chances:
-        masses = np.concatenate([masses * (1 - p[..., None]), gap], -1) + np.concatenate([gap, masses * p[..., None]], -1)
+        masses = np.concatenate([masses * (1 - p[..., None]), gap], -1) + np.concatenate(
+            [gap, masses * p[..., None]], -1
+        )
     return np.sum(np.where(np.expand_dims(k, -1) == np.arange(len(chances) + 1), masses, 0), -1)
 
 

@@ -22,7 +22,7 @@ from funcgrad.ops.special import count
 from funcgrad.scipy import linalg, special
 from funcgrad.scipy.replacements import Function, for_methods, holds_traced, replacements, stand_in
 from funcgrad.scipy.stats.densities import LOG_ROOT_TWO_PI, doubles, exponential, if_valid
-from funcgrad.scipy.stats.standard import follow, overrides, quietly
+from funcgrad.scipy.stats.standard import follow, quietly
 
 _RANK_TOLERANCE = 1e6 * np.finfo(float).eps  # SciPy's, as a fraction of the largest eigenvalue
 
@@ -85,7 +85,12 @@ def _factorised(cov: Array, allow_singular: bool) -> tuple[Array, Array, Array, 
     def is_supported(deviations: Array) -> Array:
         return (nullity == 0) | (np.linalg.norm(stop_gradient(deviations) @ null, axis=-1) < 1e3 * small)
 
-    return factor, _half_log_det(factor) + _half_log_det(tilt) - nullity * np.log(fill) / 2, len(cov) - nullity, is_supported
+    return (
+        factor,
+        _half_log_det(factor) + _half_log_det(tilt) - nullity * np.log(fill) / 2,
+        len(cov) - nullity,
+        is_supported,
+    )
 
 
 class _Normal:

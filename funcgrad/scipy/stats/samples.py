@@ -68,7 +68,9 @@ def floats(*values: Any) -> list[Array]:
 def screened(x: Array, nan_policy: str) -> Array:
     if nan_policy not in ("propagate", "omit", "raise"):
         raise ValueError(f"nan_policy must be 'propagate', 'omit' or 'raise', but it is {nan_policy!r}.")
-    return in_domain(x, ~np.isnan(x), "the input contains NaN, and nan_policy is 'raise'.") if nan_policy == "raise" else x
+    return (
+        in_domain(x, ~np.isnan(x), "the input contains NaN, and nan_policy is 'raise'.") if nan_policy == "raise" else x
+    )
 
 
 def samples(values: list[Any], axis: Any, nan_policy: str, keepdims: bool, paired: bool) -> list[Sample]:

@@ -4,7 +4,6 @@ Unlike the Bessel and hypergeometric functions that SciPy uses, these have slope
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.special as sp

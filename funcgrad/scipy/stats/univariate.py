@@ -5,11 +5,10 @@ SciPy's own drop the entries outside the support, so their shapes depend on the 
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import scipy.stats
 from scipy.stats import rv_continuous, rv_discrete
 
 from funcgrad.core.errors import TracingError
@@ -25,14 +24,13 @@ from funcgrad.scipy.replacements import Function, holds_traced
 from funcgrad.scipy.stats import densities
 from funcgrad.scipy.stats.densities import doubles
 from funcgrad.scipy.stats.formulas import COUNTS, UNFOLLOWED, away_from_seams
-from funcgrad.scipy.stats.standard import entrywise, follow, integral, overrides, searched
+from funcgrad.scipy.stats.standard import follow, overrides, searched
 
-_FROZEN = {rv_continuous: type(scipy.stats.norm()), rv_discrete: type(scipy.stats.poisson(1))}
 _SAMPLED = type(rv_discrete(values=([0], [1])))
 METHODS: set[str] = set()
 
 
-def _method(*names: str, of: Sequence[type] = tuple(_FROZEN)) -> Function:
+def method(*names: str, of: Sequence[type] = (rv_continuous, rv_discrete)) -> Function:
     """Register a stand-in. One that serves several methods takes the name first."""
 
     def register(traceable: Function) -> Function:
@@ -45,10 +43,10 @@ def _method(*names: str, of: Sequence[type] = tuple(_FROZEN)) -> Function:
     return register
 
 
-class _Member:
+class Member:
     """A distribution with its parameters."""
 
-    def __init__(self, dist: Any, args: Sequence[Any], kwargs: dict[str, Any], method: str) -> None:
+    def __init__(self, dist: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str) -> None:
         args, kwargs = untraced.substituted(untraced.contents, (tuple(args), kwargs))
         shapes, loc, scale = dist._parse_args(*args, **kwargs)
         self.dist, self.is_discrete = dist, isinstance(dist, rv_discrete)
@@ -58,7 +56,7 @@ class _Member:
         *shapes, self.loc, self.scale = self.convert(*shapes, loc, scale)
         counts = COUNTS.get(type(dist), ())
         shapes = [count(x) if i in counts else x for i, x in enumerate(shapes)]
-        self.shapes = away_from_seams(dist, method, shapes)
+        self.shapes = away_from_seams(dist, name, shapes)
         self.valid = cast(array(follow(dist._argcheck, *self.shapes)), np.dtype(bool)) & (self.scale > 0)
 
     def require_formulas(self) -> None:
@@ -115,9 +113,9 @@ def _widened(*values: Any) -> list[Array]:
     return [doubles(x)[0] if x.dtype.kind == "f" else x for x in map(array, values)]
 
 
-@_method("pdf", "logpdf", of=[rv_continuous])
+@method("pdf", "logpdf", of=[rv_continuous])
 def _density(name: str, dist: Any, x: Any, *args: Any, **kwargs: Any) -> Array:
-    member, nothing = _Member(dist, args, kwargs, name), -np.inf if name == "logpdf" else 0.0
+    member, nothing = Member(dist, args, kwargs, name), -np.inf if name == "logpdf" else 0.0
     z = member.standardised(x)
     inside = follow(dist._support_mask, z, *member.shapes)
     standard = member.standard(name, z, inside)
@@ -126,9 +124,9 @@ def _density(name: str, dist: Any, x: Any, *args: Any, **kwargs: Any) -> Array:
     return member.checked(np.where((inside & (standard != nothing)) | ~member.valid, out, nothing), ~np.isnan(z))
 
 
-@_method("pmf", "logpmf", of=[rv_discrete])
+@method("pmf", "logpmf", of=[rv_discrete])
 def _mass(name: str, dist: Any, k: Any, *args: Any, **kwargs: Any) -> Array:
-    member = _Member(dist, args, kwargs, name)
+    member = Member(dist, args, kwargs, name)
     k, (low, high) = count(member.standardised(k)), member.support
     inside = (k >= low) & (k <= high)
     if type(dist) is not _SAMPLED:
@@ -137,9 +135,9 @@ def _mass(name: str, dist: Any, k: Any, *args: Any, **kwargs: Any) -> Array:
     return member.checked(out, ~np.isnan(k))
 
 
-@_method("cdf", "logcdf", "sf", "logsf")
+@method("cdf", "logcdf", "sf", "logsf")
 def _tail(name: str, dist: Any, x: Any, *args: Any, **kwargs: Any) -> Array:
-    member = _Member(dist, args, kwargs, name)
+    member = Member(dist, args, kwargs, name)
     z, (low, high) = member.standardised(x), member.support
     inside = ((z >= low) & np.isfinite(z) if member.is_discrete else z > low) & (z < high)
     empty, full = (-np.inf, 0.0) if name.startswith("log") else (0.0, 1.0)
@@ -149,9 +147,9 @@ def _tail(name: str, dist: Any, x: Any, *args: Any, **kwargs: Any) -> Array:
     return member.checked(out, ~np.isnan(z))
 
 
-@_method("ppf", "isf")
+@method("ppf", "isf")
 def _quantile(name: str, dist: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
-    member = _Member(dist, args, kwargs, name)
+    member = Member(dist, args, kwargs, name)
     (q,) = doubles(untraced.contents(q))
     if member.is_fixed and not is_traced(q):
         z = getattr(dist, name)(q, *member.shapes)
@@ -164,146 +162,35 @@ def _quantile(name: str, dist: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
     return member.checked(_placed(z, member), (q >= 0) & (q <= 1))
 
 
-def _placed(z: Array, member: _Member) -> Array:
+def _placed(z: Array, member: Member) -> Array:
     """An infinite point stays where it is as `loc` and `scale` move."""
     return np.where(np.isinf(z), np.sign(z) * np.inf, z * member.scale + member.loc)
 
 
-@_method()
+@method()
 def support(dist: Any, *args: Any, **kwargs: Any) -> tuple[Array, ...]:
-    member = _Member(dist, args, kwargs, "support")
+    member = Member(dist, args, kwargs, "support")
     return tuple(member.checked(_placed(end, member)) for end in member.support)
 
 
-@_method()
+@method()
 def median(dist: Any, *args: Any, **kwargs: Any) -> Array:
     return follow(dist.ppf, 0.5, *args, **kwargs)
 
 
-@_method()
+@method()
 def interval(dist: Any, confidence: Any, *args: Any, **kwargs: Any) -> tuple[Array, ...]:
     (level,) = doubles(confidence)
     level = in_domain(level, ~((level < 0) | (level > 1)), "interval needs a confidence between 0 and 1.")
     return tuple(follow(dist.ppf, (1 + side * level) / 2, *args, **kwargs) for side in (-1, 1))
 
 
-def _standard_moments(member: _Member, moments: str) -> list[Array]:
-    """Those of the mean, variance, skewness and excess kurtosis that `moments` names by their initials."""
-    dist, shapes = member.dist, member.shapes
-    if member.is_fixed:
-        found = dist.stats(*shapes, moments=moments)
-        return [*found] if type(found) is tuple else [found]
-    member.require_formulas()
-    vectors = np.broadcast_arrays(*map(np.atleast_1d, shapes))
-    options = {"moments": moments} if dist._stats_has_moments else {}
-    known = dict(zip("mvsk", follow(dist._stats, *vectors, **options), strict=True))
-    raw = functools.cache(lambda order: follow(dist._munp, order, *vectors))
-
-    def central(order: int) -> Array:
-        return sum(math.comb(order, j) * (raw(j) if j else 1) * (-raw(1)) ** (order - j) for j in range(order + 1))
-
-    formulas = {
-        "m": lambda: raw(1),
-        "v": lambda: np.where(np.isinf(raw(1)), np.inf, central(2)),
-        "s": lambda: central(3) / central(2) ** 1.5,
-        "k": lambda: central(4) / central(2) ** 2 - 3,
-    }
-    values = [formulas[key]() if known[key] is None else known[key] for key in "mvsk" if key in moments]
-    shape = np.broadcast_shapes(*map(np.shape, shapes))
-    return [np.broadcast_to(x, shape or (1,)).reshape(shape) for x in doubles(*values)]
-
-
-@_method()
-def stats(dist: Any, *args: Any, moments: str = "mv", **kwargs: Any) -> Any:
-    if len(args) > dist.numargs + (1 if isinstance(dist, rv_discrete) else 2):
-        args, moments = args[:-1], args[-1]
-    member, out = _Member(dist, args, kwargs, "stats"), []
-    for key, x in zip((key for key in "mvsk" if key in moments), _standard_moments(member, moments), strict=True):
-        x = x * member.scale + member.loc if key == "m" else x * member.scale**2 if key == "v" else x
-        out.append(member.checked(x, ~np.isnan(member.loc)))
-    return out[0] if len(out) == 1 else tuple(out)
-
-
-@_method("mean", "var", "std")
-def _summary(name: str, dist: Any, *args: Any, **kwargs: Any) -> Array:
-    out = stats(dist, *args, **kwargs, moments="m" if name == "mean" else "v")
-    return np.sqrt(out) if name == "std" else out
-
-
-@_method()
-def moment(dist: Any, order: int, *args: Any, **kwargs: Any) -> Array:
-    if order < 0 or order != int(order):
-        raise ValueError(f"the order of a moment must be a whole number that is not negative, but it is {order}.")
-    member, order = _Member(dist, args, kwargs, "moment"), int(order)
-    raw: list[Array] = [1.0]
-    if member.is_fixed:
-        raw += [dist.moment(j, *member.shapes) for j in range(1, order + 1)]
-    elif order:
-        mean, variance, skew, excess, *_ = *_standard_moments(member, "mvsk"[:order]), 0, 0, 0
-        central = [1, 0, variance, skew * variance**1.5, (excess + 3) * variance**2]
-        for n in range(1, order + 1):
-            terms = (math.comb(n, j) * central[j] * mean ** (n - j) for j in range(n + 1))
-            raw.append(sum(terms) if n < len(central) else entrywise(_raw_moment(dist, n), *member.shapes))
-    terms = (math.comb(order, j) * raw[j] * member.scale**j * member.loc ** (order - j) for j in range(order))
-    top = raw[order] * member.scale**order
-    return member.checked(np.where(np.isinf(top), top, sum(terms) + top))
-
-
-def _raw_moment(dist: Any, order: int) -> Function:
-    return lambda *shapes: follow(dist._munp, order, *shapes)
-
-
-@_method()
-def entropy(dist: Any, *args: Any, **kwargs: Any) -> Array:
-    member = _Member(dist, args, kwargs, "entropy")
-    if member.is_fixed:
-        standard = dist.entropy(*member.shapes)
-    else:
-        member.require_formulas()
-        standard = entrywise(functools.partial(follow, dist._entropy), *member.shapes)
-    return member.checked(standard + np.log(member.scale), ~np.isnan(member.loc))
-
-
-@_method(of=[rv_continuous])
-def expect(
-    dist: Any,
-    func: Function | None = None,
-    args: Sequence[Any] = (),
-    loc: Any = 0,
-    scale: Any = 1,
-    lb: Any = None,
-    ub: Any = None,
-    conditional: bool = False,
-) -> Array:
-    member = _Member(dist, args, {"loc": loc, "scale": scale}, "expect")
-    member.require_formulas()
-    low, high = (None if x is None else np.clip(member.standardised(x), *member.support) for x in (lb, ub))
-
-    def weigh(z: Array, density: Array) -> Array:
-        x = z * scale + loc
-        return (follow(func, x) if func else x) * density
-
-    out = integral(dist, weigh, member.shapes, low, high)
-    return member.checked(out / integral(dist, lambda _, p: p, member.shapes, low, high) if conditional else out)
-
-
-@_method()
-def nnlf(dist: Any, theta: Any, x: Any) -> Array:
-    loc, scale, shapes = dist._unpack_loc_scale(untraced.contents(theta))
-    if isinstance(dist, rv_discrete):
-        terms = follow(dist.logpmf, x, *shapes, loc)
-    else:
-        terms = follow(dist.logpdf, x, *shapes, loc, scale)
-    valid = follow(dist._argcheck, *doubles(*shapes)) & (scale > 0)
-    return np.where(valid, -np.sum(terms, 0), np.inf)[()]
-
-
-@_method()
+@method()
 def rvs(dist: Any, *args: Any, size: Any = None, random_state: Any = None, **kwargs: Any) -> Array:
     """A draw is a standard one, shifted and scaled."""
     if len(args) > dist.numargs + 2:
         args, size = args[:-1], args[-1]
-    member = _Member(dist, args, kwargs, "rvs")
+    member = Member(dist, args, kwargs, "rvs")
     if member.is_discrete or not member.is_fixed:
         raise TracingError(
             f"funcgrad cannot follow {dist.name}.rvs in a shape parameter, or for a discrete distribution. Draw with "
@@ -312,59 +199,3 @@ def rvs(dist: Any, *args: Any, size: Any = None, random_state: Any = None, **kwa
     zeros = np.zeros(np.broadcast_shapes(member.loc.shape, member.scale.shape))
     draws = follow(rv_continuous.rvs.__get__(dist), *member.shapes, zeros, size=size, random_state=random_state)
     return draws * in_domain(member.scale, member.scale >= 0, "rvs needs a scale of at least 0.") + member.loc
-
-
-@_method()
-def freeze(dist: Any, *args: Any, **kwargs: Any) -> Any:
-    """SciPy's frozen distribution, without the copy of `dist` that takes it most of a millisecond."""
-    frozen: Any = object.__new__(_FROZEN[rv_discrete if isinstance(dist, rv_discrete) else rv_continuous])
-    frozen.dist, frozen.args, frozen.kwds = traceable_twin(dist), args, kwargs
-    frozen.a, frozen.b = follow(dist._get_support, *doubles(*dist._parse_args(*args, **kwargs)[0]))
-    return frozen
-
-
-def _refuse_fit(dist: Any, *args: Any, **kwargs: Any) -> NoReturn:
-    raise TracingError(
-        f"funcgrad cannot follow {dist.name}.fit, whose iterations have no derivative. Solve for the zero of "
-        f"fg.grad({dist.name}.nnlf) with fg.root, starting from the fit to fg.stop_gradient of the data."
-    )
-
-
-def _fitted(estimate_loc: Function, estimate_scale: Function) -> Function:
-    def fit(dist: Any, data: Any, floc: Any = None, fscale: Any = None) -> tuple[Array, Array]:
-        (data,) = doubles(data)
-        data = in_domain(data, np.isfinite(data), f"{dist.name}.fit needs finite data.")
-        loc = estimate_loc(data) if floc is None else floc
-        return loc, estimate_scale(data - loc) if fscale is None else fscale
-
-    return fit
-
-
-def _mean_excess(excess: Array) -> Array:
-    return np.mean(in_domain(excess, excess >= 0, "expon.fit needs data of at least floc."))
-
-
-for _dist in vars(scipy.stats).values():
-    if isinstance(_dist, rv_continuous):
-        overrides(type(_dist), "fit")(_refuse_fit)
-overrides(rv_continuous, "fit")(_refuse_fit)
-overrides(type(scipy.stats.norm), "fit")(_fitted(np.mean, lambda d: np.sqrt(np.mean(d * d))))
-overrides(type(scipy.stats.laplace), "fit")(_fitted(np.median, lambda d: np.mean(abs(d))))
-overrides(type(scipy.stats.expon), "fit")(_fitted(np.min, _mean_excess))
-METHODS.add("fit")
-
-
-def _call(dist: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    method = getattr(dist, name)
-    out = follow(method, *args, **kwargs) if holds_traced(dist, *args, *kwargs.values()) else method(*args, **kwargs)
-    if name == "freeze" and out.dist.freeze.__class__ is not functools.partial:
-        out.dist = traceable_twin(out.dist)
-    return out
-
-
-def traceable_twin(dist: Any, names: Iterable[str] = METHODS) -> Any:
-    """An object of the same class, whose methods take traced values without `adapt`."""
-    twin = object.__new__(type(dist))
-    methods = {name: functools.partial(_call, dist, name) for name in names if hasattr(dist, name)}
-    vars(twin).update(vars(dist) | methods)
-    return twin
