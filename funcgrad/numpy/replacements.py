@@ -46,7 +46,8 @@ def _array(
     return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
 
 
-def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Array:
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
+    np.asarray(0, device=device)  # NumPy's check
     return _array(a, dtype, copy=copy, order=order)
 
 

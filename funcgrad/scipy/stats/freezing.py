@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from types import MethodType
 from typing import Any
 
 import scipy.stats
@@ -38,7 +39,7 @@ for _dist in vars(scipy.stats).values():
 
 
 def _call(dist: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    bound = getattr(dist, name)
+    bound = MethodType(getattr(type(dist), name), dist)
     if holds_traced(dist, *args, *kwargs.values()):
         return follow(bound, *args, **kwargs)
     out = bound(*args, **kwargs)
@@ -50,6 +51,6 @@ def _call(dist: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 def traceable_twin(dist: Any, names: Iterable[str] = METHODS) -> Any:
     """An object of the same class, whose methods take traced values without `adapt`."""
     twin = object.__new__(type(dist))
-    methods = {name: functools.partial(_call, dist, name) for name in names if hasattr(dist, name)}
+    methods = {name: functools.partial(_call, twin, name) for name in names if hasattr(dist, name)}
     vars(twin).update(vars(dist) | methods)
     return twin

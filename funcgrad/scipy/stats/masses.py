@@ -7,7 +7,7 @@ import scipy.special as sp
 
 from funcgrad.core.types import Array
 from funcgrad.scipy.stats import densities, series, standard
-from funcgrad.scipy.stats.formulas import define, derive
+from funcgrad.scipy.stats.catalogue import define, derive
 from funcgrad.scipy.stats.standard import follow, total
 
 for _name in ("poisson", "binom", "nbinom"):

@@ -1,6 +1,6 @@
 """`axis`, `keepdims` and `nan_policy`, which SciPy's statistics share.
 
-SciPy looks for NaN and removes it, which under `jit` would be a guard and under `vmap` a ragged array. Here it is masked.
+SciPy removes NaN, which under `jit` would need a guard and under `vmap` a ragged array. Here it is masked.
 """
 
 import functools
@@ -24,7 +24,7 @@ from funcgrad.scipy.stats.standard import quietly
 
 
 class Sample:
-    """Observations along the last axis. If `kept` is given, only those count. A summary keeps that axis, of length 1."""
+    """Observations along the last axis. If `kept` is given, only those count. A summary keeps that axis."""
 
     def __init__(self, x: Array, kept: Array | None, axes: tuple[int, ...]) -> None:
         self.x, self.kept, self._axes = x, kept, axes

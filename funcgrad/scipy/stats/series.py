@@ -15,8 +15,8 @@ from funcgrad.ops.domains import in_domain
 from funcgrad.scipy import special
 from funcgrad.scipy.replacements import Function
 from funcgrad.scipy.stats import densities, standard
+from funcgrad.scipy.stats.catalogue import define, derive
 from funcgrad.scipy.stats.densities import LOG_ROOT_TWO_PI
-from funcgrad.scipy.stats.formulas import define, derive
 
 _LEGENDRE = sp.roots_sh_legendre(48)
 _TERMS = 128

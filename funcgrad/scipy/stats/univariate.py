@@ -22,8 +22,8 @@ from funcgrad.ops.domains import in_domain
 from funcgrad.ops.special import count
 from funcgrad.scipy.replacements import Function, holds_traced
 from funcgrad.scipy.stats import densities
+from funcgrad.scipy.stats.catalogue import COUNTS, UNFOLLOWED, away_from_seams
 from funcgrad.scipy.stats.densities import doubles
-from funcgrad.scipy.stats.formulas import COUNTS, UNFOLLOWED, away_from_seams
 from funcgrad.scipy.stats.standard import follow, overrides, searched
 
 _SAMPLED = type(rv_discrete(values=([0], [1])))
