@@ -13,7 +13,7 @@ import scipy.stats
 from scipy.stats._distr_params import distcont, distdiscrete
 
 import funcgrad as fg
-from funcgrad.errors import TracingError
+from funcgrad.errors import ConvergenceError, TracingError
 from funcgrad.scipy import stats
 from funcgrad.scipy.stats.catalogue import COUNTS
 
@@ -21,7 +21,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "distributions.md"
 HEADING = "## Univariate distributions\n\n"
 SHAPES = {name: shapes for name, shapes in reversed(distcont + distdiscrete) if isinstance(name, str)}
 COLUMNS = {"density": ("logpdf", "pdf"), "tails": ("cdf", "logsf"), "quantiles": ("ppf",), "mean": ("mean",)}
-LEVELS, STEP = np.array([0.23, 0.81]), 1e-5
+LEVELS, STEP = np.array([0.23, 0.81]), 1e-6
 
 
 def is_followed(name, method):
@@ -46,11 +46,12 @@ def is_followed(name, method):
     point = () if method == "mean" else (LEVELS,) if method == "ppf" else (points(name),)
     try:
         value, slope = ours(point)
-    except TracingError:
+    except (TracingError, ConvergenceError) as e:
+        print(name, method, str(e)[:100])
         return False
     with warnings.catch_warnings(action="ignore"):
-        ahead, behind = (call(theirs, point, t) for t in (STEP, -STEP))
-    np.testing.assert_allclose(value, (ahead + behind) / 2, 1e-6, 1e-7, err_msg=f"{name}.{method}")
+        expected, ahead, behind = (call(theirs, point, t) for t in (0, STEP, -STEP))
+    np.testing.assert_allclose(value, expected, 1e-6, 1e-9, err_msg=f"{name}.{method}")
     if np.all(np.isfinite(ahead)):
         np.testing.assert_allclose(slope, (ahead - behind) / (2 * STEP), 1e-3, 1e-4, err_msg=f"{name}.{method}")
     return True

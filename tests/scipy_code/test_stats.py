@@ -30,7 +30,16 @@ def agrees(f, *args, rtol=1e-9, order=2):
     """A lighter `check`, for formulas that differ from SciPy's by more than rounding."""
     for transform in (under_vjp, under_vmap):
         assert_same(transform(f, *args), f(*args), rtol, 1e-300)
-    fg.testing.check_grads(f, tuple(map(np.asarray, args)), order=order)
+    directions = tuple(normal(*np.shape(x), seed=5)[()] for x in args)
+
+    def along(t):
+        out = f(*(x + t * v for x, v in zip(args, directions, strict=True)))
+        return np.concatenate([np.ravel(x) for x in fg.tree.leaves(out)])
+
+    for _ in range(order):
+        expected = (along(1e-5) - along(-1e-5)) / 2e-5
+        assert_same([fg.jacfwd(along)(0.0), fg.jacrev(along)(0.0)], [expected] * 2, 1e-5, 1e-6)
+        along = fg.jacfwd(along)
 
 
 def test_tails_outside_the_support_and_at_invalid_parameters():

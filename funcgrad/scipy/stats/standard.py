@@ -67,6 +67,31 @@ def follow(callee: Function, *args: Any, **kwargs: Any) -> Any:
     return untraced.substituted(untraced.contents, hooks.resolve(callee)(*args, **kwargs))
 
 
+def _support_test(below: np.ufunc, dist: Any, x: Array, *shapes: Array) -> Array:
+    low, high = follow(dist._get_support, *shapes)
+    return below(low, x) & below(x, high)
+
+
+# These defaults could be followed from source, but recompiling their classes would add seconds to a first call.
+_DEFAULTS: dict[str, Function] = {
+    "_argcheck": lambda dist, *shapes: functools.reduce(np.logical_and, (x > 0 for x in shapes), np.True_),
+    "_get_support": lambda dist, *shapes: (dist.a, dist.b),
+    "_support_mask": functools.partial(_support_test, np.less_equal),
+    "_open_support_mask": functools.partial(_support_test, np.less),
+    "_nonzero": lambda dist, k, *shapes: np.floor(k) == k,
+    "_logpdf": lambda dist, *args: np.log(follow(dist._pdf, *args)),
+    "_logpmf": lambda dist, *args: np.log(follow(dist._pmf, *args)),
+    "_logcdf": lambda dist, *args: np.log(follow(dist._cdf, *args)),
+    "_logsf": lambda dist, *args: np.log(follow(dist._sf, *args)),
+    "_sf": lambda dist, *args: 1 - follow(dist._cdf, *args),
+    "_isf": lambda dist, q, *shapes: follow(dist._ppf, 1 - q, *shapes),
+    "_stats": lambda dist, *args, **kwargs: (None,) * 4,
+}
+for _cls in (rv_continuous, rv_discrete):
+    for _name in _DEFAULTS.keys() & dir(_cls):
+        overrides(_cls, _name)(_DEFAULTS[_name])
+
+
 def entrywise(f: Function, *args: Array) -> Array:
     """Map a function of scalars over arrays that broadcast."""
     args = np.broadcast_arrays(*map(array, args))
@@ -168,9 +193,14 @@ def integral(dist: Any, weigh: Function, shapes: Sequence[Array], low: Array = N
     limits = start if low is None else low, end if high is None else high
     fixed = [np.ndim(x) == 0 and not is_traced(x) for x in limits]  # these stay plain, since they may be infinite
 
+    @quietly
+    def integrand(x: Array, *shapes: Array) -> Array:
+        density = follow(dist._pdf, array(x), *shapes)
+        return np.where(density == 0, 0, weigh(x, density))  # far out, its slope would be 0 times infinity
+
     def one(*args: Array) -> Array:
         a, b = (limit if flag else x for limit, flag, x in zip(limits, fixed, args, strict=False))
-        return integrate.quad(quietly(lambda x: weigh(x, follow(dist._pdf, array(x), *args[2:]))), a, b)[0]
+        return integrate.quad(integrand, a, b, args[2:])[0]
 
     return entrywise(one, *limits, *shapes)
 
@@ -243,4 +273,4 @@ def raw_moment(dist: Any, order: int, *shapes: Array) -> Array:
 @overrides(rv_continuous, "_entropy")
 @overrides(rv_discrete, "_entropy")
 def entropy(dist: Any, *shapes: Array) -> Array:
-    return expectation(dist, lambda _, density: np.where(density > 0, sp.entr(density), 0), shapes)
+    return expectation(dist, lambda _, density: np.where(density == 0, 0, sp.entr(density)), shapes)
