@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from funcgrad import optim, testing
     from funcgrad.adaptation.adapt import adapt
     from funcgrad.inspection.explain import explain
+    from funcgrad.sparsity.derivatives import sparse_hessian, sparse_jacobian
     from funcgrad.storage import load, save
 
 # `map` is left out, or `import *` would hide Python's own.
@@ -41,8 +42,8 @@ __all__ = [
     "Primitive", "adapt", "associative_scan", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug", "debug_nans",
     "errors", "eval_shape", "explain", "fixed_point", "fori_loop", "grad", "hessian", "hvp", "implements", "jacfwd",
     "jacrev", "jit", "jvp", "linear_transpose", "linearize", "load", "make_graph", "nn", "numpy", "optim", "primitive",
-    "random", "registry", "root", "save", "scan", "static", "stop_gradient", "switch", "testing", "tree",
-    "value_and_grad", "vjp", "vmap", "while_loop",
+    "random", "registry", "root", "save", "scan", "sparse_hessian", "sparse_jacobian", "static", "stop_gradient",
+    "switch", "testing", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
 ]  # fmt: skip
 
 compiler.install()
@@ -57,6 +58,8 @@ _LATER_FUNCTIONS = {
     "explain": "funcgrad.inspection.explain",
     "load": "funcgrad.storage",
     "save": "funcgrad.storage",
+    "sparse_hessian": "funcgrad.sparsity.derivatives",
+    "sparse_jacobian": "funcgrad.sparsity.derivatives",
 }
 
 

@@ -337,6 +337,7 @@ SAMPLES = [
     sample("max", lambda x: x.max((0, 2)), shaped((2, 3, 2)), axes=(0, 2), keepdims=False),
     sample("min", lambda x: x.min(1, keepdims=True), shaped((2, 3)), axes=(1,), keepdims=True),
 
+    sample("pick", lambda x: x[[2, 0, 2]], shaped((3,)), call=lambda x: fg.registry["pick"](x, np.int32([2, 0, 2]))),
     sample("getitem", lambda x: x[BASIC], shaped((2, 3)), index=BASIC),
     sample("getitem", lambda x, i, j: x[i, j], shaped((2, 2, 2), indices((2, 1), 2), indices(3, 2)), index=()),
     sample("setitem", lambda x, part: assigned(x, part, *BASIC), shaped((2, 3), (1, 2)), index=BASIC),

@@ -177,7 +177,8 @@ def _on_plain_arrays(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -
         compiled = type(callee) is not FunctionType and type(getattr(callee, "__func__", None)) is not FunctionType
         if isinstance(error, FuncgradError) or not (compiled and _TRACER_NAME.search(str(error))):
             raise
-        name = f"{getattr(callee, '__module__', None) or module_of(callee)}.{getattr(callee, '__qualname__', type(callee).__name__)}"
+        module = getattr(callee, "__module__", None) or module_of(callee)
+        name = f"{module}.{getattr(callee, '__qualname__', type(callee).__name__)}"
         raise TracingError(_COMPILED.format(name)) from None
 
 
@@ -283,6 +284,8 @@ def _resolve_library(callee: Any) -> Any:
     package = module.partition(".")[0]
     if id(callee) in _TAKE_FUNCTIONS or module.startswith(_TRANSFORMS):
         return functools.partial(_resolving_arguments, callee)
+    if type(callee).__name__ == "fortran":  # one of f2py's routines, such as LAPACK's
+        return functools.partial(_from_scipy, callee)
     if not callable(callee) or package in sys.stdlib_module_names or package == "funcgrad":
         return callee
     inherited = type(callee) is MethodType and (getattr(callee, "__module__", None) or "").startswith("scipy.")

@@ -25,7 +25,7 @@ scope: ContextVar[Any] = ContextVar("scope", default=None)
 
 def is_of_a_call(trace: Any) -> bool:
     """Whether a trace stands for one call of its function. A loop's body would lose its writes at each step."""
-    return trace.keeps_values or trace.name in ("jit", "vmap")
+    return trace.keeps_values or trace.name in ("jit", "vmap", "sparse_jacobian", "sparse_hessian")
 
 
 def write_target(box: list[Any]) -> Any:

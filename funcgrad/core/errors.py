@@ -87,6 +87,10 @@ class ConvergenceError(FuncgradError, RuntimeError):
     """A loop did not finish within `max_steps`."""
 
 
+class DensityError(FuncgradError, ValueError):
+    """A sparse derivative has turned out dense."""
+
+
 class NaNError(FuncgradError, FloatingPointError):
     """Under `debug_nans`, an operation made a NaN."""
 

@@ -170,6 +170,9 @@ class Emitter(Protocol):
     def gather(self, x: Lazy, arrays: Sequence[Lazy]) -> Lazy:
         """`x[*arrays]`. An index that is out of range raises when the program runs."""
 
+    def pick(self, x: Lazy, places: Lazy) -> Lazy:
+        """`x[places]` for two vectors, where the places are known to be in range and not negative."""
+
     def update(
         self, x: Lazy, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: Combine | None
     ) -> Lazy:

@@ -19,6 +19,7 @@ from funcgrad.core.nans import explaining
 from funcgrad.core.scopes import Setting
 from funcgrad.inspection.unrolling import Unrolling
 from funcgrad.ops.guards import TITLE, guard
+from funcgrad.sparsity.derivatives import SparseDerivative
 from funcgrad.transforms.public import public
 from funcgrad.transforms.wrappers import wraps
 from funcgrad.watching.bytecode import CELL
@@ -109,6 +110,7 @@ class Explanation:
         loops: a `Remark` on each loop, which says whether it is compiled or unrolled, and why.
         guards: one on each check that the program makes as it runs.
         callbacks: one on each call back to Python. It is empty when all is native.
+        dense: for a sparse derivative, one on each operation that counts as dense.
         threads: the most that work at once.
         memory: the bytes of working memory that a call takes, besides its arguments and results.
         watched: the names of what each call checks for changes.
@@ -116,7 +118,8 @@ class Explanation:
         plan: the text of the kernels and loops.
     """
 
-    def __init__(self, name: str, trace: Traced, unrolled: Sequence[Remark]) -> None:
+    def __init__(self, name: str, trace: Traced, unrolled: Sequence[Remark], dense: list[Remark]) -> None:
+        self.dense = dense
         self._name, self._reusable = name, bool(trace.watches)
         self.guards: list[Remark] = []
         self.loops: list[Remark] = []
@@ -161,6 +164,8 @@ class Explanation:
         for title, remarks in ("loops", self.loops), ("calls back to Python", self.callbacks), ("guards", self.guards):
             lines.append(f"{title}:{'' if remarks else ' none'}")
             lines += [f"  {line}" for remark in remarks for line in str(remark).splitlines()]
+        if self.dense:
+            lines += ["counted as dense:", *(f"  {line}" for remark in self.dense for line in str(remark).splitlines())]
         names = ", ".join(self.watched[:_MAX_NAMES]) + (", ..." if len(self.watched) > _MAX_NAMES else "")
         watched = f"{names or 'only its code'}, in {self.watch_seconds * 1e6:.1f} µs a call"
         if not self._reusable:
@@ -183,14 +188,21 @@ def explain(f: Callable[..., Any]) -> Callable[..., Explanation]:
     @wraps(f, "explain")
     @public
     def explained(*args: Any, **kwargs: Any) -> Explanation:
-        function = getattr(f, "__func__", f)
+        function, dense = getattr(f, "__func__", f), []
         if type(function) is Jitted and function is not f:  # a compiled method
             args = f.__self__, *args  # type: ignore[attr-defined]
         compiled = function if type(function) is Jitted else Jitted(f, (), ())
+        if type(f) is SparseDerivative:
+            dense = [
+                Remark(f"{name} has no rule for its pattern", line) for name, line in f.plan_for(args, kwargs).dense
+            ]
+            compiled, args, kwargs = f.compiled, f.arguments(args, kwargs), {}
         records: list[Rolling] = []
         with Setting(explaining, True), Setting(on_rolled, records.append), (unrolling := Unrolling()):
             trace = compiled.trace_for(args, kwargs)
         reasons = {source: reason for record in records for source, reason in record.loops.items()}
-        return Explanation(getattr(f, "__name__", type(f).__name__), trace, [*_unrolled(unrolling.counts(), reasons)])
+        return Explanation(
+            getattr(f, "__name__", type(f).__name__), trace, [*_unrolled(unrolling.counts(), reasons)], dense
+        )
 
     return explained

@@ -17,6 +17,7 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType, Shape, shape_of
 from funcgrad.devices import workarounds
 from funcgrad.ops import masks, reuse
+from funcgrad.ops.casts import cast
 from funcgrad.ops.families import align, batch_size, types_of, with_batch
 from funcgrad.ops.half_precision import HALF, SINGLE, widened
 from funcgrad.ops.masks import Derivative, Masked, Nonzero
@@ -133,6 +134,22 @@ getitem: Primitive = Primitive(
     subscripts=_read_subscripts,
     additive=True,
     on_device=workarounds.getitem,
+)
+
+
+def _as_getitem(rule: Rule) -> Rule:
+    return lambda *args: rule(*args[:-1], cast(args[-1], np.dtype(np.intp)), index=())
+
+
+# `x[places]` for two vectors that are not empty. Native code does not check the places, which may be int32.
+pick: Primitive = Primitive(
+    "pick",
+    lambda x, places: x[places],
+    shape=lambda x, places: ArrayType(places.shape, x.dtype),
+    linearize=_as_getitem(_getitem_linearize),
+    jvp=_as_getitem(_getitem_jvp),
+    batch=_as_getitem(_getitem_batch),
+    lower=lambda e, x, places: e.pick(x, places),
 )
 
 

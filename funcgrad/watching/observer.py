@@ -139,6 +139,21 @@ class Observer(Scope):
                 observer.reads.start_guessing()
 
 
+class Unobserved(Scope):
+    """Stops observing for a block of funcgrad's own work, which a trace function would slow."""
+
+    def __init__(self) -> None:
+        self._observer = sys.gettrace() if listening() else None
+
+    def __enter__(self) -> None:
+        if self._observer:
+            sys.settrace(None)
+
+    def restore(self) -> None:
+        if self._observer:
+            sys.settrace(self._observer)
+
+
 def _discards_entropy(frame: FrameType) -> bool:
     """Whether this entropy is thrown away: NumPy draws some even for `RandomState(0)`, or to copy a generator."""
     caller = frame.f_back

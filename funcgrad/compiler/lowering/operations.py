@@ -190,6 +190,11 @@ class Operations(Fusion):
         sources = [*range(rank), *[None] * (len(shape) - rank)]
         return View(part.buffer, shape, part.strides, part.offset, self.rearrange(offsets, sources, shape))
 
+    def pick(self, x: Lazy, places: Lazy) -> Any:
+        source = self.materialise(x)
+        source = source if source.contiguous else self.copy(source)
+        return View(source.buffer, places.shape, (0,), source.offset, self.materialise(places))
+
     def check_index(self, i: Lazy, size: int) -> None:
         message = f"an index is out of bounds for an axis with size {size}"
         outside = self.map(_outside, BOOL, i, Constant.of(size, I64))
