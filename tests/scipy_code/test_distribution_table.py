@@ -13,13 +13,14 @@ import scipy.stats
 from scipy.stats._distr_params import distcont, distdiscrete
 
 import funcgrad as fg
-from funcgrad.errors import ConvergenceError, TracingError
+from funcgrad.errors import TracingError
 from funcgrad.scipy import stats
 from funcgrad.scipy.stats.catalogue import COUNTS
 
 PAGE = Path(__file__).parents[2] / "docs" / "distributions.md"
 HEADING = "## Univariate distributions\n\n"
 SHAPES = {name: shapes for name, shapes in reversed(distcont + distdiscrete) if isinstance(name, str)}
+SHAPES["poisson_binom"] = ([0.1, 0.6, 0.7],)
 COLUMNS = {"density": ("logpdf", "pdf"), "tails": ("cdf", "logsf"), "quantiles": ("ppf",), "mean": ("mean",)}
 LEVELS, STEP = np.array([0.23, 0.81]), 1e-6
 
@@ -38,16 +39,14 @@ def is_followed(name, method):
         return getattr(dist, method)(*point, *(x + t * directions[i] if i in free else x for i, x in enumerate(given)))
 
     def ours(point):
-        if not free:  # there is nothing to differentiate in, so the whole numbers are traced
-            value = fg.vmap(lambda *shapes: getattr(getattr(stats, name), method)(*point, *shapes))
-            return call(theirs, point, 0) if method == "mean" else value(*(x[None] for x in given))[0], 0
+        if not free:  # there is nothing to differentiate in, so `loc` is batched
+            return fg.vmap(lambda loc: getattr(getattr(stats, name), method)(*point, *given, loc))(np.zeros(1))[0], 0
         return fg.jvp(functools.partial(call, getattr(stats, name), point), (0.0,), (1.0,))
 
     point = () if method == "mean" else (LEVELS,) if method == "ppf" else (points(name),)
     try:
         value, slope = ours(point)
-    except (TracingError, ConvergenceError) as e:
-        print(name, method, str(e)[:100])
+    except TracingError:
         return False
     with warnings.catch_warnings(action="ignore"):
         expected, ahead, behind = (call(theirs, point, t) for t in (0, STEP, -STEP))
@@ -79,7 +78,7 @@ def table():
     text = (
         f"This table is written by `python -m tests.scipy_code.test_distribution_table`, from the {len(SHAPES)} "
         f"distributions that SciPy {release()} lists.\nA *yes* was checked against finite differences in all the "
-        "parameters at once, and a *no* raises `TracingError`.\n\n"
+        "parameters but counts, and a *no* raises `TracingError`.\n\n"
         f"| kind | distributions | {' | '.join(COLUMNS)} |\n|---|---|{'---|' * len(COLUMNS)}\n"
     )
     for (missing, kind), names in sorted(groups.items()):

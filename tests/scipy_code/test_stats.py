@@ -212,6 +212,14 @@ def test_statistics(f, args):
     agrees(f, *args, order=1)
 
 
+@cases(
+    (lambda x: (stats.wasserstein_distance(x, DATA**2), stats.differential_entropy(x), *stats.jarque_bera(x)), DATA),
+    (lambda x: (stats.dirichlet_multinomial.logpmf([1, 2], x, 3), stats.chisquare(x).pvalue), positive(2)),
+)
+def test_the_rest_is_followed_from_source(f, args):
+    fg.testing.check_grads(f, args, modes=["rev"])
+
+
 @pytest.mark.parametrize("transform", [stats.boxcox, stats.yeojohnson])
 def test_a_fitted_power_is_implicit(transform):
     """SciPy's search is only good to about 1e-8, so the differences take a long step."""
@@ -225,6 +233,7 @@ def test_a_fitted_power_is_implicit(transform):
     ("f", "error", "match"),
     [
         (lambda x: stats.gamma.fit(x), TracingError, "gamma.fit"),
+        (lambda x: stats.fit(stats.norm, x), TracingError, "stats.fit"),
         (lambda x: stats.gamma.rvs(x), TracingError, "fg.random"),
         (lambda x: stats.landau.pdf(x), TracingError, "landau"),
         (lambda x: stats.poisson.entropy(x), TracingError, "infinite series"),

@@ -1,5 +1,6 @@
 """Likelihoods, and the fits that are formulas. SciPy's other fits iterate, and are refused."""
 
+import functools
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,7 +11,7 @@ from funcgrad.core.errors import TracingError
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import untraced
 from funcgrad.ops.domains import in_domain
-from funcgrad.scipy.replacements import Function
+from funcgrad.scipy.replacements import Function, replaces
 from funcgrad.scipy.stats.densities import doubles
 from funcgrad.scipy.stats.standard import follow, overrides
 from funcgrad.scipy.stats.univariate import METHODS, method
@@ -56,3 +57,15 @@ overrides(type(scipy.stats.norm), "fit")(_fitted(np.mean, lambda d: np.sqrt(np.m
 overrides(type(scipy.stats.laplace), "fit")(_fitted(np.median, lambda d: np.mean(abs(d))))
 overrides(type(scipy.stats.expon), "fit")(_fitted(np.min, _mean_excess))
 METHODS.add("fit")
+
+
+def _refuse(name: str, reason: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise TracingError(f"funcgrad cannot follow scipy.stats.{name}, {reason}")
+
+
+for _name, _reason in {
+    "fit": "whose global search has no derivative. Solve for the zero of fg.grad(dist.nnlf) with fg.root.",
+    "goodness_of_fit": "which fits and resamples. Pass it fg.stop_gradient of the data.",
+    "siegelslopes": "which is compiled. Use theilslopes, or take np.median of the pairs' slopes.",
+}.items():
+    replaces(getattr(scipy.stats, _name))(functools.partial(_refuse, _name, _reason))

@@ -44,6 +44,7 @@ derive(
 )
 derive("genhyperbolic geninvgauss nct", _cdf=standard.lower_tail)
 derive("genhyperbolic norminvgauss nct", _sf=standard.upper_tail)
+derive("kappa4", _munp=standard.moment_by_quantiles)
 derive("gompertz invgauss", _entropy=standard.entropy)
 derive("dpareto_lognorm", **standard.LOG_TAILS)
 derive(

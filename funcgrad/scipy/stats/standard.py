@@ -270,6 +270,11 @@ def raw_moment(dist: Any, order: int, *shapes: Array) -> Array:
     return expectation(dist, lambda x, density: x**order * density, shapes)
 
 
+def moment_by_quantiles(dist: Any, order: int, *shapes: Array) -> Array:
+    power = quietly(lambda q, *shapes: follow(dist._ppf, array(q), *shapes) ** order)
+    return entrywise(lambda *shapes: integrate.quad(power, 0, 1, shapes)[0], *shapes)
+
+
 @overrides(rv_continuous, "_entropy")
 @overrides(rv_discrete, "_entropy")
 def entropy(dist: Any, *shapes: Array) -> Array:

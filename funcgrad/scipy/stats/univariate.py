@@ -54,6 +54,7 @@ class Member:
         # A user's code may index with a whole shape or count, so those keep their dtype.
         self.convert = doubles if self.is_scipys else _widened
         *shapes, self.loc, self.scale = self.convert(*shapes, loc, scale)
+        self.is_unpacked = dist.name == "poisson_binom"  # its one vector has become a shape for each trial
         counts = COUNTS.get(type(dist), ())
         shapes = [count(x) if i in counts else x for i, x in enumerate(shapes)]
         self.shapes = away_from_seams(dist, name, shapes)
@@ -73,7 +74,7 @@ class Member:
     @property
     def is_fixed(self) -> bool:
         """Whether the standard form is a constant, which SciPy can compute."""
-        return not holds_traced(self.dist, *self.shapes)
+        return not self.is_unpacked and not holds_traced(self.dist, *self.shapes)
 
     def standardised(self, x: Any) -> Array:
         (x,) = self.convert(untraced.contents(x))
@@ -153,6 +154,8 @@ def _quantile(name: str, dist: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
     (q,) = doubles(untraced.contents(q))
     if member.is_fixed and not is_traced(q):
         z = getattr(dist, name)(q, *member.shapes)
+    elif member.is_unpacked:
+        raise TracingError(f"funcgrad cannot follow {dist.name}.{name}. Count the entries of its cdf below q.")
     elif member.is_discrete:
         z = searched(dist, name, q, *member.shapes)
     else:
