@@ -223,6 +223,8 @@ def _resolve_method(method: Any) -> Any:
         return MethodType(_adapted_function(method.__func__), owner)
     if type(owner) is np.ndarray:
         return functools.partial(call_method, method.__name__, owner)
+    if type(owner).__name__ == "SuperLU":  # SciPy's, though its module is not named
+        return functools.partial(_from_scipy, MethodType(getattr(type(owner), method.__name__), owner))
     if sampling.is_draw(method):
         return functools.partial(sampling.sample, method, _on_plain_arrays)
     if type(owner) is np.ufunc:

@@ -220,7 +220,7 @@ class Analysis:
             self.pairs.add((self._ids(a), self._ids(b)))
 
     def _adjoint(self, node: Node, args: list[Value]) -> Value:
-        """A loop's pullback depends on the cotangents through its Jacobian, and on its arguments through its Hessian."""
+        """A loop's pullback depends on the cotangents by its Jacobian, and on its arguments by its Hessian."""
         loop, wanted, seeded = (node.params[name] for name in ("loop", "wanted", "seeded"))
         _, operands, seeds = bodies.cut(args, 1, len(wanted))
         flags = [flag or d.varies(x) for x, flag in zip(operands, wanted, strict=True)]
@@ -245,7 +245,7 @@ class Analysis:
     def _hessian(self) -> csr_array:
         pairs = np.array(sorted(self.pairs or ()), ID).reshape(-1, 2)
         left, right = (self.sets.listed(np.arange(len(pairs)), ids, len(pairs)) for ids in pairs.T)
-        half = self.sets.product(left.T.tocsr(), right, pairs[:, 1])
+        half = self.sets.product(left.T.tocsr(), right, pairs[:, 1], self.sets.limit)
         return half + half.T
 
 

@@ -1,8 +1,8 @@
 """What the analysis knows of a value: the value itself, or the columns on which each of its entries depends.
 
-A scalar that is not known is a `frozenset` of the numbers of `Sets`. An array is a `dict` of layers, which are arrays of
-such numbers that broadcast to its shape. An entry depends on the sets that it has in all the layers. So moving entries
-is the same operation on each layer, and an elementwise operation only pools its operands' layers.
+A scalar that is not known is a `frozenset` of the numbers of `Sets`. An array is a `dict` of layers, which are arrays
+of such numbers that broadcast to its shape. An entry depends on the sets that it has in all the layers. So moving
+entries is the same operation on each layer, and an elementwise operation only pools its operands' layers.
 """
 
 import functools

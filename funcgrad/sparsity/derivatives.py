@@ -76,7 +76,7 @@ class _Structure:
 @attrs.frozen
 class _Result:
     values: Array
-    plan: Any = tree.static()
+    plan: Any = tree.static()  # noqa: RUF009
 
 
 class SparseDerivative(Wrapper):

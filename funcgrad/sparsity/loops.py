@@ -50,10 +50,10 @@ def scan(analysis: Any, node: Node, args: list[Value]) -> list[Value]:
     fixed, carry, xs = cut(args, consts, carries)
     args.clear()
     types, row_types = body.out_types, body.in_types[consts + carries :]
-    if length > _LONG and carries and not accesses_sparsely(body) and not any(map(d.varies, xs)):
-        if found := _fixed_point(analysis, body, fixed, carry, [independent(of.shape) for of in row_types]):
-            others = zip(found[1][carries:], node.outputs[carries:], strict=True)
-            return [*found[0], *(pooled(analysis.sets, [x], var.type.shape) for x, var in others)]
+    repeats = length > _LONG and carries and not accesses_sparsely(body) and not any(map(d.varies, xs))
+    if repeats and (found := _fixed_point(analysis, body, fixed, carry, [independent(of.shape) for of in row_types])):
+        others = zip(found[1][carries:], node.outputs[carries:], strict=True)
+        return [*found[0], *(pooled(analysis.sets, [x], var.type.shape) for x, var in others)]
     totals, ys = [independent(of.shape) for of in types[carries : carries + sums]], []
     order = -1 if node.params["reverse"] else 1
     for t in range(length)[::order]:

@@ -90,14 +90,19 @@ class Sets:
         if ids.max(initial=0) <= self.columns:
             return boolean(rows, ids - 1, (count, self.columns))
         size = len(self._ends) - 1
-        table = csr_array((np.ones(len(self._members), bool), np.array(self._members), self._ends), (size, size))
-        found = self._expanded(boolean(rows, ids, (count, size)), table)
+        table = csr_array(
+            (np.ones(len(self._members), bool), np.array(self._members), np.array(self._ends, ID)), (size, size)
+        )
+        frontier = boolean(rows, ids, (count, size))
+        if count > 4096:  # a sample of the rows shows most dense patterns, far sooner
+            self._expanded(frontier[np.random.default_rng(0).random(count) < 1 / 64], table, self.limit // 16)
+        found = self._expanded(frontier, table, self.limit)
         found.sort_indices()
         return csr_array((found.data, found.indices.astype(ID) - 1, found.indptr.astype(ID)), (count, self.columns))
 
-    def _expanded(self, frontier: csr_array, table: csr_array) -> csr_array:
+    def _expanded(self, frontier: csr_array, table: csr_array, limit: int) -> csr_array:
         """Replace each union by its members, until only single columns are left."""
-        shape, rows, total = frontier.shape, np.arange(frontier.shape[0]), 0
+        shape, rows, total = frontier.shape, np.arange(frontier.shape[0], dtype=ID), 0
         found_rows, found_ids = [rows[:0]], [rows[:0]]
         while frontier.nnz:
             at, ids = rows[rows_of(frontier)], frontier.indices
@@ -108,13 +113,15 @@ class Sets:
             if not inner.any():
                 break
             (rows, at), (unions, ids) = (np.unique(x[inner], return_inverse=True) for x in (at, ids))
-            if (total := total + len(found_ids[-1])) > 2 * self.limit:
+            if (total := total + len(found_ids[-1])) > 2 * limit:
                 self._refuse(unions[-1])
             if len(unions) <= _FEW < len(found_ids):
                 members = self._searched(unions, shape[1])
             else:  # where many rows share few sets, each is listed once
-                members = self._expanded(table[unions], table) if len(unions) < 0.6 * len(rows) else table[unions]
-            frontier = self.product(boolean(at, ids, (len(rows), len(unions))), members, unions)
+                members = (
+                    self._expanded(table[unions], table, limit) if len(unions) < 0.6 * len(rows) else table[unions]
+                )
+            frontier = self.product(boolean(at, ids, (len(rows), len(unions))), members, unions, limit)
         return boolean(np.concatenate(found_rows), np.concatenate(found_ids), shape)
 
     def _searched(self, unions: Ids, size: int) -> csr_array:
@@ -128,19 +135,19 @@ class Sets:
             ids.append(np.array([i for i in seen if i <= self.columns], ID))
         return boolean(np.repeat(np.arange(len(ids)), [*map(len, ids)]), np.concatenate(ids), (len(ids), size))
 
-    def product(self, uses: csr_array, members: csr_array, unions: Ids) -> csr_array:
+    def product(self, uses: csr_array, members: csr_array, unions: Ids, limit: int) -> csr_array:
         """`uses @ members`, in blocks of rows if it may pass the limit."""
         if not uses.nnz:
             return uses @ members
         sizes = np.diff(members.indptr).astype(np.int64)
         shares = np.bincount(uses.indices, minlength=len(sizes)) * sizes
         self._widest = max(self._widest, (int(shares.max()), int(unions[shares.argmax()])))
-        if shares.sum() <= self.limit:
+        if shares.sum() <= limit:
             return uses @ members
         work, blocks, total = np.cumsum(uses @ sizes), [], 0
-        ends = np.unique(np.searchsorted(work, np.arange(0, work[-1], self.limit // 4)))
+        ends = np.unique(np.searchsorted(work, np.arange(0, work[-1], limit // 4)))
         for start, stop in zip([0, *ends], [*ends, len(work)], strict=True):
             blocks.append(uses[start:stop] @ members)
-            if (total := total + blocks[-1].nnz) > self.limit:
+            if (total := total + blocks[-1].nnz) > limit:
                 self._refuse(unions[shares.argmax()])
         return vstack(blocks, format="csr")

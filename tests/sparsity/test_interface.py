@@ -1,5 +1,6 @@
 """Sparse derivatives as users call them: arguments, colours, other transforms, SciPy's solvers and bad input."""
 
+import linecache
 import pickle
 import sys
 import tracemalloc
@@ -128,14 +129,19 @@ def opaque_sine(x):
     return np.sin(x)
 
 
-opaque_sine.defvjp(lambda g, out, x: g * np.cos(x))
+opaque_sine.defjvp(lambda t, out, x: times_cosine(t, x))
+
+
+@fg.primitive
+def times_cosine(t, x):
+    return t * np.cos(x)
 
 
 def test_an_operation_without_a_rule_is_dense_and_explained():
     jacobian = fg.sparse_jacobian(lambda x: np.append(opaque_sine(x[:3]), x[3:]))
     assert jacobian(X).nnz == 9 + 27
     (remark,) = fg.explain(jacobian)(X).dense
-    assert "opaque_sine" in remark.text
+    assert "times_cosine" in remark.text
     assert remark.source.file == __file__
 
 
@@ -174,9 +180,10 @@ def test_a_dense_derivative_says_so_before_it_fills_memory(derivative, line):
         derivative(np.ones(100_000))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1e9
-    with pytest.warns(FuncgradWarning, match=f"(?s)dense.*{line}"):
+    assert peak < 3e8
+    with pytest.warns(FuncgradWarning, match="this line makes the derivative dense") as caught:
         derivative.pattern(np.ones(100))
+    assert line in linecache.getline(caught[0].filename, caught[0].lineno)
 
 
 def test_bad_input_is_named(monkeypatch):

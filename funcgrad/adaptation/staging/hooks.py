@@ -10,6 +10,7 @@ from funcgrad.adaptation.staging import blocks, branches, errors, folds, numbers
 from funcgrad.adaptation.staging.slices import hooks as slices
 from funcgrad.adaptation.staging.state import Partial
 from funcgrad.core import journal
+from funcgrad.core.tracer import Untraced, is_traced
 
 indexable, reached, holder, updated = slices.indexable, hooks.reached, hooks.holder, hooks.updated
 globals().update(special_methods.OPERATORS)
@@ -21,8 +22,16 @@ for_loop, while_loop, fold = statements.for_loop, statements.while_loop, folds.f
 raising, catching, variable = errors.raising, raises.catching, errors.variable
 target, updating, will_rebind = slices.target, slices.updating, purity.will_rebind
 
-# Uninitialised memory would be a constant of the program, different in each trace.
-_ZEROED = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}
+
+def _zeroed(empty: Any) -> Any:
+    """Uninitialised memory would be a constant of the program, different in each trace."""
+
+    def make(*args: Any, **kwargs: Any) -> Any:
+        if (x := empty(*args, **kwargs)).dtype != object and not is_traced(x):
+            (x.value if type(x) is Untraced else x)[...] = np.zeros((), x.dtype)
+        return x
+
+    return make
 
 
 def resolve(callee: Any) -> Any:
@@ -31,7 +40,8 @@ def resolve(callee: Any) -> Any:
     if id(callee) in numbers.DOMAINS and journal.journal.get():
         return functools.partial(numbers.within_domain, callee)
     purity.check_call(callee)
-    return slices.resolve(callee, hooks.resolve(_ZEROED.get(id(callee), callee)))
+    resolved = hooks.resolve(callee)
+    return slices.resolve(callee, _zeroed(resolved) if callee is np.empty or callee is np.empty_like else resolved)
 
 
 def sequence(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
