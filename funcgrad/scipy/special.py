@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch
-from funcgrad.numpy.arrays.operands import array, operand
+from funcgrad.numpy.arrays.operands import array, concrete, operand
 from funcgrad.numpy.arrays.views import as_array
 from funcgrad.numpy.routines.mathematical.ufuncs import loop_operands
 from funcgrad.ops import special as primitives
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.ops.domains import in_domain
 from funcgrad.ops.families import common_dtype, types_of, ufunc_dtypes
+from funcgrad.scipy import harmonics  # noqa: F401
 from funcgrad.scipy.replacements import Function, replaces, rest_of
 from funcgrad.scipy.special_formulas import FORMULAS
 
@@ -143,14 +145,18 @@ for _kind in ("jn", "yn", "in", "kn"):
     _spherical(_kind)
 
 
-def _floats_only(name: str, exact: bool) -> None:
-    if exact:
-        dispatch.refuse(f"scipy.special.{name} with exact=True", "Leave that out, and the result is a float.")
+def _exact(function: Function, *counts: Any, **options: Any) -> Any:
+    """The result is a Python integer, so it needs the values of integers."""
+    use, repair = f"scipy.special.{function.__name__} with exact=True", "Leave that out, and the result is a float."
+    if any(is_traced(n) and n.dtype.kind not in "iub" for n in counts):
+        dispatch.refuse(use, repair)
+    return function(*(concrete(n, use, repair) for n in counts), exact=True, **options)
 
 
 @replaces(sp.comb)
 def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Array:
-    _floats_only("comb", exact)
+    if exact:
+        return _exact(sp.comb, N, k, repetition=repetition)
     N, k = array(N), array(k)
     if repetition:
         return np.where((k == 0) & (N == 0), 1, sp.binom(N + k - 1, k))[()]
@@ -159,14 +165,16 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Ar
 
 @replaces(sp.perm)
 def perm(N: Any, k: Any, exact: bool = False) -> Array:
-    _floats_only("perm", exact)
+    if exact:
+        return _exact(sp.perm, N, k)
     N, k = array(N), array(k)
     return np.where((k >= 0) & (k <= N), sp.poch(N - k + 1, k), 0)[()]
 
 
 @replaces(sp.factorial)
 def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Array:
-    _floats_only("factorial", exact)
+    if exact:
+        return _exact(sp.factorial, n, extend=extend)
     n = array(n)
     n = cast(n, sp.factorial(np.ones(n.shape and 1, n.dtype), extend=extend).dtype)
     return sp.gamma(n + 1) if extend == "complex" else np.where(n < 0, 0, sp.gamma(n + 1))[()]

@@ -176,9 +176,13 @@ def test_freezing_has_a_replacement():
 
 
 def test_the_rest_is_scipys():
-    others = scipy.linalg.sqrtm, scipy.stats.norm.rvs, scipy.stats.cauchy.pdf, scipy.stats.norm().mean, len, [].append
+    others = scipy.linalg.schur, scipy.stats.norm.rvs, scipy.stats.cauchy.pdf, scipy.stats.norm().mean, len, [].append
     assert [replacement_for(callee) for callee in others] == [None] * len(others)
-    assert (linalg.sqrtm, stats.cauchy, stats.norm(1, 2).std()) == (scipy.linalg.sqrtm, scipy.stats.cauchy, 2)
+    assert (linalg.LinAlgError, stats.cauchy, stats.norm(1, 2).std()) == (
+        scipy.linalg.LinAlgError,
+        scipy.stats.cauchy,
+        2,
+    )
 
 
 @pytest.mark.parametrize("name", fg.scipy.__all__)

@@ -159,10 +159,11 @@ def test_singular_equations_raise():
     check_refusal(error, "continuous_are", lambda a: linalg.solve_continuous_are(a, 0 * a, EYE, EYE), JORDAN)
     check_refusal(ValueError, "symmetric", lambda q: linalg.solve_discrete_are(A, EYE, q, EYE), A)
     check_refusal(ValueError, "r has shape", lambda q: linalg.solve_discrete_are(A, EYE, q, 1), EYE)
-    check_refusal(error, "logm.*singular", linalg.logm, np.ones((2, 2)))
     check_refusal(error, "toeplitz.*singular", lambda c: linalg.solve_toeplitz(c, c), np.ones(3))
     check_refusal(error, "circulant.*singular", lambda c: linalg.solve_circulant(c, c), np.ones(3))
     check_refusal(error, "b is singular", lambda a: linalg.eigvals(a, np.ones((3, 3))), A)
+    with pytest.raises(error, match=r"logm.*singular"):
+        fg.jacfwd(linalg.logm)(np.ones((2, 2)))
     with pytest.raises(error, match=r"sqrtm.*no derivative"), pytest.warns(scipy.linalg.LinAlgWarning):
         fg.jacfwd(linalg.sqrtm)(np.diag([1.0, 0]))
 
@@ -244,3 +245,26 @@ def test_a_complex_generalised_eigenvector_has_a_value_but_no_slope():
     assert_same(out, f(TURN))
     assert np.isfinite(of_values).all()
     assert not np.isfinite(of_vectors).any()
+
+
+def test_symmetry():
+    for a in (A, A + A.T, Z + Z.conj().T):
+        harness.check_values(
+            lambda a: [np.bool(f(a)) if type(f(a)) is bool else f(a) for f in (linalg.issymmetric, linalg.ishermitian)],
+            a,
+        )
+
+
+def test_routines_of_blas_and_lapack():
+    def f(a, b):
+        potrf, potrs, potri, trtrs, trtri = linalg.get_lapack_funcs(("potrf", "potrs", "potri", "trtrs", "trtri"), (a,))
+        gemm, gemv, syrk, dot, nrm2 = linalg.get_blas_funcs(("gemm", "gemv", "syrk", "dot", "nrm2"), (a, b))
+        upper, lower = potrf(a, clean=0)[0], potrf(a, lower=1)[0]
+        solves = potrs(upper, b), potri(upper), potri(lower, 1), trtrs(a, b, 1, 1), trtri(a)
+        products = gemm(2, b, a, trans_a=1), gemv(1, b, a[0], 2, b[0], trans=1), syrk(1, b), syrk(1, b, 2, a, lower=1)
+        return upper, [x for x, _ in solves], products, a * dot(a[0], a[1]) * nrm2(b)
+
+    check(f, M, TALL)
+    assert fg.jit(lambda a: linalg.get_lapack_funcs("potrf", (a,))(a)[1])(-M) == 1
+    with pytest.raises(fg.errors.TracingError, match="overwrite_a"):
+        fg.grad(lambda a: linalg.get_lapack_funcs("potrf", (a,))(a, overwrite_a=1)[0].sum())(M)

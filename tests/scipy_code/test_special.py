@@ -76,6 +76,8 @@ POLYNOMIALS = "legendre chebyt chebyu laguerre hermite hermitenorm chebyc chebys
     (lambda s, x: (s.eval_jacobi(DEGREES, 0.5, 1, x), s.eval_gegenbauer(DEGREES, 0.7, x), s.legendre(3)(x)), INSIDE),
     (lambda s, x: (s.spherical_jn(DEGREES, x - 0.2), s.spherical_yn(1, x, True), s.spherical_kn(0, x)), INSIDE),
     (lambda s, x: (s.expn(DEGREES, x), s.spherical_in(DEGREES, x, derivative=True), s.jvp(1, x, 2)), INSIDE),
+    (lambda s, x: (s.sph_harm_y(DEGREES, [[[-1]], [[0]], [[2]]], x, 2 * x), s.sph_legendre_p(3, 1, x - 0.5)), INSIDE),
+    (lambda s, x: s.legendre_p(DEGREES, x), INSIDE),
 )
 def test_further_functions(f, args):
     check(lambda *xs: f(special, *xs), *args, transforms=(under_vjp, under_scan))

@@ -42,7 +42,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, np.integer) and not is_traced(item):
         return int(item)
     item = array(item)
-    if kind in (list, tuple) and not item.size:
+    if kind in (list, tuple, range) and not item.size:
         return item.astype(np.intp)
     if item.dtype.kind not in "biu":
         raise IndexError(f"arrays used as indices must be of integer or boolean type, not {item.dtype}")

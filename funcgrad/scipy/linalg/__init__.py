@@ -7,6 +7,7 @@ from funcgrad.scipy.linalg import (  # noqa: F401
     eigenproblems,
     equations,
     factorisations,
+    fortran,
     matrix_functions,
     singular_values,
     structured,

@@ -1,4 +1,4 @@
-"""Toeplitz matrices and their kin, which are made from vectors."""
+"""Matrices with a structure: Toeplitz matrices and their kin, which are made from vectors, and tests of symmetry."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from funcgrad.core.lowering import Emitter, Lazy
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.operands import array, promoted
+from funcgrad.numpy.routines.linear_algebra.lapack import require_square
 from funcgrad.ops import factorising, linalg
 from funcgrad.ops.casts import cast
 from funcgrad.ops.domains import in_domain
@@ -186,3 +187,14 @@ def solve_circulant(
         spectrum = require_regular(spectrum, kept, "solve_circulant: the matrix is singular. Pass singular='lstsq'.")
     x = np.fft.ifft(np.where(kept, np.fft.fft(b) / np.where(kept, spectrum, 1), 0))
     return np.moveaxis(x if "c" in (c.dtype.kind, b.dtype.kind) else np.real(x), -1, outaxis)
+
+
+def _symmetry_test(original: Any, mirrored: Any) -> None:
+    @replaces(original)
+    def test(a: Any, atol: Any = None, rtol: Any = None) -> Array:
+        a = require_square(array(a))
+        return np.all(np.isclose(a, mirrored(a), rtol or 0, atol or 0), (-2, -1))
+
+
+_symmetry_test(scipy.linalg.issymmetric, np.matrix_transpose)
+_symmetry_test(scipy.linalg.ishermitian, linalg.adjoint)
