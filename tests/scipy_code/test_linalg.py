@@ -16,9 +16,10 @@ def check(f, *args, order=2):
     def under_vmap(f, *args):
         return fg.tree.map(lambda x: x[1], fg.vmap(f)(*(np.stack([0.9 * x, x]) for x in args)))
 
-    harness.check(
-        f, *args, order=order, transforms=(harness.under_vjp, harness.under_jvp, under_vmap, harness.under_scan)
-    )
+    transforms = harness.under_vjp, harness.under_jvp, under_vmap, harness.under_scan
+    harness.check(f, *args, order=order, transforms=transforms)
+    single = [x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in args]
+    assert_same(harness.under_jvp(f, *single), f(*single), 1e-3, 1e-3)
 
 
 def band(rows, size, diagonal, dtype=float):
@@ -247,12 +248,29 @@ def test_a_complex_generalised_eigenvector_has_a_value_but_no_slope():
     assert not np.isfinite(of_vectors).any()
 
 
-def test_symmetry():
+@pytest.mark.parametrize("test", [linalg.issymmetric, linalg.ishermitian])
+def test_symmetry(test):
     for a in (A, A + A.T, Z + Z.conj().T):
-        harness.check_values(
-            lambda a: [np.bool(f(a)) if type(f(a)) is bool else f(a) for f in (linalg.issymmetric, linalg.ishermitian)],
-            a,
-        )
+        assert fg.jit(test)(a) == test(a)
+
+
+def test_stacks_of_matrices():
+    def f(a):
+        return linalg.solve_discrete_are(a, EYE, EYE, EYE), linalg.sqrtm(a), linalg.lu(a[..., :2]), linalg.eigvals(a, A)
+
+    stack = np.stack([JORDAN + A / 9, A + 4 * EYE])
+    assert_same(fg.jit(f)(stack), fg.tree.map(lambda *xs: np.stack(xs), *map(f, stack)), 1e-9, 1e-9)
+    assert_same(fg.vmap(f)(stack), fg.jit(f)(stack), 1e-9, 1e-9)
+
+
+def test_scipys_own_names_under_adapt():
+    def f(a):
+        gain = scipy.linalg.solve_continuous_are(a, EYE, EYE, EYE)
+        return gain @ scipy.linalg.fiedler_companion(a[0, [0, 1, 2, 0]]) + scipy.linalg.fiedler_companion(a[0]).sum()
+
+    fg.testing.check_grads(fg.adapt(f), (A,), order=1)
+    with pytest.raises(TypeError, match="schur"):
+        fg.jacfwd(fg.adapt(lambda a: scipy.linalg.schur(a)))(A)
 
 
 def test_routines_of_blas_and_lapack():

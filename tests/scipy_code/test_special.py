@@ -93,6 +93,10 @@ def test_whole_degrees_in_native_code():
     assert not fg.explain(fg.jacfwd(f))(INSIDE).callbacks
 
 
+def test_python_code_is_followed_from_its_source():
+    fg.testing.check_grads(lambda x: special.diric(x, 5) + special.assoc_laguerre(x, 2, 1), (INSIDE,), order=1)
+
+
 def test_parameters_without_a_derivative_raise():
     for f in (lambda a: sp.hyp2f1(a, 1, 2, 0.5), lambda n: sp.eval_legendre(n, 0.5), lambda n: sp.expn(n, 0.5)):
         with pytest.raises(fg.errors.RuleError, match="no derivative in"):

@@ -15,6 +15,7 @@ from funcgrad.numpy.arrays.indexing import take, take_along_axis
 from funcgrad.numpy.arrays.operands import array, concrete, operand, reshaped, stretched
 from funcgrad.ops.casts import cast
 from funcgrad.ops.checks import require
+from funcgrad.ops.domains import in_domain
 from funcgrad.ops.families import common_dtype, types_of
 
 _BOOL = np.dtype(bool)
@@ -105,6 +106,9 @@ def putmask(a: Array, mask: Any, values: Any) -> None:
 @implements(np.place)
 def place(arr: Array, mask: Any, vals: Any) -> None:
     mask = np.reshape(cast(array(mask), _BOOL), arr.shape)
+    if not np.size(vals):
+        _target(arr)[...] = in_domain(arr, ~mask, "np.place has no values for the entries that its mask selects.")
+        return
     _target(arr)[...] = np.where(mask, _cycled(vals, reshaped(np.cumsum(mask) - 1, arr.shape), arr.dtype), arr)
 
 
