@@ -50,4 +50,5 @@ def sph_legendre_p(n: Any, m: Any, theta: Any, *, diff_n: int = 0) -> Array:
 @replaces(sp.legendre_p)
 def legendre_p(n: Any, z: Any, *, diff_n: int = 0) -> Array:
     _values_only("legendre_p", diff_n)
-    return (_normalised(array(n), np.int64(0), *doubles(array(z)), 1.0) / np.sqrt(array(n) + 0.5))[None]
+    (z,) = doubles(array(z))
+    return (_normalised(array(n), np.int64(0), z, 1.0) / np.sqrt(array(n) + 0.5))[None]

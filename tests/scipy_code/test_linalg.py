@@ -95,7 +95,7 @@ def roots_and_logs(a):
 @cases(
     *((roots_and_logs, a) for a in (EYE, JORDAN, TURN, Z + 3 * EYE)),
     (
-        lambda a, t: (linalg.fractional_matrix_power(a @ a.T, t), linalg.fractional_matrix_power(a, -2)),
+        lambda a, t: (linalg.fractional_matrix_power(a @ a.T, t.astype(float)), linalg.fractional_matrix_power(a, -2)),
         A,
         np.array(0.4),
     ),

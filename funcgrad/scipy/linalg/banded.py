@@ -24,7 +24,7 @@ _SINGULAR = "solve_banded: the matrix is singular. Look for a missing boundary c
 _INDEFINITE = "{}: the matrix is not positive definite. Check `lower`, or use solve_banded."
 
 
-def _shifted(x: Array, by: int, axis: int = -1) -> Array:
+def _shifted(x: Any, by: int, axis: int = -1) -> Array:
     """Entry `i` is `x[i + by]` along a negative axis, or 0 beyond the ends."""
     size, rest = x.shape[axis], (slice(None),) * (-1 - axis)
     count = min(abs(by), size)
@@ -132,7 +132,8 @@ def hermitian_band(ab: Array, lower: bool) -> Array:
 def solve_banded(
     l_and_u: Any, ab: Any, b: Any, overwrite_ab: bool = False, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
-    return _solved("solve_banded", *inexact(ab, b, check_finite=check_finite), *map(int, l_and_u))
+    (ab, b), (lower, upper) = inexact(ab, b, check_finite=check_finite), l_and_u
+    return _solved("solve_banded", ab, b, int(lower), int(upper))
 
 
 @replaces(scipy.linalg.solveh_banded)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.linalg
@@ -78,7 +78,7 @@ class _Routine:
     subset: _Subset
     option: Any
 
-    def __call__(self, a: np.ndarray, triangle: str) -> list[np.ndarray]:
+    def __call__(self, a: np.ndarray, triangle: Literal["L", "U"]) -> list[np.ndarray]:
         values, vectors = np.empty(a.shape[:-1], a.real.dtype), np.empty(a.shape, a.dtype)
         for which in np.ndindex(a.shape[:-2]):
             w, v = self.solve(a[which], triangle == "L", self.subset, self.option)
@@ -113,7 +113,7 @@ def eigh(
 ) -> Any:  # fmt: skip
     a = square(a, check_finite)
     ranges = {kind: x for kind, x in (("i", subset_by_index), ("v", subset_by_value)) if x is not None}
-    subset = _Subset.of(*next(iter(ranges.items()), ("a", None)), a.shape[-1])
+    subset = _Subset.of(kind := next(iter(ranges), "a"), ranges.get(kind), a.shape[-1])
     # SciPy checks the options, on a matrix of one entry.
     trial = {"subset_by_index": (0, 0)} if "i" in ranges else {}
     scipy.linalg.eigh(
@@ -205,7 +205,7 @@ def eig(
         dispatch.refuse("scipy.linalg.eig with b and left or homogeneous_eigvals", "Use eig(solve(b, a), ...).")
     a, *other = (square(x, False) for x in inexact(a, *[b] * (b is not None), check_finite=check_finite))
     wide = np.promote_types(a.dtype, np.complex64)
-    values, vectors = _generalised(a, *other, right) if other else eigenvalues.eig(a)
+    values, vectors = _generalised(a, other[0], right) if other else eigenvalues.eig(a)
     values, outs = cast(values, wide), []
     if a.dtype.kind == "f" and eigenvalues.known_real(values):
         vectors = cast(vectors, a.dtype)

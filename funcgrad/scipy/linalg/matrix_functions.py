@@ -25,7 +25,7 @@ def expm(A: Any) -> Array:
 def expm_frechet(A: Any, E: Any, method: Any = None, compute_expm: bool = True, check_finite: bool = True) -> Any:
     if method not in (None, "SPS", "blockEnlarge"):
         raise ValueError(f"Unknown method {method!r}.")
-    a, direction = map(square, inexact(A, E, check_finite=check_finite))
+    a, direction = (_doubled(square(x, False)) for x in inexact(A, E, check_finite=check_finite))
     slope = exponential.slope(direction, a)
     return (exponential.expm(a), slope) if compute_expm else slope
 
