@@ -67,8 +67,8 @@ def test_linalg_raises_what_scipy_does():
 
 
 def test_an_argument_that_is_not_followed_raises():
-    with pytest.raises(TracingError, match="subset_by_index"):
-        fg.vjp(lambda a: linalg.eigh(a, subset_by_index=(0, 1)), A)
+    with pytest.raises(TracingError, match="gesvd"):
+        fg.vjp(lambda a: linalg.svd(a, lapack_driver="gesvd"), A)
 
 
 X, COUNTS = np.array([-1.0, 0.7, 1.1, 9]), np.array([-1, 0, 2, 7])
@@ -176,9 +176,13 @@ def test_freezing_has_a_replacement():
 
 
 def test_the_rest_is_scipys():
-    others = scipy.linalg.sqrtm, scipy.stats.norm.rvs, scipy.stats.cauchy.pdf, scipy.stats.norm().mean, len, [].append
+    others = scipy.linalg.schur, scipy.stats.norm.rvs, scipy.stats.cauchy.pdf, scipy.stats.norm().mean, len, [].append
     assert [replacement_for(callee) for callee in others] == [None] * len(others)
-    assert (linalg.sqrtm, stats.cauchy, stats.norm(1, 2).std()) == (scipy.linalg.sqrtm, scipy.stats.cauchy, 2)
+    assert (linalg.LinAlgError, stats.cauchy, stats.norm(1, 2).std()) == (
+        scipy.linalg.LinAlgError,
+        scipy.stats.cauchy,
+        2,
+    )
 
 
 @pytest.mark.parametrize("name", fg.scipy.__all__)
