@@ -6,9 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from funcgrad.core.errors import ConvergenceError
 from funcgrad.core.graph import Graph
 from funcgrad.core.types import Array
 from funcgrad.ops import masks
+from funcgrad.ops.checks import require
 from funcgrad.ops.families import with_batch
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.flat import unmasked
@@ -96,14 +98,19 @@ class Implicit:
     def jacobian(self, *point: Array) -> Jacobian:
         return self.kind(self.kind.evaluate(lambda x: self.graph(*point[:-1], x)[0], point[-1])[1])
 
+    def _at_solution(self, *point: Array) -> Jacobian:
+        """A linear equation's derivatives do not read `x`. This does, so that a compiled program keeps its checks."""
+        checked = {"error": ConvergenceError, "message": f"{self.name} found no finite solution.", "source": None}
+        return self.kind(require(self.jacobian(*point).entries, np.all(np.isfinite(point[-1])), **checked))
+
     def _jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
         point = [*args[:-1], self(*args)]
         (direct,) = jvp_flat(self.graph, point, [*tangents[:-1], None])[1]
-        return point[-1:], [None if direct is None else -self.jacobian(*point).solve(masks.dense(direct))]
+        return point[-1:], [None if direct is None else -self._at_solution(*point).solve(masks.dense(direct))]
 
     def _vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
         def backward(point: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            w = -self.jacobian(*point).solve(masks.dense(gs[0], point[-1]), transposed=True)
+            w = -self._at_solution(*point).solve(masks.dense(gs[0], point[-1]), transposed=True)
             return unmasked(vjp_flat(self.graph, point, [*wanted[:-1], False])[2]([w]))
 
         return [x := self(*args)], [*args[:-1], x], backward

@@ -1,6 +1,5 @@
 """The integrals of functions in `scipy.integrate`: `quad` and its kin."""
 
-import functools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from scipy import integrate
 
 from funcgrad.adaptation import hooks
-from funcgrad.core.errors import TracingError
+from funcgrad.core.errors import ConversionError, TracingError
 from funcgrad.core.tracer import innermost, is_traced
 from funcgrad.core.types import Array, ArrayType, type_of
 from funcgrad.numpy.arrays.operands import array
@@ -63,7 +62,10 @@ def _quad(call: Call) -> Any:
     if is_scalar and (np.prod(of.shape) != 1 or (is_complex and not call["complex_func"])):
         raise TypeError(f"quad needs an integrand that returns a real number, not {of}. Use quad_vec or complex_func.")
     options = {name: x for name, x in call.given.items() if name not in _NOT_FOR_QUADPACK}
-    options = mapped(functools.partial(constant, _OPTION.format(call.name)), options)
+    try:
+        options = mapped(constant, options)
+    except ConversionError:
+        raise TracingError(_OPTION.format(call.name)) from None
     size = int(np.prod(of.shape)) * (1 + is_complex)
     vector, error, count = Integral(call.solver, options, f, len(consts), size)(*consts, *ends)
     (value,), error = unpacked(vector, [of]), estimate(call.solver, "estimate of its error", error, vector)

@@ -113,7 +113,7 @@ def find_root(p):
 
 @case
 def find_minimum(p):
-    result = elementwise.find_minimum(lambda x, c: np.exp(x) - c * x, (-3, 0, 3), args=(p,))
+    result = elementwise.find_minimum(lambda x, c: np.exp(x) - c * x, (-9, 0, 3), args=(p,))
     return np.sum(result.x + result.f_x)
 
 

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
+from funcgrad.core.types import ArrayType
 from funcgrad.numpy.arrays.operands import array
-from funcgrad.ops.casts import stop_gradient
 from funcgrad.scipy.optimize import elementwise, fitting, minima, roots  # noqa: F401
 from funcgrad.scipy.replacements import followed, holds_traced, replacements, replaces, rest_of
-from funcgrad.scipy.solving.calls import by_name, refuse
+from funcgrad.scipy.solving.calls import by_name, refuse, run_opaque
 from funcgrad.scipy.solving.results import real
 
 
 @replaces(scipy.optimize.linear_sum_assignment)
 def linear_sum_assignment(cost_matrix: Any, maximize: bool = False) -> Any:
     """Its results are indices, so no derivative is lost."""
-    return scipy.optimize.linear_sum_assignment(np.array(stop_gradient(array(cost_matrix))), maximize)
+    costs = array(cost_matrix)
+    solve = functools.partial(scipy.optimize.linear_sum_assignment, maximize=maximize)
+    types = [ArrayType((min(costs.shape, default=0),), np.dtype(np.intp))] * 2
+    return tuple(run_opaque("linear_sum_assignment", solve, (solve.func, maximize), types, costs))
 
 
 def _with_traced_limits(cls: type, /, *args: Any, **kwargs: Any) -> Any:

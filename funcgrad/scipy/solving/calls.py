@@ -15,9 +15,10 @@ import numpy as np
 from funcgrad.core import tree
 from funcgrad.core.errors import ConvergenceError, ConversionError, Source, TracingError, user_source
 from funcgrad.core.graph import hashable
-from funcgrad.core.scopes import Setting, running
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.scopes import Scope, Setting, running
 from funcgrad.core.tracer import snapshot
-from funcgrad.core.types import Array, ArrayType
+from funcgrad.core.types import Array, ArrayType, Params
 from funcgrad.numpy.arrays.operands import array
 from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.ops.casts import stop_gradient, strong
@@ -38,6 +39,29 @@ _signature = functools.cache(inspect.signature)
 
 class _Traced(BaseException):
     """Ends a run of SciPy that has met a traced value."""
+
+
+class _Comparisons(Scope):
+    """Ends the run if a differentiated value is compared or rounded, which leaves no tracer in a callback's result."""
+
+    def __init__(self) -> None:
+        self._traces = [(x, x.quick, vars(x).get("process")) for x in running.get() if x.keeps_values]
+
+    def __enter__(self) -> None:
+        for trace, _, _ in self._traces:
+            trace.quick, trace.process = False, functools.partial(self._process, trace.process)
+
+    @staticmethod
+    def _process(process: Function, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        if primitive.vjps == () and primitive is not stop_gradient:
+            raise _Traced
+        return process(primitive, args, params)
+
+    def restore(self) -> None:
+        for trace, quick, process in self._traces:
+            trace.quick, trace.process = quick, process
+            if process is None:  # its class's method again
+                del trace.process
 
 
 class _Operand(NamedTuple):
@@ -183,7 +207,7 @@ def follows(*functions: Function) -> Callable[[Callable[[Call], Any]], Callable[
         if holds_traced(*args, *kwargs.values()):
             _signature(function).bind(*args, **kwargs)
         else:
-            with suppress(_Traced):
+            with suppress(_Traced), _Comparisons():
                 return _untraced(_run_watched(function, _untraced, args, kwargs))
         solver, given = Solver(function, user_source()), by_name(function, args, kwargs)
         with suppress(Abstract):
@@ -198,23 +222,22 @@ def follows(*functions: Function) -> Callable[[Callable[[Call], Any]], Callable[
     return register
 
 
-def constant(refusal: str, x: Any) -> Any:
+def constant(x: Any) -> Any:
     """A leaf as a plain value, which `jit` guards. It raises if that would lose a derivative."""
-    if first_traced([x]) is None:
-        return snapshot(x)
-    try:
-        return np.array(array(x))[()]
-    except ConversionError:
-        raise TracingError(refusal) from None
+    return snapshot(x) if first_traced([x]) is None else np.array(array(x))[()]
 
 
 def refuse(function: Function) -> Function:
     """The stand-in for a solver that is not followed, some of which would run on tracers and give a wrong slope."""
-    convert = functools.partial(constant, _UNFOLLOWED.format(function.__name__))
+
+    def convert(x: Any) -> Any:
+        with suppress(ConversionError):
+            return constant(x)
+        raise _Traced  # some solvers would replace a `TypeError` by an error of their own
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        if holds_traced(result := _run_watched(function, convert, args, kwargs)):
-            raise TracingError(_UNFOLLOWED.format(function.__name__))
-        return result
+        with suppress(_Traced):
+            return _untraced(_run_watched(function, convert, args, kwargs))
+        raise TracingError(_UNFOLLOWED.format(function.__name__))
 
     return replaces(function, solver=True)(run)
