@@ -12,8 +12,9 @@ from funcgrad.core.types import Array
 from funcgrad.ops import masks
 from funcgrad.ops.checks import require
 from funcgrad.ops.families import with_batch
+from funcgrad.ops.masks import Derivative
 from funcgrad.transforms.batching import vmap_flat
-from funcgrad.transforms.flat import unmasked
+from funcgrad.transforms.flat import chosen, spread
 from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.rules import Flat, Rules, custom_call
 from funcgrad.transforms.tape import vjp_flat
@@ -98,19 +99,26 @@ class Implicit:
     def jacobian(self, *point: Array) -> Jacobian:
         return self.kind(self.kind.evaluate(lambda x: self.graph(*point[:-1], x)[0], point[-1])[1])
 
-    def _at_solution(self, *point: Array) -> Jacobian:
-        """A linear equation's derivatives do not read `x`. This does, so that a compiled program keeps its checks."""
-        checked = {"error": ConvergenceError, "message": f"{self.name} found no finite solution.", "source": None}
-        return self.kind(require(self.jacobian(*point).entries, np.all(np.isfinite(point[-1])), **checked))
+    def _after(self, x: Array, values: Array) -> Array:
+        """Derivatives need not read the solution `x`. These values do, so that a compiled program keeps its checks."""
+        message = f"{self.name} found no finite solution."
+        return require(values, np.all(np.isfinite(x)), error=ConvergenceError, message=message, source=None)
+
+    def _solve(self, point: Sequence[Array], b: Derivative, transposed: bool = False) -> Array:
+        entries = self._after(point[-1], self.jacobian(*point).entries)
+        return self.kind(entries).solve(masks.dense(b, point[-1]), transposed)
 
     def _jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
         point = [*args[:-1], self(*args)]
         (direct,) = jvp_flat(self.graph, point, [*tangents[:-1], None])[1]
-        return point[-1:], [None if direct is None else -self._at_solution(*point).solve(masks.dense(direct))]
+        return point[-1:], [-self._solve(point, direct)]
 
     def _vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
+        wanted = [*wanted[:-1], False]
+
         def backward(point: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            w = -self._at_solution(*point).solve(masks.dense(gs[0], point[-1]), transposed=True)
-            return unmasked(vjp_flat(self.graph, point, [*wanted[:-1], False])[2]([w]))
+            ds = vjp_flat(self.graph, point, wanted)[2]([-self._solve(point, gs[0], transposed=True)])
+            dense = map(masks.dense, chosen(ds, wanted), chosen(point, wanted))
+            return spread((self._after(point[-1], d) for d in dense), wanted)
 
         return [x := self(*args)], [*args[:-1], x], backward

@@ -9,9 +9,9 @@ from scipy import integrate, optimize
 from scipy.optimize import elementwise
 
 import funcgrad as fg
-import funcgrad.scipy  # noqa: F401
+import funcgrad.scipy
 from funcgrad.control import backend
-from funcgrad.errors import CompileWarning, ConvergenceError, RuleError, ShapeError, TracingError
+from funcgrad.errors import CompileWarning, ConvergenceError, RuleError, ShapeError, TracingError, TracingWarning
 from tests.scipy_code.solver_cases import CASES, P, T, Y, bowl, bowl_slopes, decay, system
 
 close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-6)
@@ -251,7 +251,10 @@ def test_a_failure_raises_from_native_code():
 
 UNFOLLOWED = [
     ("differential_evolution", lambda a: optimize.differential_evolution(lambda x: (x[0] - a) ** 2, [(0, 2)]).fun),
-    ("basinhopping", lambda a: optimize.basinhopping(lambda x, a: x[0] ** 2 - a, [0], minimizer_kwargs={"args": a}).fun),
+    (
+        "basinhopping",
+        lambda a: optimize.basinhopping(lambda x, a: x[0] ** 2 - a, [0], minimizer_kwargs={"args": a}).fun,
+    ),
     ("brute", lambda a: optimize.brute(lambda x: (x[0] - a) ** 2, [(0, 2)])[0]),
     ("linprog", lambda a: optimize.linprog([a], bounds=(1, 2)).fun),
     ("bracket", lambda a: optimize.bracket(lambda x: (x - a) ** 2)[1]),
@@ -267,6 +270,27 @@ UNFOLLOWED = [
 def test_what_is_not_followed_raises(message, f):
     with pytest.raises(TracingError, match=message):
         fg.grad(fg.adapt(f))(1.0)
+
+
+@pytest.mark.parametrize("transform", [fg.grad, fg.jacfwd])
+def test_steps_that_are_differentiated_without_adapt_warn(transform):
+    with pytest.warns(TracingWarning, match="steps"):
+        transform(lambda a: optimize.newton(lambda x: x * x - a, 2.0, lambda x: 2 * x))(4.0)
+    with pytest.warns(TracingWarning, match="steps"):
+        transform(lambda a: optimize.golden(lambda x: (x - a) ** 2))(4.0)
+
+
+def test_errors_that_the_function_catches():
+    def f(a):
+        try:
+            return optimize.brentq(lambda x: (x - a) ** 3, 0, 1, maxiter=500)
+        except (ValueError, RuntimeError):
+            return 2 * a
+
+    with pytest.warns(CompileWarning, match="`try`"):
+        close(fg.jit(fg.grad(fg.adapt(f)))(2.0), 2)
+    with pytest.warns(TracingWarning, match="repeated"):
+        fg.grad(fg.adapt(f))(0.3)
 
 
 def test_bad_input():

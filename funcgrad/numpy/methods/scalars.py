@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray  # Python cannot cache a lookup in NumPy's namespace
 
+from funcgrad.core.errors import TracingWarning, warn
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tracer import ArrayTracer, ScalarTracer, WeakTracer, capturing_trace
 from funcgrad.core.types import Array
@@ -27,6 +28,12 @@ TRACERS = frozenset({ScalarTracer, WeakTracer})
 _WEAK = frozenset({WeakTracer, float, int})
 _TINY, _HUGE = sys.float_info.min, math.inf
 _BOOLS = np.False_, np.True_
+# Some of SciPy's solvers are Python that runs on tracers. A comparison made there is the only sign of it.
+_SOLVERS = frozenset({"scipy.optimize._zeros_py", "scipy.optimize._optimize"})
+_ITERATIONS = (
+    "the steps of one of SciPy's solvers are being differentiated, which can give a wrong slope. Transform "
+    "fg.adapt(f), or import the solver from funcgrad.scipy.optimize."
+)
 
 _ARITHMETIC = {
     **{"add": arithmetic.add, "sub": arithmetic.subtract, "mul": arithmetic.multiply, "truediv": arithmetic.divide},
@@ -66,6 +73,8 @@ def _binary(primitive: Primitive, general: Method, weak: bool = False, reflected
     in_python, forward, differentiable = _IN_PYTHON.get(primitive), primitive.forward, bool(primitive.vjps)
 
     def apply(self: Array, other: Any) -> Array:
+        if not differentiable and sys._getframe(1).f_globals.get("__name__") in _SOLVERS and self.owner.keeps_values:
+            warn(TracingWarning, _ITERATIONS)
         if (kind := type(other)) is ArrayTracer or not (trace := self.owner).quick or capturing_trace():
             return general(self, other)
         x, left = self.value, self.payload

@@ -13,8 +13,8 @@ from funcgrad.adaptation import hooks
 from funcgrad.control.implicit import Diagonal, Jacobian
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.scipy.optimize.optimality import gradient, minimum_near
-from funcgrad.scipy.solving.calls import Call, Solver, follows
-from funcgrad.scipy.solving.results import COUNT, STATUS, converged, finished, floats, real, solved, with_value
+from funcgrad.scipy.solving.calls import COUNT, Call, Solver, follows
+from funcgrad.scipy.solving.results import STATUS, converged, finished, floats, real, solved, with_value
 from funcgrad.scipy.solving.solutions import Equation
 
 _LOSSES: dict[str, Equation] = {

@@ -10,8 +10,8 @@ from scipy import optimize, sparse
 
 from funcgrad.core.types import Array
 from funcgrad.scipy.optimize.optimality import Constraint, gradient, minimum_near
-from funcgrad.scipy.solving.calls import Call, Solver, follows
-from funcgrad.scipy.solving.results import COUNT, STATUS, converged, finished, floats, real, solved
+from funcgrad.scipy.solving.calls import COUNT, Call, Solver, follows
+from funcgrad.scipy.solving.results import STATUS, converged, finished, floats, real, solved
 
 # SciPy's other methods warn, and ignore bounds or constraints.
 _CONSTRAINED = "slsqp", "trust-constr", "cobyla", "cobyqa"

@@ -14,8 +14,8 @@ from scipy.optimize import nnls
 from funcgrad.control.implicit import Jacobian, largest
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops import masks
-from funcgrad.scipy.solving.calls import Call, Solver
-from funcgrad.scipy.solving.results import COUNT, floats, real
+from funcgrad.scipy.solving.calls import COUNT, Call, Solver
+from funcgrad.scipy.solving.results import floats, real
 from funcgrad.scipy.solving.solutions import Equation, differentiable, reach, refined
 from funcgrad.transforms.tape import vjp_flat
 

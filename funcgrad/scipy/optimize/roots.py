@@ -12,8 +12,8 @@ from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Array
 from funcgrad.ops.casts import weaken
 from funcgrad.scipy.optimize.fitting import Fit
-from funcgrad.scipy.solving.calls import Call, Solver, follows
-from funcgrad.scipy.solving.results import COUNT, STATUS, converged, finished, floats, real, solved, with_value
+from funcgrad.scipy.solving.calls import COUNT, Call, Solver, follows
+from funcgrad.scipy.solving.results import STATUS, converged, finished, floats, real, solved, with_value
 from funcgrad.scipy.solving.solutions import Equation, root_near
 
 _BRACKETING = optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748

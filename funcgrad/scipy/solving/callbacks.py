@@ -52,11 +52,15 @@ def value_of(x: Any) -> Any:
     return own_copy(value)
 
 
-def uncompilable(error: TracingError) -> NoReturn:
-    """Have the enclosing `jit` run its function uncompiled, or raise if something else is staging it."""
+def leave_jit(reason: str) -> None:
+    """Have `jit` run its function uncompiled, if it is `jit` that is staging it."""
     around = [trace.resolver for trace in running.get() if trace.stages and trace.runs_users_code]
     if around and around[-1]:
-        around[-1].abandon(error.args[0].removesuffix("."))
+        around[-1].abandon(reason.removesuffix("."))
+
+
+def uncompilable(error: TracingError) -> NoReturn:
+    leave_jit(error.args[0])
     raise error
 
 

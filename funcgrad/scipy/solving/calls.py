@@ -11,7 +11,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from scipy import optimize, sparse
 
+from funcgrad.adaptation.staging import raises
 from funcgrad.core import tree
 from funcgrad.core.errors import ConvergenceError, ConversionError, Source, TracingError, user_source
 from funcgrad.core.graph import hashable
@@ -24,7 +26,7 @@ from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.ops.casts import stop_gradient, strong
 from funcgrad.ops.families import types_of
 from funcgrad.scipy.replacements import Function, holds_traced, replaces
-from funcgrad.scipy.solving.callbacks import RECORDS, Abstract, Callback, Compiled, Watched, mapped, value_of
+from funcgrad.scipy.solving.callbacks import RECORDS, Abstract, Callback, Compiled, Watched, leave_jit, mapped, value_of
 from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
 
 # Arguments that SciPy only hands on, or that may be callable without being a function of the problem.
@@ -33,6 +35,7 @@ _UNFOLLOWED = (
     "funcgrad has no derivative for the result of SciPy's {}. Give it fg.stop_gradient of the traced values, and pass "
     "what it finds as the start to a solver that is followed, such as minimize."
 )
+COUNT = ArrayType((), np.dtype(np.int64))
 _solver = OpaquePrimitive("scipy.solver")
 _signature = functools.cache(inspect.signature)
 
@@ -84,15 +87,20 @@ class Solver(NamedTuple):
         return self.function.__name__
 
     def fail(self, cause: str) -> NoReturn:
-        raise ConvergenceError(f"{self.name} {cause}", self.source)
+        """SciPy may not have raised here, so as with any refusal there is a warning if the function catches this."""
+        error = ConvergenceError(f"{self.name} {cause}", self.source)
+        for trace in running.get()[-1:]:
+            trace.refusals += (error,)
+        raise error
 
 
 def _key(x: Any) -> Hashable:
-    if isinstance(x, RECORDS):
+    """Equal for the arguments of calls that do the same."""
+    if isinstance(x, (*RECORDS, optimize.HessianUpdateStrategy, sparse.sparray, sparse.spmatrix)):
         return type(x), _key(vars(x))
     if type(x) in (list, tuple, dict, Compiled):
         return type(x), *map(_key, x.items() if type(x) is dict else x)
-    return hashable(x) if isinstance(x, Hashable) else id(x)
+    return hashable(x) if isinstance(x, Hashable | np.ndarray) else id(x)
 
 
 def run_opaque(name: str, code: Function, key: Hashable, types: Sequence[ArrayType], *operands: Array) -> list[Array]:
@@ -173,7 +181,7 @@ class Call:
                 return values[x.position] if type(x) is _Operand else x
 
             found = code(solver, **mapped(filled, template))
-            return [found.get(name, 0) if of.dtype.kind == "i" else found[name] for name, of in fields.items()]
+            return [0 if of == COUNT and found.get(name) is None else found[name] for name, of in fields.items()]
 
         template = mapped(lifted, inputs)
         key = code, solver, _key(template), *fields
@@ -212,6 +220,8 @@ def follows(*functions: Function) -> Callable[[Callable[[Call], Any]], Callable[
         solver, given = Solver(function, user_source()), by_name(function, args, kwargs)
         with suppress(Abstract):
             return follow(Call(solver, given, staged=False))
+        if raises.is_caught(ValueError) or raises.is_caught(ConvergenceError):
+            leave_jit(f"a `try` catches the errors of {solver.name}. Test the bracket or the data instead")
         return follow(Call(solver, given, staged=True))
 
     def register(follow: Callable[[Call], Any]) -> Callable[[Call], Any]:

@@ -21,9 +21,9 @@ from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, stop_gradient, strong
 from funcgrad.ops.checks import require
 from funcgrad.ops.families import types_of, with_batch
-from funcgrad.scipy.solving.calls import Solver, run_opaque
+from funcgrad.scipy.solving.calls import COUNT, Solver, run_opaque
 from funcgrad.scipy.solving.jumps import moving_jump
-from funcgrad.scipy.solving.results import COUNT, FLOAT, floats
+from funcgrad.scipy.solving.results import FLOAT, floats
 from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.flat import chosen, spread
 from funcgrad.transforms.rules import Flat, Rules, custom_call

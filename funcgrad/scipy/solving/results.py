@@ -13,12 +13,12 @@ from funcgrad.numpy.arrays.operands import array
 from funcgrad.ops.casts import cast, stop_gradient, weaken
 from funcgrad.ops.checks import require
 from funcgrad.scipy.solving.callbacks import mapped, uncompilable
-from funcgrad.scipy.solving.calls import Call, Solver
+from funcgrad.scipy.solving.calls import COUNT, Call, Solver
 from funcgrad.transforms.forward import Forward
 from funcgrad.transforms.rules import Rules, custom_call
 
 FLOAT = np.dtype(float)
-COUNT, FLAG = ArrayType((), np.dtype(np.int64)), ArrayType((), np.dtype(bool))
+FLAG = ArrayType((), np.dtype(bool))
 STATUS = {"success": FLAG, "status": COUNT, "nfev": COUNT, "njev": COUNT, "nit": COUNT}
 
 # Solvers also say these at a solution that rounding keeps them from improving, so our own check decides.
