@@ -78,7 +78,8 @@ class Diagonal(Jacobian):
     def solve(self, b: Array, transposed: bool = False) -> Array:
         return b / self.entries
 
-    step = solve
+    def step(self, residual: Array) -> Array:
+        return self.solve(residual)
 
     def is_regular(self, eps: float) -> Array:
         return np.all(np.isfinite(self.entries) & (self.entries != 0))

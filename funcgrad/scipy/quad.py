@@ -70,7 +70,11 @@ def _quad(call: Call) -> Any:
     vector, error, count = Integral(call.solver, options, f, len(consts), size)(*consts, *ends)
     (value,), error = unpacked(vector, [of]), estimate(call.solver, "estimate of its error", error, vector)
     if is_scalar:
-        results = weaken(value.reshape(()) + (0j if call["complex_func"] else 0)), weaken(error), {"neval": count}
+        results: tuple[Any, ...] = (
+            weaken(value.reshape(()) + (0j if call["complex_func"] else 0)),
+            weaken(error),
+            {"neval": count},
+        )
     else:
         results = value, error, SimpleNamespace(success=True, status=0, neval=count)
     return results[: 3 if call["full_output"] else 2]

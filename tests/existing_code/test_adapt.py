@@ -267,7 +267,7 @@ def test_a_function_whose_asserts_pytest_rewrote_runs_as_it_is():
 
 
 def test_a_refusal_in_the_callback_of_a_compiled_solver_names_the_solver():
-    optimize = pytest.importorskip("scipy.optimize")
-    with pytest.raises(fg.errors.TracingError, match=r"adapt cannot follow optimize\.brentq") as refusal:
-        fg.grad(fg.adapt(lambda a: optimize.brentq(lambda t: t * t - a, 0, 9)))(4.0)
+    ndimage = pytest.importorskip("scipy.ndimage")
+    with pytest.raises(fg.errors.TracingError, match=r"adapt cannot follow ndimage\.generic_filter") as refusal:
+        fg.grad(fg.adapt(lambda a: ndimage.generic_filter(np.ones(3), lambda window: window[0] * a, 3)[0]))(4.0)
     assert "fg.adapt" not in refusal.value.args[0]

@@ -61,10 +61,8 @@ def newton_from_its_answer(p):
 
 @case
 def newton_on_an_array(p):
-    return (
-        optimize.newton(lambda x, t: x + p[1] * np.exp(x) - p[0] * t, np.zeros((3, 3)), args=[T.reshape(3, 3)])[1]
-        @ T[:3]
-    )
+    roots = optimize.newton(lambda x, t: x + p[1] * np.exp(x) - p[0] * t, np.zeros((3, 3)), args=[T.reshape(3, 3)])
+    return roots[1] @ T[:3]
 
 
 @case

@@ -191,6 +191,8 @@ def test_an_estimate_of_the_error_has_a_value_but_no_derivative():
     f = fg.adapt(lambda a: integrate.quad(np.exp, 0, a))
     close(fg.grad(f, has_aux=True)(1.0)[1], f(1.0)[1], atol=0)
     close(fg.jacfwd(f)(1.0), [math.e, np.nan])
+    with fg.debug_nans():
+        close(fg.jacfwd(lambda a: f(a)[0])(1.0), math.e)
     compiled = fg.jit(f)
     close(fg.grad(lambda a: compiled(a)[0])(1.0), math.e)
     with pytest.raises(RuleError, match="quad's estimate of its error"):
@@ -253,7 +255,7 @@ UNFOLLOWED = [
     ("differential_evolution", lambda a: optimize.differential_evolution(lambda x: (x[0] - a) ** 2, [(0, 2)]).fun),
     (
         "basinhopping",
-        lambda a: optimize.basinhopping(lambda x, a: x[0] ** 2 - a, [0], minimizer_kwargs={"args": a}).fun,
+        lambda a: optimize.basinhopping(lambda x, a: x @ x - a, [0], minimizer_kwargs={"args": a}).fun,
     ),
     ("brute", lambda a: optimize.brute(lambda x: (x[0] - a) ** 2, [(0, 2)])[0]),
     ("linprog", lambda a: optimize.linprog([a], bounds=(1, 2)).fun),

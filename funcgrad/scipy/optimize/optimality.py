@@ -103,7 +103,11 @@ def minimum_near(
     x = np.ravel(real(call.name, found["x"]))
     sizes = [len(constraint.function(x)) for constraint in constraints]
     n, m = len(x), sum(sizes)
-    limits = [(*bounds, n), *((*c[1:], size) for c, size in zip(constraints, sizes, strict=True)), (-np.inf, np.inf, m)]
+    limits: list[Any] = [
+        (*bounds, n),
+        *((*c[1:], size) for c, size in zip(constraints, sizes, strict=True)),
+        (-np.inf, np.inf, m),
+    ]
     lower, upper = (
         np.concatenate([np.broadcast_to(np.ravel(real(call.name, each[i])), each[2]) for each in limits])
         for i in (0, 1)

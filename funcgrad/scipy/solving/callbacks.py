@@ -13,7 +13,7 @@ from funcgrad.control import backend
 from funcgrad.control.bodies import Body, stage_body
 from funcgrad.control.jit import jit_p
 from funcgrad.core import tree
-from funcgrad.core.errors import TracingError
+from funcgrad.core.errors import RuleError, TracingError
 from funcgrad.core.graph import Graph
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import Tracer, innermost, is_traced, snapshot
@@ -59,7 +59,7 @@ def leave_jit(reason: str) -> None:
         around[-1].abandon(reason.removesuffix("."))
 
 
-def uncompilable(error: TracingError) -> NoReturn:
+def uncompilable(error: Exception) -> NoReturn:
     leave_jit(error.args[0])
     raise error
 
@@ -103,7 +103,7 @@ class Callback:
         f, args, kwargs = self.f, self.args, self.kwargs
         try:
             body = staged(name, lambda *xs: hooks.resolve(f)(*xs, *args, **kwargs), examples)
-        except TracingError as error:
+        except (TracingError, RuleError) as error:
             uncompilable(error)
         self.compiled = Compiled(body.graph, body.out_def, body.consts)
 

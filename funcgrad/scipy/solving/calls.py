@@ -94,7 +94,7 @@ class Solver(NamedTuple):
         raise error
 
 
-def _key(x: Any) -> Hashable:
+def _key(x: Any) -> Any:
     """Equal for the arguments of calls that do the same."""
     if isinstance(x, (*RECORDS, optimize.HessianUpdateStrategy, sparse.sparray, sparse.spmatrix)):
         return type(x), _key(vars(x))

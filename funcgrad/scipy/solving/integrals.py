@@ -117,7 +117,7 @@ class Integral(NamedTuple):
         key = self.solver, hashable(self.options), self.f, self.base and (self.base[0].f, self.base[1])
         return run_opaque(self.solver.name, self._plain, key, [floats((self.size,)), floats(), COUNT], *args)
 
-    def _plain(self, *args: Array) -> list[Any]:
+    def _plain(self, *args: Any) -> list[Any]:
         consts, ends = cut(args, self.consts)
         if self.base:
             base, wanted = self.base
@@ -129,10 +129,10 @@ class Integral(NamedTuple):
         return [*self._integrate(samples := _Samples(self.f, consts), *ends), len(samples)]
 
     def _integrate(self, samples: _Samples, a: float, b: float, *points: float) -> tuple[Any, Any]:
-        options = self.options | {"a": a, "b": b, "points": points or None, "full_output": True}
+        options: dict[str, Any] = self.options | {"a": a, "b": b, "points": points or None, "full_output": True}
         if self.solver.function is integrate.quad_vec:
             value, error, info = integrate.quad_vec(samples.__getitem__, **options)
-            self._check(samples, np.linalg.norm(value), error, "" if info.success else info.message)
+            self._check(samples, float(np.linalg.norm(value)), error, "" if info.success else info.message)
             return value, error
         if self.base:  # a derivative is rougher than its function
             options["limit"] = 10 * options.get("limit", 50)

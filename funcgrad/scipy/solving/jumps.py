@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def _suspects(nodes: np.ndarray, values: np.ndarray) -> Iterator[tuple[float, fl
     slopes = np.diff(values) / np.diff(nodes)
     misfit = abs(np.diff(np.r_[slopes[0], slopes, slopes[-1]], 2)) * np.diff(nodes)
     beside = np.maximum(np.r_[0, misfit[:-1]], np.r_[misfit[1:], 0])
-    for i in np.flatnonzero((misfit >= beside) & (misfit > _SMALLEST)):
+    for i in np.flatnonzero((misfit >= beside) & (misfit > _SMALLEST)).tolist():
         yield nodes[max(i - 1, 0)], nodes[min(i + 2, len(nodes) - 1)]
 
 
@@ -41,7 +42,7 @@ def moving_jump(
     f: Callable[[float], np.ndarray],
     nudged: Callable[[float], np.ndarray],
     samples: Mapping[float, np.ndarray],
-    known: Sequence[float],
+    known: Sequence[Any],
 ) -> float | None:
     """A point, other than those `known`, at which `f` jumps and `nudged` does not. `samples` are a quadrature's."""
     if len(nodes := np.array(sorted(samples))) < 3:

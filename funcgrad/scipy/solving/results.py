@@ -66,17 +66,18 @@ def estimate(solver: Solver, field: str, value: Array, anchor: Array) -> Array:
     Forward mode cannot know that yet, and gives it a tangent of NaN.
     """
     refusal = {"error": RuleError, "message": _ESTIMATE.format(f"{solver.name}'s {field}"), "source": solver.source}
+    shape = type_of(value).shape
 
     def vjp(wanted: Sequence[bool], *args: Array) -> Any:
-        return apply(*args), [], lambda _, gs: [None, require(np.float64(0), np.all(gs[0] == 0), **refusal)]
+        return apply(*args), [], lambda _, gs: [None, require(np.float64(0), np.all(gs[0] == 0), **refusal), None]
 
     def jvp(tangents: Sequence[Array], *args: Array) -> Any:
-        return apply(*args), [None if tangents[1] is None else np.full(np.shape(value), np.nan) * tangents[1]]
+        return apply(*args), [None if tangents[1] is None else np.broadcast_to(args[2] * tangents[1], shape)]
 
     def apply(*args: Array) -> list[Array]:
-        return custom_call(*args, rules=Rules(field, lambda value, anchor: [stop_gradient(value)], vjp, jvp))
+        return custom_call(*args, rules=Rules(field, lambda value, *_: [stop_gradient(value)], vjp, jvp))
 
-    return apply(value, np.sum(anchor))[0]
+    return apply(value, np.sum(anchor), np.float64(np.nan))[0]  # debug_nans excuses a NaN that is an argument
 
 
 class Withheld:

@@ -48,7 +48,7 @@ def refined(
 
     `x` is the solver's result, which the first entries of `z` must stay near.
     """
-    previous = np.inf
+    previous: Any = np.inf
     for steps in range(_MAX_STEPS + 1):
         residual, jacobian = linearize(z)
         if not jacobian.is_regular(_EPS):
