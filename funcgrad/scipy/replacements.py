@@ -29,7 +29,7 @@ _ARRAY_CODE = tuple(
     f"scipy.{name}"
     for name in (
         *("_lib", "_external", "cluster.vq", "constants", "fft", "integrate._quadrature", "interpolate", "linalg"),
-        *("ndimage", "signal", "spatial", "special", "stats"),
+        *("ndimage", "signal", "sparse.linalg._interface", "spatial", "special", "stats"),
     )
 )
 _DEPTH = 3  # how many objects deep a traced value is looked for, as in a frozen distribution's tuple of parameters

@@ -1,6 +1,7 @@
 """`@fg.primitive`: a user's operation, whose forward rule is any code on plain arrays."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn, Self
 
@@ -21,7 +22,10 @@ from funcgrad.transforms.boundary import own_copy, private
 from funcgrad.transforms.custom import checked_derivative, checked_derivatives, dense_copies
 from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
 from funcgrad.transforms.public import public
+from funcgrad.transforms.residuals import Shelf, Ticket, is_numeric
 from funcgrad.transforms.rules import Rules, custom_call, jvp_from_vjp, vjp_from_jvp
+
+_tickets = itertools.count()
 
 
 def _stand_in(of: ArrayType) -> np.ndarray:
@@ -51,6 +55,7 @@ class ForeignPrimitive(Portable, OpaquePrimitive):
         self._function, self._residuals = function, residuals
         self._rules: dict[str, Any] = {}
         self._results: dict[Hashable, Result] = {}  # recent calls' result types, for staging without example values
+        self._shelf = Shelf()  # what it saved that is not arrays
 
     def __funcgrad_reaches__(self) -> tuple[Any, ...]:
         """What `jit` must watch: the rules. The forward function runs at every call, so it needs no watching."""
@@ -99,9 +104,20 @@ class ForeignPrimitive(Portable, OpaquePrimitive):
         application = _Application(self, operands, tree.map(own_copy, keywords))
         return application.parts(application.leaves(operands, for_rule=False))[0]
 
-    def _opaque(self, args: Sequence[Array], keywords: Params) -> Opaque:
-        key = _static_key(keywords), self._rules.get("batch")
-        call = Opaque(self.name, _with_keywords(self._function, keywords), key, types_of(args))
+    def _with_ticket(self, code: Callable[..., Any], keeps: bool, *args: Array) -> Any:
+        """Run the forward rule, and put a ticket in place of residuals that are not arrays."""
+        result = code(*args)
+        if not (self._residuals and isinstance(result, tuple) and len(result) == 2) or is_numeric(result[1]):
+            return result
+        number = np.float64(next(_tickets))
+        if keeps:
+            self._shelf.put(number, result[1])
+        return result[0], Ticket(number)
+
+    def _opaque(self, args: Sequence[Array], keywords: Params, keeps: bool = False) -> Opaque:
+        key = _static_key(keywords), self._rules.get("batch"), keeps
+        code = functools.partial(self._with_ticket, _with_keywords(self._function, keywords), keeps)
+        call = Opaque(self.name, code, key, types_of(args))
         call.predict = functools.partial(self._predict, call, [*map(snapshot, args)], keywords)
         if "batch" in self._rules:
             call.batched_code = _with_keywords(self._rules["batch"], keywords)
@@ -110,7 +126,8 @@ class ForeignPrimitive(Portable, OpaquePrimitive):
     def _predict(self, call: Opaque, args: Sequence[Array], keywords: Params) -> Result:
         if "shape" in self._rules:
             zeros = dense_copies([None] * len(args), call.types)
-            return call.observe(_with_keywords(self._rules["shape"], keywords), zeros)[1]
+            rule = functools.partial(self._with_ticket, _with_keywords(self._rules["shape"], keywords), False)
+            return call.observe(rule, zeros)[1]
         failure = None
         for values in (map(example_of, args), map(_stand_in, call.types)):
             try:
@@ -139,13 +156,38 @@ class _Application:
         self.primitive, self.keywords, self.name = primitive, keywords, primitive.name
         self.call = primitive._opaque(args, keywords)
         self.vjps, self.jvps = primitive._rules.get("vjp"), primitive._rules.get("jvp")
+        self.held: dict[Hashable, Any] = {}  # saved objects whose tickets are plain, which live as long as the tape
 
     def leaves(self, args: Sequence[Array], for_rule: bool = True) -> list[Array]:
-        jvp = self.refuse_saved if for_rule and self.primitive._residuals else self.jvp
-        run = functools.partial(self.primitive.run, self.call)
-        leaves = custom_call(*args, rules=Rules(self.name, run, self.vjp, jvp))
+        call, keeps = self.call, for_rule and self.primitive._residuals
+        if keeps:
+            call = self.primitive._opaque(args, self.keywords, keeps=True)
+            call.result, call.predict = self.call.result, self.call.known_result
+        run = functools.partial(self.primitive.run, call)
+        leaves = custom_call(*args, rules=Rules(self.name, run, self.vjp, self.refuse_saved if keeps else self.jvp))
+        self.call.result = call.result
         self.primitive._remember(self.call)
+        if keeps and type(self.parts(leaves)[1]) is Ticket and not is_traced(leaves[-1]):
+            self.held |= self.primitive._shelf.pop(leaves[-1])
         return leaves
+
+    def has_traced_ticket(self, leaves: Sequence[Array]) -> bool:
+        return type(self.parts(leaves)[1]) is Ticket and is_traced(leaves[-1])
+
+    def saved(self, args: Sequence[Array], leaves: Sequence[Array]) -> Any:
+        """What the rules get as `out`. An object that is no longer kept is made again."""
+        if type(saved := self.parts(leaves)[1]) is not Ticket:
+            return saved
+        if saved.number in self.held:
+            return self.held[saved.number]
+        again = functools.partial(_with_keywords(self.primitive._function, self.keywords), *args)
+        return self.primitive._shelf.get(saved.number, lambda: again()[1], take=True)
+
+    def run_opaquely(self, kind: str, code: Rule, key: Hashable, flat: Sequence[Array], types: Any) -> list[Array]:
+        """Run a rule that cannot be traced, in a way that works under vmap and in loops."""
+        call = Opaque(f"the {kind} rule of {self.name}", code, (self.call.key, key), types_of(flat))
+        call.result = Result(tree.flatten([0] * len(types))[1], tuple(of.strong() for of in types))
+        return self.primitive.run(call, *flat)
 
     def parts(self, leaves: Sequence[Any]) -> tuple[Tree, Tree]:
         """The result, and what the rules get as `out`."""
@@ -179,7 +221,7 @@ class _Application:
     def use(self, rule: Rule, derivative: Callable[[], Tree], values: Sequence[Array]) -> Any:
         """Call a rule on copies of `values`, which are the arguments and then the leaves."""
         copies, count = [*map(own_copy, values)], len(self.call.types)
-        args = derivative(), self.parts(copies[count:])[1], *copies[:count]
+        args = derivative(), self.saved([*map(own_copy, values[:count])], copies[count:]), *copies[:count]
         try:
             return rule(*args, **private(self.keywords))
         except TypeError as error:
@@ -209,15 +251,25 @@ class _Application:
     def user_jvp(self, tangents: Sequence[Array], *args: Array) -> Any:
         leaves = self.leaves(args)
         treedef, types = self.out_layout()
+
+        def term(rule: Rule, i: int, tangent: Array, *values: Array) -> list[Array]:
+            if (found := self.use(rule, functools.partial(own_copy, tangent), values)) is None:
+                raise RuleError(f"the JVP rule of {self.name} returned None for argument {i}. Return an array.")
+            return checked_derivatives(found, treedef, types, f"the JVP of {self.name}")
+
+        def dense_term(*given: Any) -> list[Array]:
+            return dense_copies(term(*given), types)
+
         total: list[Array] = [None] * len(types)
         for i, tangent in enumerate(tangents):
             if tangent is not None:
-                term = self.use(
-                    self.rule_for(self.jvps, i, "JVP"), functools.partial(own_copy, tangent), [*args, *leaves]
-                )
-                if term is None:
-                    raise RuleError(f"the JVP rule of {self.name} returned None for argument {i}. Return an array.")
-                total = [*map(masks.add, total, checked_derivatives(term, treedef, types, f"the JVP of {self.name}"))]
+                rule, flat = self.rule_for(self.jvps, i, "JVP"), [tangent, *args, *leaves]
+                if self.has_traced_ticket(leaves):
+                    ts = self.run_opaquely("JVP", functools.partial(dense_term, rule, i), (rule, i), flat, types)
+                    ts = [t if of.inexact else None for t, of in zip(ts, types, strict=True)]
+                else:
+                    ts = term(rule, i, *flat)
+                total = [*map(masks.add, total, ts)]
         return leaves, total + [None] * (len(leaves) - len(types))
 
     def user_vjp(self, wanted: Sequence[bool], *args: Array) -> Any:
@@ -243,16 +295,13 @@ class _Application:
 
         def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
             flat = [*dense_copies(gs[: len(out_types)], out_types), *residuals]
+            ds, types = None, [in_types[i] for i in positions]
             try:
-                ds = cotangents(*flat)
+                ds = None if self.has_traced_ticket(residuals[len(in_types) :]) else cotangents(*flat)
             except Exception as error:  # a tracer may cause any error. A real fault recurs on plain values
                 if isinstance(error, EscapedTracerError | RuleError) or not any(map(is_traced, flat)):
                     raise
-                # The rule cannot be traced. Run it as an opaque call, which works under vmap and in loops.
-                key = self.call.key, *rules, *positions
-                call = Opaque(f"the VJP rule of {self.name}", cotangents, key, types_of(flat))
-                call.result = Result(tree.flatten(positions)[1], tuple(in_types[i].strong() for i in positions))
-                ds = self.primitive.run(call, *flat)
+            ds = ds or self.run_opaquely("VJP", cotangents, (*rules, *positions), flat, types)
             found = dict(zip(positions, ds, strict=True))
             return [found.get(i) for i in range(len(wanted))]
 
@@ -263,7 +312,7 @@ def primitive(f: Callable[..., Any] | None = None, *, name: str | None = None, r
     """Make a primitive of any code on plain arrays. Positional arguments are arrays; keywords are static.
 
     The result may be a tree. With `residuals=True`, `f` returns `(out, saved)`, and the rules get
-    `saved` in place of `out`. It is registered under `name`, or else the function's own, which is
+    `saved` in place of `out`, which may be any object. It is registered under `name`, or else the function's own, which is
     qualified by its module if a built-in primitive has it.
     """
     if f is None:

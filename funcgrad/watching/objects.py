@@ -45,7 +45,7 @@ _UNOBSERVED_PACKAGES = {*SILENT_PACKAGES, "funcgrad", "numpy", "pandas", "attr",
 # Merely reading a pandas object changes these classes' instances, and these attributes.
 _PANDAS_BOOKKEEPING = {"BlockValuesRefs", "BlockPlacement"}
 _PANDAS_CACHES = {"_cache", "_item_cache", "_cacher", "_is_copy", "str", "dt", "cat", "sparse", "plot"}
-_OUR_HOLDERS = "funcgrad.nn", "funcgrad.optim", "funcgrad.transforms.custom"
+_OUR_HOLDERS = "funcgrad.nn", "funcgrad.optim", "funcgrad.scipy.sparse", "funcgrad.transforms.custom"
 _PLAIN_BASES = object, threading.local
 _COMPILED = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which no class that is written in Python has
 # Their functions give another result each time.

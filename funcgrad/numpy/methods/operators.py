@@ -120,7 +120,7 @@ class Common:
     def __matmul__(self: Any, other: Any) -> Array:
         if type(other) not in READY and is_pandas(type(other)):
             return pandas_support().operate("matmul", self, other)
-        return NotImplemented if is_lazy(other) else products.matmul(self, other)
+        return NotImplemented if is_lazy(other) or hasattr(other, "tocsr") else products.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Array:
         return products.matmul(other, self)
