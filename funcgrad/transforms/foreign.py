@@ -167,12 +167,14 @@ class _Application:
         leaves = custom_call(*args, rules=Rules(self.name, run, self.vjp, self.refuse_saved if keeps else self.jvp))
         self.call.result = call.result
         self.primitive._remember(self.call)
-        if keeps and type(self.parts(leaves)[1]) is Ticket and not is_traced(leaves[-1]):
+        if keeps and self.has_ticket and not is_traced(leaves[-1]):
             self.held |= self.primitive._shelf.pop(leaves[-1])
         return leaves
 
-    def has_traced_ticket(self, leaves: Sequence[Array]) -> bool:
-        return type(self.parts(leaves)[1]) is Ticket and is_traced(leaves[-1])
+    @property
+    def has_ticket(self) -> bool:
+        """Whether the last leaf is a ticket for what the forward rule saved."""
+        return type(self.parts([0] * len(self.call.known_result().types))[1]) is Ticket
 
     def saved(self, args: Sequence[Array], leaves: Sequence[Array]) -> Any:
         """What the rules get as `out`. An object that is no longer kept is made again."""
@@ -183,8 +185,14 @@ class _Application:
         again = functools.partial(_with_keywords(self.primitive._function, self.keywords), *args)
         return self.primitive._shelf.get(saved.number, lambda: again()[1], take=True)
 
-    def run_opaquely(self, kind: str, code: Rule, key: Hashable, flat: Sequence[Array], types: Any) -> list[Array]:
-        """Run a rule that cannot be traced, in a way that works under vmap and in loops."""
+    def run_rule(self, kind: str, code: Rule, key: Hashable, flat: Sequence[Array], types: Any) -> list[Array]:
+        """Trace a rule if that is possible. Otherwise run it as an opaque call, which works under vmap and in loops."""
+        try:
+            if not (self.has_ticket and is_traced(flat[-1])):
+                return code(*flat)
+        except Exception as error:  # a tracer may cause any error. A real fault recurs on plain values
+            if isinstance(error, EscapedTracerError | RuleError) or not any(map(is_traced, flat)):
+                raise
         call = Opaque(f"the {kind} rule of {self.name}", code, (self.call.key, key), types_of(flat))
         call.result = Result(tree.flatten([0] * len(types))[1], tuple(of.strong() for of in types))
         return self.primitive.run(call, *flat)
@@ -264,8 +272,8 @@ class _Application:
         for i, tangent in enumerate(tangents):
             if tangent is not None:
                 rule, flat = self.rule_for(self.jvps, i, "JVP"), [tangent, *args, *leaves]
-                if self.has_traced_ticket(leaves):
-                    ts = self.run_opaquely("JVP", functools.partial(dense_term, rule, i), (rule, i), flat, types)
+                if self.has_ticket:
+                    ts = self.run_rule("JVP", functools.partial(dense_term, rule, i), (rule, i), flat, types)
                     ts = [t if of.inexact else None for t, of in zip(ts, types, strict=True)]
                 else:
                     ts = term(rule, i, *flat)
@@ -295,13 +303,7 @@ class _Application:
 
         def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
             flat = [*dense_copies(gs[: len(out_types)], out_types), *residuals]
-            ds, types = None, [in_types[i] for i in positions]
-            try:
-                ds = None if self.has_traced_ticket(residuals[len(in_types) :]) else cotangents(*flat)
-            except Exception as error:  # a tracer may cause any error. A real fault recurs on plain values
-                if isinstance(error, EscapedTracerError | RuleError) or not any(map(is_traced, flat)):
-                    raise
-            ds = ds or self.run_opaquely("VJP", cotangents, (*rules, *positions), flat, types)
+            ds = self.run_rule("VJP", cotangents, (*rules, *positions), flat, [in_types[i] for i in positions])
             found = dict(zip(positions, ds, strict=True))
             return [found.get(i) for i in range(len(wanted))]
 

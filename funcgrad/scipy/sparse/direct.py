@@ -61,7 +61,8 @@ class Direct(Solver):
 
     def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role) -> np.ndarray:
         (values,), pattern, transposed = operands, self.outline.entries.pattern, Role.TRANSPOSED in role
-        lu = self.shelf.get(key := fingerprint(values), lambda: self.factorise(values), take=Role.LAST in role)
+        key = fingerprint(np.ascontiguousarray(values))
+        lu = self.shelf.get(key, lambda: self.factorise(values), take=Role.LAST in role)
         x = lu.solve(columns, trans := "NT"[transposed != (pattern.format == "csr")])
         # Rounding can hide a zero pivot. The solution is then huge, and a step of refinement changes it utterly.
         huge = np.finfo(x.dtype).eps * _largest(values) * _largest(x) > 1e-6 * _largest(columns)
