@@ -31,7 +31,7 @@ def _is_global(f: Any) -> bool:
 
 
 class Shelf:
-    """Objects by key, each kept until it has been taken as often as it was put. The last one used stays too.
+    """Objects by key, each kept until it has been taken as often as it was put. The last ones used stay too.
 
     A compiled forward pass cannot tell whether its backward pass will run. So the oldest objects make room, and whoever
     takes one must be able to make it again.
@@ -39,32 +39,33 @@ class Shelf:
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, tuple[Any, int]] = {}
-        self._last: tuple[Hashable, Any] | None = None
+        self._recent: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
 
     def put(self, key: Hashable, item: Any, limit: int = MAX_KEPT) -> None:
         with self._lock:
             self._kept[key] = item, self._kept.pop(key, (None, 0))[1] + 1
-            while len(self._kept) > limit:
-                del self._kept[next(iter(self._kept))]
+            _trim(self._kept, limit)
 
     def pop(self, key: Hashable) -> dict[Hashable, Any]:
         """Hand an object, if it is here, to a caller that can keep it."""
         with self._lock:
             return {key: self._kept.pop(key)[0]} if key in self._kept else {}
 
-    def get(self, key: Hashable, make: Callable[[], Any], take: bool = False) -> Any:
+    def get(self, key: Hashable, make: Callable[[], Any], take: bool = False, room: int = 1) -> Any:
+        """The object, or else a new one. It stays among the `room` last ones."""
         with self._lock:
-            item, count = self._kept.get(key, (None, 0))
-            if count and take:
+            item, count = self._kept.get(key) or (self._recent.get(key), 0)
+            if take and count > 1:
                 self._kept[key] = item, count - 1
-                if count == 1:
-                    del self._kept[key]
-            last, self._last = self._last, None  # so that its memory is free for the new one
-        if not count and last and last[0] == key:
-            item = last[1]
-        elif not count:
-            del last
-            item = make()
-        self._last = key, item
+            elif take and count:
+                del self._kept[key]
+            self._recent.pop(key, None)
+            _trim(self._recent, room - 1)  # first, so that the memory is free for a new one
+        self._recent[key] = item = make() if item is None else item
         return item
+
+
+def _trim(items: dict[Hashable, Any], size: int) -> None:
+    for key in list(items)[: max(len(items) - size, 0)]:
+        del items[key]

@@ -510,7 +510,7 @@ def test_a_callback_sees_the_iterates_of_the_value_only():
     count = len(steps)
     f(P)
     assert len(steps) == 2 * count > 0
-    with pytest.raises(TracingError, match="callback"):
+    with pytest.warns(fg.errors.StateWarning, match="callback"):
         fg.vmap(f)(P[None])
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse
@@ -21,12 +21,22 @@ from funcgrad.ops.checks import require
 from funcgrad.scipy.replacements import Function, for_methods, holds_traced, replaces, stand_in
 from funcgrad.scipy.sparse import algebra
 from funcgrad.scipy.sparse.dense import as_array
-from funcgrad.scipy.sparse.entries import Entries, Outline, entries_of, holding, take
+from funcgrad.scipy.sparse.entries import Entries, Outline, entries_of, take
+from funcgrad.scipy.sparse.linear_maps import Constant, Stored
 from funcgrad.scipy.sparse.matrices import TracedSparse
 from funcgrad.scipy.sparse.solving import Role, Solver, solve
 from funcgrad.transforms.residuals import MAX_KEPT, Shelf
 
 _MAX_KEPT_ENTRIES = 2**25  # of the factors that one solve in a loop or a batch keeps for the backward pass
+_FULL = 100  # entries
+# With every pivot on the diagonal, an ordering for `A + A.T` leaves far less fill than SciPy's default.
+_WITHOUT_PIVOTS = {
+    "permc_spec": "MMD_AT_PLUS_A",
+    "diag_pivot_thresh": 0.5,
+    "panel_size": 2,
+    "relax": 2,
+    "options": {"SymmetricMode": True},
+}
 _SINGULAR = "Check for empty rows, for NaN, and for a missing boundary condition."
 
 
@@ -34,61 +44,73 @@ def _largest(x: np.ndarray) -> np.ndarray:
     return np.max(abs(x), 0, initial=0)
 
 
+def _needs_no_pivots(matrix: Any) -> bool:
+    """Whether the diagonal dominates each column of a CSC matrix, and no row or column is too full to order quickly."""
+    counts = np.diff(matrix.indptr)
+    if not 0 < counts.min() <= counts.max() <= _FULL or np.bincount(matrix.indices).max() > _FULL:
+        return False
+    return bool(np.all(2.001 * abs(matrix.diagonal()) >= np.add.reduceat(abs(matrix.data), matrix.indptr[:-1])))
+
+
+class _Inexact(Stored):
+    def tangent(self, *args: Any) -> NoReturn:  # type: ignore[override]
+        dispatch.refuse("spilu, except as a solver's preconditioner,", "Its factors are not exact. Use splu.")
+
+    cotangents = tangent  # type: ignore[assignment]
+
+
 class Direct(Solver):
     """SuperLU. Its operand is the matrix's values, by which it finds their factorisation again."""
 
     def __init__(self, name: str, entries: Entries, **options: Any) -> None:
-        self.name, self.outline, self.options, self.source = name, Outline(entries), options, user_source()
-        self.key = name, self.outline, hashable(options), self.source
-        self.shelf = Shelf()
-
-    def product(self, x: Array, operands: Sequence[Array], transposed: bool) -> Array:
-        if self.name == "spilu":
-            dispatch.refuse("spilu, but as a solver's preconditioner,", "Its factors are not exact. Use splu.")
-        matrix = self.outline.entries.but(values=operands[0])
-        return algebra.times_dense(matrix.transposed() if transposed else matrix, x)
+        self.name, self.linear, self.source = (
+            name,
+            (_Inexact if name == "spilu" else Stored)(Outline(entries)),
+            user_source(),
+        )
+        self.options = {key: x for key, x in options.items() if x is not None}
+        self.key = name, self.linear, hashable(self.options), self.source
+        self.by_rows = entries.format == "csr"  # its transpose is then factorised, as in `spsolve`
+        self.shelf, self.limit = Shelf(), MAX_KEPT
 
     def factorise(self, values: np.ndarray) -> Any:
-        """Of a CSR matrix, the transpose is factorised, as `spsolve` does."""
-        matrix = holding(self.outline.entries.pattern, values).copy()
+        matrix = self.linear.for_scipy([values], self.by_rows).copy()
         try:
-            factorise = linalg.spilu if self.name == "spilu" else linalg.splu
-            return factorise(matrix.T if matrix.format == "csr" else matrix, **self.options)
+            if self.name == "spilu":
+                return linalg.spilu(matrix, **self.options)
+            return linalg.splu(matrix, **(self.options or (_WITHOUT_PIVOTS if _needs_no_pivots(matrix) else {})))
         except RuntimeError as error:
             if "singular" not in str(error):
                 raise
             raise ConvergenceError(f"{self.name}: the matrix is singular. {_SINGULAR}", self.source) from None
 
-    def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role) -> np.ndarray:
-        (values,), pattern, transposed = operands, self.outline.entries.pattern, Role.TRANSPOSED in role
-        key = fingerprint(np.ascontiguousarray(values))
-        lu = self.shelf.get(key, lambda: self.factorise(values), take=Role.LAST in role)
-        x = lu.solve(columns, trans := "NT"[transposed != (pattern.format == "csr")])
+    def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role, examples: int) -> np.ndarray:
+        values, transposed = np.ascontiguousarray(operands[0]), Role.TRANSPOSED in role
+        key, make = fingerprint(values), lambda: self.factorise(values)
+        lu = self.shelf.get(key, make, take=Role.LAST in role, room=min(examples, self.limit))
+        x = lu.solve(columns, trans := "NT"[transposed != self.by_rows])
         # Rounding can hide a zero pivot. The solution is then huge, and a step of refinement changes it utterly.
         huge = np.finfo(x.dtype).eps * _largest(values) * _largest(x) > 1e-6 * _largest(columns)
         if huge.any() and self.name != "spilu":
-            matrix = holding(pattern, values)
-            step = lu.solve(columns - (matrix.T if transposed else matrix) @ x, trans)
+            step = lu.solve(columns - self.linear.for_scipy(operands, transposed) @ x, trans)
             if np.any(huge & (_largest(step) > 0.02 * _largest(x))):
                 message = f"{self.name}: the matrix is singular to the precision of {x.dtype}. {_SINGULAR}"
                 raise ConvergenceError(message, self.source)
+        self.limit = min(MAX_KEPT, 1 + _MAX_KEPT_ENTRIES // lu.nnz)
         if Role.FOLLOWED in role:
-            self.shelf.put(key, lu, min(MAX_KEPT, 1 + _MAX_KEPT_ENTRIES // lu.nnz))
+            self.shelf.put(key, lu, self.limit)
         return x
 
 
 class Factored(Solver):
     """A factorisation that SciPy has made of a constant matrix. It has no operands."""
 
-    name = "SuperLU.solve"
+    name, linear = "SuperLU.solve", Constant()
 
     def __init__(self, lu: Any) -> None:
         self.key = self.lu = lu
 
-    def product(self, x: Array, operands: Sequence[Array], transposed: bool) -> Array:
-        raise NotImplementedError("only the derivative in an operand needs the matrix")
-
-    def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role) -> np.ndarray:
+    def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role, examples: int) -> np.ndarray:
         return self.lu.solve(columns, "NT"[Role.TRANSPOSED in role])
 
 

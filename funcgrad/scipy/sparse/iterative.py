@@ -1,9 +1,8 @@
 """`cg` and the other Krylov solvers, for matrices and for linear operators."""
 
-import functools
 import inspect
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse, linalg
@@ -11,64 +10,33 @@ from scipy.sparse import issparse, linalg
 from funcgrad.adaptation import hooks
 from funcgrad.control.bodies import cut, stage_body
 from funcgrad.core import tree
-from funcgrad.core.errors import ConvergenceError, ShapeError, TracingError, user_source
-from funcgrad.core.graph import Graph, hashable
+from funcgrad.core.errors import ConvergenceError, ShapeError, StateWarning, TracingError, user_source, warn
+from funcgrad.core.graph import hashable
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.numpy.arrays import dispatch
 from funcgrad.numpy.arrays.operands import array, is_abstract
-from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.scipy.replacements import Function, holds_traced, replaces
-from funcgrad.scipy.sparse import algebra
 from funcgrad.scipy.sparse.dense import as_array
 from funcgrad.scipy.sparse.direct import float_dtype
-from funcgrad.scipy.sparse.entries import Outline, entries_of, holding, structure
+from funcgrad.scipy.sparse.entries import Outline, entries_of, structure
+from funcgrad.scipy.sparse.linear_maps import Constant, Linear, Staged, Stored
 from funcgrad.scipy.sparse.solving import Role, Solver, solve
-from funcgrad.transforms.tape import vjp_flat
 
 METHODS = "bicg", "bicgstab", "cg", "cgs", "gcrotmk", "gmres", "lgmres", "minres", "qmr", "tfqmr"
 _SHAPING = "restart", "inner_m", "outer_k", "m", "k", "shift"  # the options that suit any right side
-
-# A linear map of some operands: a sparse matrix's outline, the graph of a product, or a constant preconditioner.
-Map: TypeAlias = Outline | Graph | Any
-
-
-def _product(linear: Map, operands: Sequence[Array], transposed: bool, x: Array) -> Array:
-    if type(linear) is Outline:
-        matrix = linear.entries.but(values=operands[0])
-        return algebra.times_dense(matrix.transposed() if transposed else matrix, x)
-    if not transposed:
-        return linear(*operands, x)[0]
-    pullback = vjp_flat(lambda v: linear(*operands, v), [np.zeros(x.shape, x.dtype)], [True])[2]
-    return masks.dense(pullback([x])[0], x)
-
-
-def _for_scipy(linear: Map, operands: Sequence[np.ndarray], transposed: bool, like: np.ndarray) -> Any:
-    if type(linear) is Outline:
-        matrix = holding(linear.entries.pattern, operands[0])
-        return matrix.T if transposed else matrix
-    if type(linear) is not Graph:
-        return None if transposed else linear  # it may have no transpose, and only the speed depends on it
-
-    def times(transposed: bool, x: np.ndarray) -> np.ndarray:
-        return np.array(_product(linear, operands, transposed, x.astype(like.dtype).ravel()))
-
-    adjoint = lambda x: times(not transposed, x.conj()).conj()  # noqa: E731
-    return linalg.LinearOperator((len(like),) * 2, functools.partial(times, transposed), adjoint, dtype=like.dtype)
 
 
 class Krylov(Solver):
     """Its operands are those of the matrix, those of the preconditioner, and the first guess if there is one."""
 
-    def __init__(self, name: str, maps: tuple[Map, Map], counts: tuple[int, int], options: dict[str, Any]) -> None:
-        self.name, self.maps, self.counts, self.options, self.source = name, maps, counts, options, user_source()
-        self.key = name, maps, counts, hashable(options), self.source
+    def __init__(self, name: str, linear: Linear, preconditioner: Linear, options: dict[str, Any]) -> None:
+        self.name, self.linear, self.preconditioner, self.options = name, linear, preconditioner, options
+        self.source = user_source()
+        self.key = name, linear, preconditioner, hashable(options), self.source
 
-    def product(self, x: Array, operands: Sequence[Array], transposed: bool) -> Array:
-        return _product(self.maps[0], operands[: self.counts[0]], transposed, x)
-
-    def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role) -> np.ndarray:
-        of_matrix, of_preconditioner, guess = cut(operands, *self.counts)
+    def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role, examples: int) -> np.ndarray:
+        of_matrix, of_preconditioner, guess = cut(operands, self.linear.count, self.preconditioner.count)
         transposed, options = Role.TRANSPOSED in role, self.options
         if Role.DERIVATIVE in role:  # a first guess, an absolute tolerance and a callback are for the value alone
             rtol = max(options.get("rtol", 1e-5), np.finfo(columns.dtype).eps ** 0.75)
@@ -77,9 +45,9 @@ class Krylov(Solver):
         elif guess:
             options = options | {"x0": guess[0]}
         symmetric = self.name in ("cg", "minres") and columns.dtype.kind == "f"
-        if (M := _for_scipy(self.maps[1], of_preconditioner, transposed and not symmetric, columns)) is not None:
+        if (M := self.preconditioner.for_scipy(of_preconditioner, transposed and not symmetric)) is not None:
             options = options | {"M": M}
-        matrix = _for_scipy(self.maps[0], of_matrix, transposed, columns)
+        matrix = self.linear.for_scipy(of_matrix, transposed)
         return np.stack([self._column(matrix, b, options, Role.DERIVATIVE in role) for b in columns.T], 1)
 
     def _column(self, matrix: Any, b: np.ndarray, options: dict[str, Any], derivative: bool) -> np.ndarray:
@@ -121,59 +89,59 @@ def _is_traced(A: Any) -> bool:
     return _traced_dtype(A._matvec, A.shape[1]) is not None
 
 
-def _as_map(name: str, A: Any, like: ArrayType) -> tuple[Map, list[Array]]:
+def _as_map(name: str, A: Any, like: ArrayType) -> tuple[Linear, list[Array]]:
     if A.shape != like.shape * 2:
         raise ShapeError(f"{name}: a matrix of shape {A.shape} does not fit a right side of shape {like.shape}.")
     if issparse(A):
         entries = entries_of(A).asformat("csr")
-        return Outline(entries), [cast(entries.values, like.dtype)]
+        return Stored(Outline(entries)), [cast(entries.values, like.dtype)]
 
     def product(x: Array) -> Array:
         out = A @ x if isinstance(A, np.ndarray) else hooks.recompiled(linalg.aslinearoperator(A).matvec)(x)
         return cast(array(out), like.dtype)
 
     body = stage_body(name, product, tree.flatten((0,))[1], [like], lambda: [np.ones(like.shape, like.dtype)]).result
-    return body.graph.silent, body.consts
+    return Staged(body.graph.silent), body.consts
 
 
-def _solver(name: str) -> Function:
+def _as_preconditioner(name: str, M: Any, like: ArrayType) -> tuple[Linear, list[Array]]:
+    if issparse(M) or _is_traced(M):
+        return _as_map(name, M, like)
+    return Constant(None if M is None else linalg.aslinearoperator(M)), []
+
+
+def _iterated(name: str, A: Any, b: Any, x0: Any = None, M: Any = None, **options: Any) -> Array:
+    A, b = as_array(A), array(as_array(b))
+    if b.shape[1:] not in ((), (1,)) or not b.shape:
+        raise ShapeError(f"{name} needs one right side, but b has shape {b.shape}. Use fg.vmap for several.")
+    if any(_is_traced(options.get(key)) for key in ("shift", "M1", "M2")):
+        dispatch.refuse(f"{name}'s shift, M1 or M2", "Shift the matrix itself, or use a method that takes M.")
+    like = ArrayType(b.shape[:1], float_dtype(getattr(A, "dtype", None) or b.dtype, b.dtype))
+    (matrix, of_matrix), (preconditioner, hints) = _as_map(name, A, like), _as_preconditioner(name, M, like)
+    if isinstance(x0, str):
+        options["x0"] = x0
+    elif x0 is not None:
+        hints = [*hints, cast(array(x0), like.dtype).reshape(like.shape)]
+    operands = [*of_matrix, *map(stop_gradient, hints)]
+    if options.get("callback") and any(map(is_abstract, (b, *operands))):
+        message = f"{name}'s callback runs with the compiled or batched solve, so the code after the call does not see"
+        warn(StateWarning, f"{message} what it records. Leave it out, if that matters.")
+    options = {key: x if callable(x) or type(x) is list else structure(x) for key, x in options.items()}
+    return solve(Krylov(name, matrix, preconditioner, options), cast(b, like.dtype).reshape(-1), operands)
+
+
+def _stand_in(name: str) -> Function:
     original = getattr(linalg, name)
 
     def traceable(*args: Any, **kwargs: Any) -> tuple[Array, int]:
-        options = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
-        if not any(map(_is_traced, options.values())):
-            return original(*args, **kwargs)
-        A, b, M = as_array(options.pop("A")), array(as_array(options.pop("b"))), as_array(options.pop("M", None))
-        if b.shape[1:] not in ((), (1,)) or not b.shape:
-            raise ShapeError(f"{name} needs one right side, but b has shape {b.shape}. Use fg.vmap for several.")
-        like = ArrayType(b.shape[:1], float_dtype(getattr(A, "dtype", None) or b.dtype, b.dtype))
-        if any(_is_traced(options.get(key)) for key in ("shift", "M1", "M2")):
-            dispatch.refuse(f"{name}'s shift, M1 or M2", "Shift the matrix itself, or use a method that takes M.")
-        matrix, of_matrix = _as_map(name, A, like)
-        # The solution depends on neither the preconditioner nor the first guess.
-        M, of_M = (
-            _as_map(name, M, like)
-            if _is_traced(M) or issparse(M)
-            else (M if M is None else linalg.aslinearoperator(M), [])
-        )
-        x0 = options.get("x0")
-        guess = (
-            []
-            if x0 is None or isinstance(x0, str)
-            else [cast(array(options.pop("x0")), like.dtype).reshape(like.shape)]
-        )
-        operands = [*of_matrix, *map(stop_gradient, (*of_M, *guess))]
-        if options.get("callback") and any(map(is_abstract, (b, *operands))):
-            dispatch.refuse(f"{name} with a callback, under jit or vmap or in a compiled loop,", "Leave that out.")
-        options = {key: x if callable(x) or type(x) is list else structure(x) for key, x in options.items()}
-        solver = Krylov(name, (matrix, M), (len(of_matrix), len(of_M)), options)
-        return solve(solver, cast(b, like.dtype).reshape(-1), operands), 0
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        return (_iterated(name, **given), 0) if any(map(_is_traced, given.values())) else original(*args, **kwargs)
 
     return replaces(original, solver=True)(traceable)
 
 
 for _name in METHODS:
-    _solver(_name)
+    _stand_in(_name)
 
 
 @replaces(linalg.LinearOperator, solver=True)

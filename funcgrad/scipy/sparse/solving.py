@@ -2,6 +2,7 @@
 
 import abc
 import enum
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -11,10 +12,8 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array
 from funcgrad.ops import masks
 from funcgrad.ops.families import batch_size, with_batch
-from funcgrad.transforms.flat import unmasked
-from funcgrad.transforms.forward import jvp_flat
+from funcgrad.scipy.sparse.linear_maps import Linear
 from funcgrad.transforms.rules import Rules, custom_call
-from funcgrad.transforms.tape import vjp_flat
 
 
 class Role(enum.Flag):
@@ -32,14 +31,11 @@ class Solver(abc.ABC):
 
     name: str
     key: Hashable
+    linear: Linear
 
     @abc.abstractmethod
-    def product(self, x: Array, operands: Sequence[Array], transposed: bool) -> Array:
-        """The matrix times `x`, in traceable operations."""
-
-    @abc.abstractmethod
-    def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role) -> np.ndarray:
-        """The solution for each column."""
+    def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role, examples: int) -> np.ndarray:
+        """The solution for each column, for one of a batch of matrices."""
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -53,9 +49,9 @@ class Solver(abc.ABC):
 
 def _forward(b: np.ndarray, *operands: np.ndarray, solver: Solver, role: Role, depth: int) -> np.ndarray:
     """Each example along the first `depth` axes has its own matrix."""
-    out = np.empty(b.shape, b.dtype)
+    out, examples = np.empty(b.shape, b.dtype), math.prod(b.shape[:depth])
     for i in np.ndindex(b.shape[:depth]) if b.size else ():
-        solution = solver.run(b[i].reshape(len(b[i]), -1), [x[i] if i else x for x in operands], role)
+        solution = solver.run(b[i].reshape(len(b[i]), -1), [x[i] if i else x for x in operands], role, examples)
         out[i] = solution.reshape(b[i].shape)
     return out
 
@@ -72,28 +68,26 @@ _run: Primitive = Primitive("sparse_solve", _forward, shape=lambda b, *_, **para
 
 
 def solve(solver: Solver, b: Array, operands: Sequence[Array], role: Role = Role.VALUE) -> Array:
-    """The `x` for which `solver.product(x, operands) == b`."""
+    """The solution for the right side `b`. Only the operands of `solver.linear`, which come first, affect it."""
     followed, derivative = role | Role.FOLLOWED, role & Role.TRANSPOSED | Role.DERIVATIVE | Role.LAST
-
-    def product(x: Array, *operands: Array) -> list[Array]:
-        return [solver.product(x, operands, Role.TRANSPOSED in role)]
+    transposed, linear, count = Role.TRANSPOSED in role, solver.linear, solver.linear.count
 
     def value(*args: Array) -> list[Array]:
         return [_run(*args, solver=solver, role=role, depth=0)]
 
     def jvp(tangents: Sequence[Array], b: Array, *operands: Array) -> Any:
-        x, side = solve(solver, b, operands, followed), tangents[0]
-        if any(t is not None for t in tangents[1:]):
-            (change,) = unmasked(jvp_flat(product, [x, *operands], [None, *tangents[1:]])[1])
-            side = side if change is None else masks.add(side, -change)
+        x, side, moving = solve(solver, b, operands, followed), tangents[0], tangents[1 : 1 + count]
+        if any(t is not None for t in moving):
+            side = masks.add(side, -linear.tangent(operands[:count], moving, x, transposed))
         return [x], [None if side is None else solve(solver, side, operands, derivative)]
 
     def vjp(wanted: Sequence[bool], b: Array, *operands: Array) -> Any:
         def backward(point: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
-            w = solve(solver, masks.dense(gs[0], point[0]), point[1:], derivative ^ Role.TRANSPOSED)
-            if not any(wanted[1:]):
-                return [w, *[None] * len(operands)]
-            return [w, *unmasked(vjp_flat(product, point, [False, *wanted[1:]])[2]([-w]))[1:]]
+            x, *operands = point
+            w = solve(solver, masks.dense(gs[0], x), operands, derivative ^ Role.TRANSPOSED)
+            flags, (left, right) = wanted[1 : 1 + count], (x, -w) if transposed else (-w, x)
+            ds = linear.cotangents(operands[:count], flags, left, right) if any(flags) else []
+            return [w, *ds, *[None] * (len(operands) - len(ds))]
 
         x = solve(solver, b, operands, followed)
         return [x], [x, *operands], backward

@@ -39,7 +39,9 @@ class Storage:
     __array_priority__ = 10.1  # an ndarray's operators yield to it
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, entries: Entries) -> None:
+    def __init__(self, entries: Entries, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(entries, Entries):
+            dispatch.refuse("type(A)(...) of a sparse matrix", "Write A.__class__(...).")
         self._state: Entries | Writes = entries
         self._anchor = entries.values  # near the surface, where `holds_traced` looks
 
