@@ -14,7 +14,7 @@ import numpy as np
 from funcgrad.core.scopes import running
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch, entries, views
-from funcgrad.numpy.arrays.array_likes import is_lazy, is_pandas, pandas_support
+from funcgrad.numpy.arrays.array_likes import is_pandas, is_traced_matrix, pandas_support
 from funcgrad.numpy.arrays.operands import array, copy_mode, operand
 from funcgrad.numpy.arrays.untraced import adopted, apply, first_traced
 from funcgrad.numpy.methods import scalars
@@ -74,9 +74,9 @@ def _on_traced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function not in _OF_SEQUENCES:
         args = tuple(map(_stacked, args))
         kwargs = {name: x if name == "out" else _stacked(x) for name, x in kwargs.items()}
-    if any(is_lazy(x) and isinstance(x, np.matrix) for x in args):  # only a conversion drops its own arithmetic
+    if matrices := [*filter(is_traced_matrix, args)]:  # only a conversion drops their own arithmetic
         if function not in (np.array, np.asarray, np.ascontiguousarray, np.asfortranarray):
-            return args[0] if function is np.asanyarray else function(*args, **kwargs)
+            return args[0] if function is np.asanyarray else matrices[0].__array_function__(function, (), args, kwargs)
         args = args[0].A, *args[1:]
     if function in _UNDISPATCHED:
         kwargs.pop("like", None)  # the result is traced whatever it says

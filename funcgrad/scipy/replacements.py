@@ -16,6 +16,7 @@ import funcgrad.scipy
 from funcgrad.adaptation import hooks
 from funcgrad.core.errors import TracingError
 from funcgrad.core.scopes import running
+from funcgrad.numpy.arrays.array_likes import is_traced_matrix
 from funcgrad.numpy.arrays.untraced import first_traced
 
 Function: TypeAlias = Callable[..., Any]
@@ -78,6 +79,8 @@ def stand_in(original: Function, traceable: Function, solver: bool = False) -> F
     def call(*args: Any, **kwargs: Any) -> Any:
         if not (running.get() if solver else holds_traced(original, *args, *kwargs.values())):
             return original(*args, **kwargs)
+        if not (getattr(original, "__module__", None) or "").startswith("scipy.sparse"):
+            args = tuple(x.A if is_traced_matrix(x) else x for x in args)  # as SciPy converts it
         try:
             return traceable(*args, **kwargs)
         except TypeError:

@@ -43,6 +43,11 @@ def is_lazy(x: Any) -> bool:
     return hasattr(type(x), "__funcgrad_anchor__")
 
 
+def is_traced_matrix(x: Any) -> bool:
+    """Whether `x` stands for an `np.matrix`, as a sparse matrix's `.todense()` does."""
+    return is_lazy(x) and isinstance(x, np.matrix)
+
+
 @functools.cache
 def pandas_support() -> Any:
     """The package that follows pandas. It imports pandas, so it waits until a pandas object has been met."""

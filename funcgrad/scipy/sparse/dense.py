@@ -92,9 +92,6 @@ class Matrix:
             dispatch.refuse("an operation in place with an np.matrix", _REPAIR)
         return _apply(getattr(ufunc, method), *inputs, **kwargs)
 
-    def __float__(self) -> float:
-        return self.A.item()
-
     def __len__(self) -> int:
         return len(self.A)
 

@@ -28,15 +28,7 @@ from funcgrad.scipy.sparse.solving import Role, Solver, solve
 from funcgrad.transforms.residuals import MAX_KEPT, Shelf
 
 _MAX_KEPT_ENTRIES = 2**25  # of the factors that one solve in a loop or a batch keeps for the backward pass
-_FULL = 100  # entries
-# With every pivot on the diagonal, an ordering for `A + A.T` leaves far less fill than SciPy's default.
-_WITHOUT_PIVOTS = {
-    "permc_spec": "MMD_AT_PLUS_A",
-    "diag_pivot_thresh": 0.5,
-    "panel_size": 2,
-    "relax": 2,
-    "options": {"SymmetricMode": True},
-}
+_NARROW, _FULL = 8, 100  # a bandwidth, and a number of entries in a row
 _SINGULAR = "Check for empty rows, for NaN, and for a missing boundary condition."
 
 
@@ -44,12 +36,18 @@ def _largest(x: np.ndarray) -> np.ndarray:
     return np.max(abs(x), 0, initial=0)
 
 
-def _needs_no_pivots(matrix: Any) -> bool:
-    """Whether the diagonal dominates each column of a CSC matrix, and no row or column is too full to order quickly."""
-    counts = np.diff(matrix.indptr)
-    if not 0 < counts.min() <= counts.max() <= _FULL or np.bincount(matrix.indices).max() > _FULL:
-        return False
-    return bool(np.all(2.001 * abs(matrix.diagonal()) >= np.add.reduceat(abs(matrix.data), matrix.indptr[:-1])))
+def _tuned(matrix: Any) -> dict[str, Any]:
+    """SuperLU's options for a CSC matrix, where others than the defaults are sure to be quicker."""
+    counts, small_panels = np.diff(matrix.indptr), {"panel_size": 2, "relax": 2}
+    if not 0 < counts.min() <= counts.max() <= _FULL:
+        return {}
+    if np.max(abs(matrix.indices - np.repeat(np.arange(len(counts)), counts))) <= _NARROW:
+        return {"permc_spec": "NATURAL", **small_panels}
+    # A diagonal that dominates each column holds every pivot, so an ordering for `A + A.T` leaves the least fill.
+    dominant = np.all(2.001 * abs(matrix.diagonal()) >= np.add.reduceat(abs(matrix.data), matrix.indptr[:-1]))
+    if not dominant or np.bincount(matrix.indices).max() > _FULL:
+        return {}
+    return {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.5, "options": {"SymmetricMode": True}, **small_panels}
 
 
 class _Inexact(Stored):
@@ -71,14 +69,14 @@ class Direct(Solver):
         self.options = {key: x for key, x in options.items() if x is not None}
         self.key = name, self.linear, hashable(self.options), self.source
         self.by_rows = entries.format == "csr"  # its transpose is then factorised, as in `spsolve`
-        self.shelf, self.limit = Shelf(), MAX_KEPT
+        self.shelf, self.room = Shelf(), 1  # for the factors of a whole batch, if they are not too large
 
     def factorise(self, values: np.ndarray) -> Any:
         matrix = self.linear.for_scipy([values], self.by_rows).copy()
         try:
             if self.name == "spilu":
                 return linalg.spilu(matrix, **self.options)
-            return linalg.splu(matrix, **(self.options or (_WITHOUT_PIVOTS if _needs_no_pivots(matrix) else {})))
+            return linalg.splu(matrix, **(self.options or _tuned(matrix)))
         except RuntimeError as error:
             if "singular" not in str(error):
                 raise
@@ -87,7 +85,7 @@ class Direct(Solver):
     def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role, examples: int) -> np.ndarray:
         values, transposed = np.ascontiguousarray(operands[0]), Role.TRANSPOSED in role
         key, make = fingerprint(values), lambda: self.factorise(values)
-        lu = self.shelf.get(key, make, take=Role.LAST in role, room=min(examples, self.limit))
+        lu = self.shelf.get(key, make, take=Role.LAST in role, room=self.room)
         x = lu.solve(columns, trans := "NT"[transposed != self.by_rows])
         # Rounding can hide a zero pivot. The solution is then huge, and a step of refinement changes it utterly.
         huge = np.finfo(x.dtype).eps * _largest(values) * _largest(x) > 1e-6 * _largest(columns)
@@ -96,9 +94,10 @@ class Direct(Solver):
             if np.any(huge & (_largest(step) > 0.02 * _largest(x))):
                 message = f"{self.name}: the matrix is singular to the precision of {x.dtype}. {_SINGULAR}"
                 raise ConvergenceError(message, self.source)
-        self.limit = min(MAX_KEPT, 1 + _MAX_KEPT_ENTRIES // lu.nnz)
+        limit = min(MAX_KEPT, 1 + _MAX_KEPT_ENTRIES // lu.nnz)
+        self.room = min(max(self.room, examples), limit)
         if Role.FOLLOWED in role:
-            self.shelf.put(key, lu, self.limit)
+            self.shelf.put(key, lu, limit)
         return x
 
 
