@@ -314,8 +314,8 @@ def primitive(f: Callable[..., Any] | None = None, *, name: str | None = None, r
     """Make a primitive of any code on plain arrays. Positional arguments are arrays; keywords are static.
 
     The result may be a tree. With `residuals=True`, `f` returns `(out, saved)`, and the rules get
-    `saved` in place of `out`, which may be any object. It is registered under `name`, or else the function's own, which is
-    qualified by its module if a built-in primitive has it.
+    `saved` in place of `out`, which may be any object. It is registered under `name`, or else the function's
+    own, which is qualified by its module if a built-in primitive has it.
     """
     if f is None:
         return functools.partial(primitive, name=name, residuals=residuals)

@@ -12,7 +12,7 @@ MAX_KEPT = 128
 
 
 class Ticket(NamedTuple):
-    """Stands in a graph for what a user's primitive saved. It is a float, so that a derivative through it is noticed."""
+    """Stands in a graph for what a user's primitive saved. As a float, it shows a derivative through that."""
 
     number: Array
 

@@ -14,9 +14,11 @@ from numpy.testing import assert_allclose
 
 import funcgrad as fg
 import funcgrad.scipy.sparse
+from examples import topology
 from funcgrad.control import backend
 from funcgrad.errors import ConvergenceError, ShapeError, TracingError, TracingWarning
 from funcgrad.scipy.replacements import replacement_for
+from tests.test_examples import numbers
 
 P = np.array([1.3, 0.7, 2.1, 1.6])
 ROWS, COLUMNS = np.array([0, 1, 2, 3, 0, 3, 1, 0, 2]), np.array([0, 1, 2, 3, 2, 1, 0, 2, 2])
@@ -418,6 +420,27 @@ def test_a_compiled_function_sees_each_matrix_that_it_closes_over():
         assert_allclose(fg.grad(f)(p), expected, rtol=1e-7)
 
 
+@pytest.mark.parametrize("kind", ["csr_array", "csc_matrix", "coo_array", "dia_matrix", "lil_matrix", "dok_array"])
+def test_scipys_own_operators_yield_without_adapt(kind):
+    K = getattr(scipy.sparse, kind)(DENSE)
+
+    def f(p):
+        A = general(funcgrad.scipy.sparse, p)
+        return sum(B @ (X @ B) for X in (K + A, K - A, K @ A, K * A, K.dot(A)))
+
+    assert_allclose(fg.grad(f)(P), differences(f, P), rtol=1e-7)
+
+
+def test_a_branch_cannot_write_into_an_outer_matrix():
+    def f(p):
+        A = general(funcgrad.scipy.sparse, p)
+        fg.cond(p[0] > 9, lambda: A.setdiag(1.0), lambda: None)
+        return A.sum()
+
+    with pytest.raises(TracingError):
+        fg.jit(f)(P)
+
+
 def test_a_write_does_not_outlast_the_transform():
     K = scipy.sparse.lil_array(DENSE)
 
@@ -599,3 +622,15 @@ def test_custom_vjp_keeps_any_object_as_a_residual(transform):
     solve = fg.custom_vjp(lambda p: forward(p)[0])
     solve.defvjp(forward, lambda saved, g: (saved[2].sign * saved[1].solve(g, "T") * saved[0],))
     assert_allclose(transform(lambda p: B @ solve(p))(P), fg.grad(lambda p: B @ dense_solve(p))(P))
+
+
+def test_native_topology_example_stiffens_the_beam(capsys, tmp_path):
+    topology.main(["--quick", "--plot", str(tmp_path / "plot.png")])
+    output = capsys.readouterr().out
+    first, last = numbers("compliance, first and last", output)
+    assert last < first / 3
+    assert_allclose(numbers("share of material", output), topology.FILL, atol=2e-3)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    beam, shape = topology.Cantilever(2, 2), (2, 2)
+    gradient = fg.grad(fg.adapt(beam.compliance))(P.reshape(shape) / 3)
+    assert_allclose(gradient.ravel(), differences(lambda x: beam.compliance(x.reshape(shape)), P / 3), rtol=1e-6)

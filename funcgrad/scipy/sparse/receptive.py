@@ -7,13 +7,13 @@ import abc
 import functools
 import inspect
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import scipy.sparse
 
 from funcgrad.core.scopes import running
 from funcgrad.numpy.arrays import dispatch
-from funcgrad.scipy.replacements import Function, replacement_for, replacements, replaces
+from funcgrad.scipy.replacements import Function, holds_traced, replacement_for, replacements, replaces
 
 _OPERATORS = "add radd iadd sub rsub isub mul rmul imul matmul rmatmul truediv itruediv pow neg abs getitem setitem"
 _SPECIAL = {f"__{name}__" for name in _OPERATORS.split()}
@@ -72,12 +72,14 @@ CLASSES = {
 
 
 def members_of(module: ModuleType) -> dict[str, Any]:
-    """The functions and the matrix classes of one of SciPy's modules. Those with no stand-in refuse traced values."""
+    """The functions and the matrix classes of one of SciPy's modules. Those with no stand-in refuse traced matrices."""
 
     def member(name: str, function: Function) -> Function:
-        def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-            repair = "Use a dense function on .toarray(), or wrap it with @fg.primitive and pass that the .data."
-            dispatch.refuse(f"{module.__name__}.{name}", repair)
+        def refuse(*args: Any, **kwargs: Any) -> Any:
+            if any(scipy.sparse.issparse(x) and holds_traced(x) for x in (*args, *kwargs.values())):
+                repair = "Use a dense function on .toarray(), or wrap it with @fg.primitive and pass that the .data."
+                dispatch.refuse(f"{module.__name__}.{name}", repair)
+            return function(*args, **kwargs)  # a traced array raises by itself, unless its plain value will do
 
         traceable = replaces(function)(refuse)
         return functools.wraps(function)(lambda *args, **kwargs: receptive(traceable(*args, **kwargs)))

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from funcgrad.core import journal
 from funcgrad.core.errors import ConversionError, ShapeError
-from funcgrad.core.tracer import is_traced
+from funcgrad.core.tracer import check_unsealed, is_traced
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch, views
 from funcgrad.numpy.arrays.operands import array, concrete
@@ -130,6 +130,7 @@ class Storage:
 
     def _become(self, state: Entries | Writes) -> None:
         journal.refuse_in_block("it changes a sparse matrix")
+        check_unsealed(self._anchor)
         self._state = state
 
     @property
