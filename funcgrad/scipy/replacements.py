@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 import funcgrad.scipy
 from funcgrad.adaptation import hooks
 from funcgrad.core.errors import TracingError
@@ -46,6 +48,8 @@ def _parts(x: Any) -> Any:
         return [x.__self__]
     if type(x) in (list, tuple, dict):
         return x.values() if type(x) is dict else x * (bool(x) and not isinstance(x[0], int | float))
+    if type(x) is np.ndarray and x.dtype == object:  # as the blocks of a sparse matrix may be
+        return x.flat
     is_scipys = any(cls.__module__.startswith(("scipy.", "funcgrad.scipy.")) for cls in type(x).__mro__)
     return getattr(x, "__dict__", {}).values() if is_scipys else ()
 

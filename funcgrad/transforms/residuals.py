@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from funcgrad.core.types import Array, Tree
+from funcgrad.core.types import Tree
 from funcgrad.transforms.boundary import flatten_arrays
 
 MAX_KEPT = 128
@@ -14,7 +14,7 @@ MAX_KEPT = 128
 class Ticket(NamedTuple):
     """Stands in a graph for what a user's primitive saved. As a float, it shows a derivative through that."""
 
-    number: Array
+    number: Any
 
 
 def is_numeric(saved: Tree) -> bool:

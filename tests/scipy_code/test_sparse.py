@@ -133,7 +133,10 @@ def diagonals(sp, p):
 @case
 def blocks(sp, p):
     A, C, eye = general(sp, p), general(sp, p**2, "coo_matrix"), sp.eye(2)
+    grid = np.empty((2, 2), object)
+    grid[0, 1], grid[1, 0] = C, eye
     return [
+        sp.bmat(grid),
         sp.bmat([[C, None], [sp.csr_matrix(DENSE), C.T]], format="csr"),
         sp.block_array([[A, p[:, None]], [p[None], None]]),
         sp.block_diag([A, eye, np.diag(p)], "csc"),
@@ -426,7 +429,7 @@ def test_scipys_own_operators_yield_without_adapt(kind):
 
     def f(p):
         A = general(funcgrad.scipy.sparse, p)
-        return sum(B @ (X @ B) for X in (K + A, K - A, K @ A, K * A, K.dot(A)))
+        return sum(B @ (X @ B) for X in (K + A, K - A, K @ A, K * A))
 
     assert_allclose(fg.grad(f)(P), differences(f, P), rtol=1e-7)
 

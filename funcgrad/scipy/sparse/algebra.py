@@ -38,7 +38,7 @@ def multiplied(a: Entries, b: Entries | Array) -> Entries:
     """The elementwise product, with broadcasting."""
     a, other = a.summed(), b.summed() if isinstance(b, Entries) else b
     sparse = isinstance(other, Entries)
-    pattern = _outline(a).multiply(_outline(other) if sparse else np.broadcast_to(1.0, other.shape))
+    pattern = _outline(a).multiply(_outline(other) if isinstance(other, Entries) else np.broadcast_to(1.0, other.shape))
     if not scipy.sparse.issparse(pattern):
         dispatch.refuse(f"a sparse matrix times an array of shape {other.shape}", "Use .toarray().")
     return filled(pattern, lambda out: _broadcast_at(a, out) * _broadcast_at(other, out)).but(loose=sparse or a.loose)

@@ -1,7 +1,6 @@
 """The methods of SciPy's own sparse matrices, for when an argument is traced, or their `.data` has become so."""
 
 import abc
-from types import MethodType
 from typing import Any
 
 from scipy.sparse import issparse
@@ -25,7 +24,7 @@ class _OnAbc(abc.ABC, TracedSparse):
     pass
 
 
-class _OnDict(TracedSparse, dict):  # type: ignore[misc]
+class _OnDict(TracedSparse, dict):
     pass
 
 
@@ -60,7 +59,7 @@ def _make_traced(matrix: Any, args: list[Any]) -> None:
     outermost.borrowed = {**outermost.borrowed, id(matrix): give_back}
 
 
-def _for_method(method: MethodType) -> Function | None:
+def _for_method(method: Any) -> Function | None:
     matrix, name = method.__self__, getattr(method, "__name__", "")
     if not issparse(matrix) or isinstance(matrix, TracedSparse) or name in _AS_THEY_ARE:
         return None

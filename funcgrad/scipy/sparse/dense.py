@@ -49,7 +49,7 @@ def _apply(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 class Matrix:
     """It always has two axes, and its `*` is the matrix product."""
 
-    __class__ = property(lambda self: np.matrix)  # type: ignore[assignment]
+    __class__ = property(lambda self: np.matrix)
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, x: Array) -> None:
@@ -79,7 +79,7 @@ class Matrix:
         dispatch.refuse(f"np.matrix.{name}", _REPAIR)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return self.A.__array__(dtype, copy)
+        return np.array(self.A, dtype, copy=copy)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _apply(function, *args, **kwargs)

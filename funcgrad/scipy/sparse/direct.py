@@ -51,7 +51,7 @@ def _tuned(matrix: Any) -> dict[str, Any]:
 
 
 class _Inexact(Stored):
-    def tangent(self, *args: Any) -> NoReturn:  # type: ignore[override]
+    def tangent(self, *args: Any) -> NoReturn:
         dispatch.refuse("spilu, except as a solver's preconditioner,", "Its factors are not exact. Use splu.")
 
     cotangents = tangent  # type: ignore[assignment]
@@ -188,7 +188,7 @@ def _with_factors(solver: Solver, operands: Sequence[Array], dtype: np.dtype, b:
 class Factors:
     """Stands for a `SuperLU`. A traced matrix is factorised when its values are known, at the first solve."""
 
-    __class__ = property(lambda self: linalg.SuperLU)  # type: ignore[assignment]
+    __class__ = property(lambda self: linalg.SuperLU)
 
     def __init__(self, name: str, A: Any, **options: Any) -> None:
         entries = _square(name, A).asformat("csc").copy()

@@ -88,4 +88,4 @@ class Constant:
         return None if transposed else self.operator  # it may have no transpose, and only the speed depends on it
 
 
-Linear: TypeAlias = Stored | Staged | Constant | Any
+Linear: TypeAlias = Stored | Staged | Constant

@@ -16,11 +16,7 @@ from funcgrad.numpy.arrays import dispatch, views
 from funcgrad.numpy.arrays.operands import array, operand
 from funcgrad.scipy.sparse import algebra
 from funcgrad.scipy.sparse.dense import as_array
-from funcgrad.scipy.sparse.entries import (
-    Outline,
-    entries_of,
-    structure,
-)
+from funcgrad.scipy.sparse.entries import Outline, entries_of, structure
 from funcgrad.scipy.sparse.storage import DENSIFY, Storage
 
 _UFUNCS = "sin tan arcsin arctan sinh tanh arcsinh arctanh rint sign expm1 log1p deg2rad rad2deg floor ceil trunc sqrt"

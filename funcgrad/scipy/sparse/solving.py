@@ -12,7 +12,6 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.types import Array
 from funcgrad.ops import masks
 from funcgrad.ops.families import batch_size, with_batch
-from funcgrad.scipy.sparse.linear_maps import Linear
 from funcgrad.transforms.rules import Rules, custom_call
 
 
@@ -31,7 +30,7 @@ class Solver(abc.ABC):
 
     name: str
     key: Hashable
-    linear: Linear
+    linear: Any  # one of `linear_maps`. A `Constant` is never asked for derivatives
 
     @abc.abstractmethod
     def run(self, columns: np.ndarray, operands: Sequence[np.ndarray], role: Role, examples: int) -> np.ndarray:
