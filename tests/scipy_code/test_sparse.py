@@ -133,7 +133,7 @@ def diagonals(sp, p):
 @case
 def blocks(sp, p):
     A, C, eye = general(sp, p), general(sp, p**2, "coo_matrix"), sp.eye(2)
-    grid = np.empty((2, 2), object)
+    grid = np.full((2, 2), None)
     grid[0, 1], grid[1, 0] = C, eye
     return [
         sp.bmat(grid),
@@ -285,7 +285,7 @@ def factors(sp, p):
 
 @solves
 def triangular(sp, p):
-    A, solve = general(sp, p), sp.linalg.spsolve_triangular
+    A, solve = general(sp, p, "csr_matrix"), sp.linalg.spsolve_triangular
     return [solve(sp.tril(A, format="csr"), p), solve(sp.triu(A, format="csc"), B, lower=False, unit_diagonal=True)]
 
 
