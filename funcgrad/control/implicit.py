@@ -1,6 +1,7 @@
 """The implicit function theorem, and the Jacobians that it solves with."""
 
 import functools
+import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from funcgrad.transforms.rules import Flat, Rules, custom_call
 from funcgrad.transforms.tape import vjp_flat
 
 MAX_DRIFT = 0.2  # near a repeated root, a Newton step changes the Jacobian by half or more
+_LARGE = 200  # unknowns
 
 
 def largest(x: Array) -> Array:
@@ -43,6 +45,11 @@ class Jacobian:
         """`f(x)`, and the entries of its Jacobian."""
         results, batched = vmap_flat(functools.partial(along, f, x), [np.eye(len(x), dtype=x.dtype)], [True])
         return [results[0][0] if batched[0] else results[0], with_batch(results[1], batched[1], len(x)).T]
+
+    @classmethod
+    def at(cls, graph: Graph, point: Sequence[Array]) -> Self:
+        """That of a graph's result in its last input."""
+        return cls(cls.evaluate(lambda x: graph(*point[:-1], x)[0], point[-1])[1])
 
     def solve(self, b: Array, transposed: bool = False) -> Array:
         return np.linalg.solve(self.entries.T if transposed else self.entries, b)
@@ -88,6 +95,13 @@ class Diagonal(Jacobian):
         return largest(1 - other.entries / self.entries)
 
 
+def sparse_support(size: int) -> Any:
+    """The module for sparse Jacobians, if there are enough unknowns to try them and SciPy is installed."""
+    if size < _LARGE or not importlib.util.find_spec("scipy"):
+        return None
+    return importlib.import_module("funcgrad.scipy.sparse.jacobians")
+
+
 class Implicit:
     """The vector `x` at which `graph(*consts, x) = 0`, as a function of `consts`. `find(*consts, init)` returns it."""
 
@@ -98,7 +112,7 @@ class Implicit:
         return custom_call(*args, rules=Rules(self.name, self.find, self._vjp, self._jvp))[0]
 
     def jacobian(self, *point: Array) -> Jacobian:
-        return self.kind(self.kind.evaluate(lambda x: self.graph(*point[:-1], x)[0], point[-1])[1])
+        return self.kind.at(self.graph, point)
 
     def _after(self, x: Array, values: Array) -> Array:
         """Derivatives need not read the solution `x`. These values do, so that a compiled program keeps its checks."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from funcgrad.control.bodies import stage_body
-from funcgrad.control.implicit import MAX_DRIFT, Implicit, largest
+from funcgrad.control.implicit import MAX_DRIFT, Implicit, Jacobian, largest, sparse_support
 from funcgrad.control.loops import run_while
 from funcgrad.core import tree
 from funcgrad.core.errors import ArgumentError, ConvergenceError, ShapeError, Source, user_source
@@ -50,9 +50,11 @@ def _unraveled(x: Array, types: Sequence[ArrayType]) -> list[Array]:
 class _Equation:
     """`graph(*consts, x) = 0`, for a vector `x`. `search(*consts, init)` is a solver in place of Newton's method."""
 
-    def __init__(self, graph: Graph, search: Opaque | None, eps: float, source: Source | None) -> None:
+    def __init__(
+        self, graph: Graph, search: Opaque | None, eps: float, source: Source | None, kind: type[Jacobian]
+    ) -> None:
         self.graph, self.search, self.eps, self.source = graph.silent, search, eps, source
-        self.solution = Implicit("root", graph, self._checked)
+        self.solution = Implicit("root", graph, self._checked, kind)
 
     def _newton(self, consts: Sequence[Array], state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         """One step. It is halved until the next would be shorter, a test that the equations' scales do not affect."""
@@ -142,5 +144,7 @@ def root(f: Callable[[X], Tree], init: X, solver: Callable[[Callable[[X], Tree],
         call = Opaque("root's solver", search, (id(solver), graph, in_def, body.out_def), graph.in_types)
         call.result = Result(tree.LEAF, graph.in_types[-1:])
     eps = max(float(np.finfo(of.dtype).eps) for of in (*types, *body.out_types))
-    x = _Equation(graph, call, eps, user_source()).solution(*consts, start)
+    sparse = sparse_support(len(start))
+    kind = sparse.kind_of_jacobian("root", graph.silent, consts) if sparse else Jacobian
+    x = _Equation(graph, call, eps, user_source(), kind).solution(*consts, start)
     return tree.unflatten(in_def, fresh(_unraveled(x, types)))[0]

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -10,7 +11,6 @@ import numpy as np
 
 from funcgrad.control.jit import Jitted
 from funcgrad.core import tree
-from funcgrad.core.constants import fingerprint
 from funcgrad.core.errors import ArgumentError, ShapeError, TracingError, user_source
 from funcgrad.core.graph import Graph, hashable
 from funcgrad.core.tracer import is_traced
@@ -28,7 +28,6 @@ from funcgrad.transforms.staging import stage
 from funcgrad.transforms.wrappers import Wrapper
 from funcgrad.watching.observer import Unobserved
 
-_MAX_PLANS = 8
 _MISSED = (
     "{}: the given pattern misses an entry that is not 0 at this point. Leave pattern= out, and compare it with what "
     ".pattern(x) then finds."
@@ -98,10 +97,9 @@ class SparseDerivative(Wrapper):
             self._given = sparse.csr_array(pattern, copy=True)  # whose explicit zeros count as entries
             self._given.sum_duplicates()
             self._given.data = np.ones(self._given.nnz, bool)
-        self._plans: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in super().__getstate__().items() if name != "compiled"} | {"_plans": {}}
+        return {name: x for name, x in super().__getstate__().items() if name != "compiled"}
 
     @functools.cached_property
     def compiled(self) -> Jitted:
@@ -131,18 +129,12 @@ class SparseDerivative(Wrapper):
         return graph, consts, point
 
     def _plan(self, graph: Graph, consts: Sequence[Array], point: Sequence[Array]) -> Any:
-        key = graph, *(None if is_traced(x) else fingerprint(np.asarray(x)) for x in consts)
-        if graph.foreign or key not in self._plans:
-            columns = sum(x.size for x in point)
-            rows = columns if self._name == "sparse_hessian" else sum(int(np.prod(of.shape)) for of in graph.out_types)
-            if self._given is not None and self._given.shape != (rows, columns):
-                raise ShapeError(
-                    f"{self._name}: the pattern has shape {self._given.shape}, but must have {rows, columns}."
-                )
-            plans = importlib.import_module("funcgrad.sparsity.plans")
-            plan = plans.Plan(graph, consts, self._name == "sparse_hessian", self._given)
-            self._plans = dict([*self._plans.items(), (key, plan)][-_MAX_PLANS:])
-        return self._plans[key]
+        hessian, columns = self._name == "sparse_hessian", sum(x.size for x in point)
+        shape = columns if hessian else sum(math.prod(of.shape) for of in graph.out_types), columns
+        if self._given is not None and self._given.shape != shape:
+            raise ShapeError(f"{self._name}: the pattern has shape {self._given.shape}, but must have {shape}.")
+        known = [None if is_traced(x) else x for x in consts]
+        return importlib.import_module("funcgrad.sparsity.plans").plan_for(graph, known, hessian, self._given)
 
     def _evaluate(self, structure: _Structure, *floats: Array) -> _Result:
         graph, consts, point = self._stage(structure, floats)

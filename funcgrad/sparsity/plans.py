@@ -2,18 +2,18 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from funcgrad.control.bodies import cut
+from funcgrad.core.constants import fingerprint
 from funcgrad.core.errors import FuncgradWarning, Source, warn
 from funcgrad.core.graph import Graph, Node, Var, dependents
 from funcgrad.core.nans import explaining
 from funcgrad.core.scopes import Setting
-from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops import indexing, masks
 from funcgrad.ops.casts import attach, cast
@@ -26,8 +26,10 @@ from funcgrad.transforms.batching import vmap_flat
 from funcgrad.transforms.forward import jvp_flat
 from funcgrad.transforms.staging import derive
 from funcgrad.transforms.tape import vjp_flat
+from funcgrad.watching.observer import Unobserved
 
 _MOVES = {"getitem", "reshape", "transpose", "broadcast", "concatenate", "split", "contiguous", "setitem", "attach"}
+_MAX_PLANS = 8
 _LEAST_DENSE = 100  # rows and columns, below which a dense derivative is not worth a warning
 
 
@@ -49,7 +51,7 @@ def gradient_of(graph: Graph, consts: int) -> Graph:
 def _pattern(graph: Graph, consts: Sequence[Array]) -> tuple[csr_array, Analysis]:
     types = graph.in_types[len(consts) :]
     analysis = Analysis(_size(types), _size(graph.out_types))
-    known = [d.independent(x.shape) if is_traced(x) else x for x in consts]
+    known = [d.independent(of.shape) if x is None else x for x, of in zip(consts, graph.in_types, strict=False)]
     with np.errstate(all="ignore"):
         outs = analysis.run(graph, [*known, *analysis.columns(types)])
     return d.listed(analysis.sets, outs, [of.shape for of in graph.out_types]), analysis
@@ -58,7 +60,7 @@ def _pattern(graph: Graph, consts: Sequence[Array]) -> tuple[csr_array, Analysis
 def _gathers(graph: Graph, consts: Sequence[Array]) -> list[Node]:
     """The nodes that pick entries of the inputs with known arrays of indices."""
     inputs = graph.inputs[len(consts) :]
-    unknown = [var for var, x in zip(graph.inputs, consts, strict=False) if is_traced(x)]
+    unknown = [var for var, x in zip(graph.inputs, consts, strict=False) if x is None]
     varying, uncertain = dependents(graph.nodes, inputs), dependents(graph.nodes, [*inputs, *unknown])
     copies, found = set(inputs), []
     for node in graph.nodes:
@@ -226,3 +228,22 @@ class Plan:
             places, targets = self._later
             entries = indexing.add_at(entries, indexing.pick(products, places), targets, index=())
         return entries
+
+
+_plans: dict[Hashable, Plan] = {}
+
+
+def plan_for(
+    graph: Graph, consts: Sequence[Array | None], hessian: bool = False, given: csr_array | None = None
+) -> Plan:
+    """`consts` has the values of the graph's first inputs, or None for those that may change. The latest are kept."""
+    key = graph, hessian, *(None if x is None else fingerprint(np.asarray(x)) for x in consts)
+    reusable = given is None and not graph.foreign
+    if not (reusable and (plan := _plans.pop(key, None))):
+        with Unobserved():
+            plan = Plan(graph, consts, hessian, given)
+    if reusable:
+        _plans[key] = plan
+        for old in list(_plans)[:-_MAX_PLANS]:
+            _plans.pop(old, None)
+    return plan

@@ -198,3 +198,24 @@ def test_bad_input_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.sparse", None)
     with pytest.raises(ImportError, match=r"funcgrad\[scipy\]"):
         fg.sparse_jacobian(chain)
+
+
+def bratu(u, load):
+    return np.diff(u, 2, prepend=0, append=0) * (len(u) + 1) ** 2 + load * np.exp(u)
+
+
+@pytest.mark.parametrize("transform", [fg.grad, fg.jacfwd, lambda f: fg.jit(fg.grad(f))])
+def test_root_solves_a_large_system_without_a_dense_matrix(transform):
+    def peak(c):
+        """The solution's peak is 2 log cosh c, at this load."""
+        return fg.root(lambda u: bratu(u, 8 * (c / np.cosh(c)) ** 2), np.zeros(49_999))[24_999]
+
+    assert_allclose(transform(peak)(0.5), 2 * np.tanh(0.5), rtol=1e-5)
+
+
+def test_a_large_root_has_second_derivatives_and_keeps_its_checks():
+    second = fg.hessian(lambda a: fg.root(lambda u: u**3 - a * np.roll(u, 1) ** 0, np.ones(300))[7])(8.0)
+    assert_allclose(second, -2 / 9 * 8 ** (-5 / 3))
+    for f in (lambda u: (u - 1) ** 2, lambda u: u**2 + 1, lambda u: u - np.roll(u, 1)):
+        with pytest.raises(fg.errors.ConvergenceError, match="root"):
+            fg.root(f, np.linspace(2, 3, 300))

@@ -118,7 +118,9 @@ def _gaussian_derivatives(x: Array, sigma: Any, order: int, axes: Any, mode: Any
     """The derivative along each axis, stacked. SciPy gives each derivative one mode, for all of its axes."""
     modes = per_axis(mode, len(axes := chosen(axes, x.ndim)))
     orders = order * np.eye(len(axes), dtype=int)
-    return np.stack([_smoothed(x, sigma, row, axes, how, cval, **widths) for row, how in zip(orders, modes, strict=True)])
+    return np.stack(
+        [_smoothed(x, sigma, row, axes, how, cval, **widths) for row, how in zip(orders, modes, strict=True)]
+    )
 
 
 @replaces(ndi.gaussian_laplace)
