@@ -61,7 +61,8 @@ def newton_from_its_answer(p):
 
 @case
 def newton_on_an_array(p):
-    return optimize.newton(lambda x, t: x + p[1] * np.exp(x) - p[0] * t, np.zeros((3, 3)), args=[T.reshape(3, 3)])[1] @ T[:3]
+    roots = optimize.newton(lambda x, t: x + p[1] * np.exp(x) - p[0] * t, np.zeros((3, 3)), args=[T.reshape(3, 3)])
+    return roots[1] @ T[:3]
 
 
 @case
@@ -113,7 +114,7 @@ def find_root(p):
 
 @case
 def find_minimum(p):
-    result = elementwise.find_minimum(lambda x, c: np.exp(x) - c * x, (-3, 0, 3), args=(p,))
+    result = elementwise.find_minimum(lambda x, c: np.exp(x) - c * x, (-9, 0, 3), args=(p,))
     return np.sum(result.x + result.f_x)
 
 

@@ -11,19 +11,22 @@ from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from scipy import optimize, sparse
 
+from funcgrad.adaptation.staging import raises
 from funcgrad.core import tree
 from funcgrad.core.errors import ConvergenceError, ConversionError, Source, TracingError, user_source
 from funcgrad.core.graph import hashable
-from funcgrad.core.scopes import Setting, running
+from funcgrad.core.primitive import Primitive
+from funcgrad.core.scopes import Scope, Setting, running
 from funcgrad.core.tracer import snapshot
-from funcgrad.core.types import Array, ArrayType
+from funcgrad.core.types import Array, ArrayType, Params
 from funcgrad.numpy.arrays.operands import array
 from funcgrad.numpy.arrays.untraced import first_traced
 from funcgrad.ops.casts import stop_gradient, strong
 from funcgrad.ops.families import types_of
 from funcgrad.scipy.replacements import Function, holds_traced, replaces
-from funcgrad.scipy.solving.callbacks import RECORDS, Abstract, Callback, Compiled, Watched, mapped, value_of
+from funcgrad.scipy.solving.callbacks import RECORDS, Abstract, Callback, Compiled, Watched, leave_jit, mapped, value_of
 from funcgrad.transforms.opaque import Opaque, OpaquePrimitive, Result
 
 # Arguments that SciPy only hands on, or that may be callable without being a function of the problem.
@@ -32,12 +35,36 @@ _UNFOLLOWED = (
     "funcgrad has no derivative for the result of SciPy's {}. Give it fg.stop_gradient of the traced values, and pass "
     "what it finds as the start to a solver that is followed, such as minimize."
 )
+COUNT = ArrayType((), np.dtype(np.int64))
 _solver = OpaquePrimitive("scipy.solver")
 _signature = functools.cache(inspect.signature)
 
 
 class _Traced(BaseException):
     """Ends a run of SciPy that has met a traced value."""
+
+
+class _Comparisons(Scope):
+    """Ends the run if a differentiated value is compared or rounded, which leaves no tracer in a callback's result."""
+
+    def __init__(self) -> None:
+        self._traces = [(x, x.quick, vars(x).get("process")) for x in running.get() if x.keeps_values]
+
+    def __enter__(self) -> None:
+        for trace, _, _ in self._traces:
+            trace.quick, trace.process = False, functools.partial(self._process, trace.process)
+
+    @staticmethod
+    def _process(process: Function, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        if primitive.vjps == () and primitive is not stop_gradient:
+            raise _Traced
+        return process(primitive, args, params)
+
+    def restore(self) -> None:
+        for trace, quick, process in self._traces:
+            trace.quick, trace.process = quick, process
+            if process is None:  # its class's method again
+                del trace.process
 
 
 class _Operand(NamedTuple):
@@ -60,15 +87,20 @@ class Solver(NamedTuple):
         return self.function.__name__
 
     def fail(self, cause: str) -> NoReturn:
-        raise ConvergenceError(f"{self.name} {cause}", self.source)
+        """SciPy may not have raised here, so as with any refusal there is a warning if the function catches this."""
+        error = ConvergenceError(f"{self.name} {cause}", self.source)
+        for trace in running.get()[-1:]:
+            trace.refusals += (error,)
+        raise error
 
 
-def _key(x: Any) -> Hashable:
-    if isinstance(x, RECORDS):
+def _key(x: Any) -> Any:
+    """Equal for the arguments of calls that do the same."""
+    if isinstance(x, (*RECORDS, optimize.HessianUpdateStrategy, sparse.sparray, sparse.spmatrix)):
         return type(x), _key(vars(x))
     if type(x) in (list, tuple, dict, Compiled):
         return type(x), *map(_key, x.items() if type(x) is dict else x)
-    return hashable(x) if isinstance(x, Hashable) else id(x)
+    return hashable(x) if isinstance(x, Hashable | np.ndarray) else id(x)
 
 
 def run_opaque(name: str, code: Function, key: Hashable, types: Sequence[ArrayType], *operands: Array) -> list[Array]:
@@ -149,7 +181,7 @@ class Call:
                 return values[x.position] if type(x) is _Operand else x
 
             found = code(solver, **mapped(filled, template))
-            return [found.get(name, 0) if of.dtype.kind == "i" else found[name] for name, of in fields.items()]
+            return [0 if of == COUNT and found.get(name) is None else found[name] for name, of in fields.items()]
 
         template = mapped(lifted, inputs)
         key = code, solver, _key(template), *fields
@@ -183,11 +215,13 @@ def follows(*functions: Function) -> Callable[[Callable[[Call], Any]], Callable[
         if holds_traced(*args, *kwargs.values()):
             _signature(function).bind(*args, **kwargs)
         else:
-            with suppress(_Traced):
+            with suppress(_Traced), _Comparisons():
                 return _untraced(_run_watched(function, _untraced, args, kwargs))
         solver, given = Solver(function, user_source()), by_name(function, args, kwargs)
         with suppress(Abstract):
             return follow(Call(solver, given, staged=False))
+        if raises.is_caught(ValueError) or raises.is_caught(ConvergenceError):
+            leave_jit(f"a `try` catches the errors of {solver.name}. Test the bracket or the data instead")
         return follow(Call(solver, given, staged=True))
 
     def register(follow: Callable[[Call], Any]) -> Callable[[Call], Any]:
@@ -198,23 +232,22 @@ def follows(*functions: Function) -> Callable[[Callable[[Call], Any]], Callable[
     return register
 
 
-def constant(refusal: str, x: Any) -> Any:
+def constant(x: Any) -> Any:
     """A leaf as a plain value, which `jit` guards. It raises if that would lose a derivative."""
-    if first_traced([x]) is None:
-        return snapshot(x)
-    try:
-        return np.array(array(x))[()]
-    except ConversionError:
-        raise TracingError(refusal) from None
+    return snapshot(x) if first_traced([x]) is None else np.array(array(x))[()]
 
 
 def refuse(function: Function) -> Function:
     """The stand-in for a solver that is not followed, some of which would run on tracers and give a wrong slope."""
-    convert = functools.partial(constant, _UNFOLLOWED.format(function.__name__))
+
+    def convert(x: Any) -> Any:
+        with suppress(ConversionError):
+            return constant(x)
+        raise _Traced  # some solvers would replace a `TypeError` by an error of their own
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        if holds_traced(result := _run_watched(function, convert, args, kwargs)):
-            raise TracingError(_UNFOLLOWED.format(function.__name__))
-        return result
+        with suppress(_Traced):
+            return _untraced(_run_watched(function, convert, args, kwargs))
+        raise TracingError(_UNFOLLOWED.format(function.__name__))
 
     return replaces(function, solver=True)(run)

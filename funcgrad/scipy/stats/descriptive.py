@@ -194,9 +194,12 @@ def gzscore(a: Any, *, axis: Any = 0, ddof: int = 0, nan_policy: str = "propagat
 @statistic("a", "weights")
 def expectile(a: Sample, alpha: Any = 0.5, weights: Sample | None = None) -> Array:
     """It is a weighted mean, whose weights depend only on which side of it each value lies."""
-    x, weight = np.ravel(a.x), 1 if weights is None else np.ravel(weights.x)
     alpha = in_domain(alpha, (alpha >= 0) & (alpha <= 1), "expectile needs an alpha between 0 and 1.")
-    x, weight = np.sort(x), np.take_along_axis(np.broadcast_to(weight, x.shape), np.argsort(x), 0)
-    mass, moment = (alpha * np.sum(y) + (1 - 2 * alpha) * np.cumsum(y) for y in (weight, weight * x))
-    is_last_below = np.arange(len(x)) == np.maximum(np.sum(moment > mass * x) - 1, 0)
-    return np.where(alpha == 1, x[-1:], np.sum(np.where(is_last_below, moment / mass, 0)))
+    weight = np.where(True if a.kept is None else a.kept, np.ones_like(a.x) if weights is None else weights.x, 0)
+    x, weight = np.sort(a.x, -1), np.take_along_axis(weight, np.argsort(a.x, -1), -1)
+    mass, moment = (
+        alpha * np.sum(y, -1, keepdims=True) + (1 - 2 * alpha) * np.cumsum(y, -1) for y in (weight, weight * x)
+    )
+    last_below = np.maximum(np.sum(moment > mass * x, -1, keepdims=True) - 1, 0)
+    out = np.take_along_axis(moment / mass, last_below, -1)
+    return np.where(alpha == 0, x[..., :1], np.where(alpha == 1, x[..., -1:], out))

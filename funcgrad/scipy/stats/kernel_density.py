@@ -14,7 +14,7 @@ from funcgrad.scipy.stats.densities import LOG_ROOT_TWO_PI, doubles, exponential
 
 @method(scipy.stats.gaussian_kde, "logpdf")
 def logpdf(kde: Any, x: Any) -> Array:
-    points = np.atleast_2d(*doubles(x))
+    points = np.atleast_2d(doubles(x)[0])
     points = points.T if points.shape == (1, kde.d) else points
     if len(points) != kde.d:
         raise ShapeError(f"gaussian_kde: the points have {len(points)} dimensions, but the data has {kde.d}.")

@@ -31,7 +31,7 @@ def _square(matrix: Array, size: int) -> Array:
 def _center_and_spread(name: str, mean: Any, cov: Any) -> tuple[Array, Array]:
     if isinstance(cov, scipy.stats.Covariance):
         cov = cov.covariance
-        mean = None if mean is None else np.broadcast_to(*doubles(mean), len(cov))
+        mean = None if mean is None else np.broadcast_to(doubles(mean)[0], len(cov))
     (cov,) = doubles(1 if cov is None else cov)
     (mean,) = doubles(np.zeros(len(cov) if cov.ndim == 2 else 1) if mean is None else mean)
     cov = _square(cov, mean.size)

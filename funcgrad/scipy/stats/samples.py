@@ -48,7 +48,7 @@ class Sample:
     def variance(self, ddof: float = 0) -> Array:
         return self.sum(np.real(self.deviations * np.conj(self.deviations))) / np.maximum(self.n - ddof, 0)
 
-    def quantile(self, x: Array, q: float, method: str = "linear") -> Array:
+    def quantile(self, x: Array, q: float, method: Any = "linear") -> Array:
         if self.kept is None:
             return np.quantile(x, q, -1, method=method, keepdims=True)
         return np.nanquantile(np.where(self.kept, x, np.nan), q, -1, method=method, keepdims=True)
@@ -78,7 +78,7 @@ def samples(values: list[Any], axis: Any, nan_policy: str, keepdims: bool, paire
     rank = max(x.ndim for x in arrays)
     axes = normalize_axis_tuple(range(rank) if axis is None else axis, rank)
     if paired and len(arrays) > 1:
-        arrays = np.broadcast_arrays(*arrays)
+        arrays = [*np.broadcast_arrays(*arrays)]
 
     def along_last(x: Array) -> Array:
         x = np.moveaxis(np.reshape(x, (1,) * (rank - x.ndim) + x.shape), axes, range(-len(axes), 0))
@@ -102,7 +102,7 @@ def statistic(*names: str, paired: bool = True) -> Callable[[Function], Function
     def register(formula: Function) -> Function:
         original = getattr(scipy.stats, formula.__name__)
         signature, options = inspect.signature(original), inspect.signature(formula).parameters
-        default_axis = signature.parameters["axis"].default if "axis" in signature.parameters else 0
+        default_axis = signature.parameters["axis"].default if "axis" in signature.parameters else None
 
         @quietly
         def traceable(*args: Any, _no_deco: bool = False, **kwargs: Any) -> Any:  # SciPy passes that to itself

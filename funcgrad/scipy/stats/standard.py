@@ -123,8 +123,10 @@ def _lazywhere(cond: Array, arrays: Any, f: Function, fillvalue: Any = None, f2:
 
 
 def _apply_where(
-    cond: Array, args: Any, f1: Function, f2: Any = None, *, fill_value: Any = None, xp: Any = None
+    cond: Array, args: Any, f1: Function, f2: Any = None, *, fill_value: Any = None, kwargs: Any = None, xp: Any = None
 ) -> Any:
+    if kwargs:
+        f1, f2 = functools.partial(f1, **kwargs), f2 and functools.partial(f2, **kwargs)
     return _piecewise(cond, args, f1, f2, fill_value)
 
 
@@ -234,9 +236,9 @@ def total(term: Function, low: Array, high: Array, *args: Array, most: Array = n
     else:
         length = np.max(np.where(np.isfinite(high - low), high - low, 0), initial=0) + 1
     length = concrete(np.floor(length), "a sum over a discrete distribution", "Close over the counts.")
-    low, high, *args = (np.expand_dims(x, -1) for x in (low, high, *args))
+    low, high, *columns = (np.expand_dims(x, -1) for x in (low, high, *args))
     k = low + np.arange(int(length))
-    return np.sum(np.where(k <= high, term(np.minimum(k, np.floor(high)), *args), 0), -1)
+    return np.sum(np.where(k <= high, term(np.minimum(k, np.floor(high)), *columns), 0), -1)
 
 
 @overrides(rv_discrete, "_cdf")

@@ -93,7 +93,7 @@ class Member:
         self.require_formulas()
         shape = np.broadcast_shapes(z.shape, *map(np.shape, self.shapes))
         if self.is_scipys:
-            args = map(np.atleast_1d, [np.broadcast_to(z, shape) if z.shape != shape else z, *self.shapes])
+            args = (np.atleast_1d(x) for x in (np.broadcast_to(z, shape) if z.shape != shape else z, *self.shapes))
         else:  # as SciPy promises a subclass: vectors of one length, and only points of the support
             z = self.moved_inside(z, inside)
             args = (np.broadcast_to(x, shape).flatten() for x in (z, *self.shapes))
