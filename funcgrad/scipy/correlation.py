@@ -6,7 +6,7 @@ from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.ops.sliding import sliding_dot
 
-FEW_TAPS = 32  # up to here each tap is an operation of its own, and native code fuses them all
+_SHORT, _SMALL = 9, 32  # up to this length and size, each tap is an operation, and native code fuses them all
 
 
 def correlated(x: Array, kernel: Array, skip_zeros: bool = False) -> Array:
@@ -19,7 +19,7 @@ def correlated(x: Array, kernel: Array, skip_zeros: bool = False) -> Array:
     def under(x: Array, tap: tuple[int, ...]) -> Array:
         return x[tuple(slice(i, i + n) for i, n in zip(tap, shape, strict=False))]
 
-    if kernel.size <= FEW_TAPS:
+    if kernel.size <= _SMALL and max(kernel.shape) <= _SHORT:
         skips = skip_zeros and not is_traced(kernel) and kernel.any()
         terms = (kernel[tap] * under(x, tap) for tap in np.ndindex(kernel.shape) if not skips or kernel[tap])
         return sum(terms, start=next(terms))

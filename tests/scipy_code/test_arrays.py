@@ -356,6 +356,7 @@ def rotation(s):
     (lambda s, q: rotation(s).from_quat(q, scalar_first=True).as_euler("ZYX", degrees=True), V[:4]),
     (lambda s, m: rotation(s).from_matrix(m).as_rotvec(), np.eye(3)[[1, 2, 0]]),
     (lambda s, n: (rotation(s).from_mrp(CLOUD)[1:] ** n).as_matrix(), 1.0),
+    (lambda s, v: rotation(s).from_rotvec(v).magnitude() ** 2, np.zeros(3)),
     (lambda s, v: rotation(s).from_rotvec(v).mean().magnitude(), CLOUD),
     (lambda s, v: [r.apply([1, 0, 0]) for r in rotation(s).from_rotvec(v)], CLOUD[:2]),
     (lambda s, v: rotation(s).align_vectors(v, CLOUD[:4])[0].as_rotvec(), OTHERS),
@@ -363,6 +364,17 @@ def rotation(s):
 )
 def test_rotations(case):
     assert_follows(*case)
+
+
+@has_rotations
+@pytest.mark.parametrize("seq", ["xyz", "xzy", "zxz", "zyz", "XYZ", "ZYX", "YXY", "YZY"])
+def test_euler_angles_in_and_out_of_gimbal_lock(seq):
+    middles = [0.4, 0, np.pi] if seq[0] == seq[2] else [0.4, np.pi / 2, -np.pi / 2]
+    angles = np.column_stack([[2.9, 0.3, -2.5], middles, [-2.0, 0.5, 1.7]])
+    with pytest.warns(UserWarning, match="Gimbal lock"):
+        assert_values(lambda s, x: rotation(s).from_euler(seq, x).as_euler(seq), angles)
+    matrices = rotation(scipy).from_euler(seq, angles).as_matrix()
+    assert_values(lambda s, x: rotation(s).from_matrix(x).as_quat(), np.concatenate([matrices, matrices + 0.1]))
 
 
 @cases(
