@@ -389,6 +389,7 @@ SAMPLES = [
     of_scipy("solve_sylvester", lambda s, a: s.solve_sylvester(a, a.T, a), near(np.eye(2))),
     of_scipy("sqrtm", lambda s, a: s.sqrtm(a), near(np.eye(2))),
     of_scipy("logm", lambda s, a: s.logm(a.astype(float)), near(np.eye(2))),
+    sample("recursive_filter", filtered_rows, shaped((3,), (2,), (2, 4), (2, 2)), takes_complex=True),
     *map(special, BY_UFUNC | IN_PARTS),
     sample("special_lambertw", sp.lambertw, floats(1, 0.25), call=funcgrad.scipy.special.lambertw),
     sample("special_spherical", partial(sp.spherical_jn, 2), floats(1),

@@ -141,7 +141,9 @@ def _along_one_axis(name: str) -> Function:
 def _legacy(name: str) -> tuple[Function, Function]:
     """`fftpack`'s forms for many axes and for one. Its inverses are not scaled."""
 
-    def many(x: Any, type: int = 2, shape: Any = None, axes: Any = None, norm: Any = None, overwrite_x: Any = 0) -> Array:
+    def many(
+        x: Any, type: int = 2, shape: Any = None, axes: Any = None, norm: Any = None, overwrite_x: Any = 0
+    ) -> Array:
         return _trigonometric(name[-3:], x, _TRANSPOSE.get(type, type) if name[0] == "i" else type, shape, axes, norm)
 
     return many, lambda x, type=2, n=None, axis=-1, norm=None, overwrite_x=False: many(x, type, n, axis, norm)
@@ -159,7 +161,9 @@ def _replace_legacy_fourier(kind: str) -> None:
         return _fourier(kind, _floats(x), shape, axes, None)
 
     replaces(getattr(scipy.fftpack, kind))(lambda x, n=None, axis=-1, overwrite_x=False: many(x, n, axis))
-    replaces(getattr(scipy.fftpack, f"{kind}2"))(lambda x, shape=None, axes=(-2, -1), overwrite_x=0: many(x, shape, axes))
+    replaces(getattr(scipy.fftpack, f"{kind}2"))(
+        lambda x, shape=None, axes=(-2, -1), overwrite_x=0: many(x, shape, axes)
+    )
     replaces(getattr(scipy.fftpack, f"{kind}n"))(many)
 
 

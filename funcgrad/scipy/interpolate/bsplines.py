@@ -24,7 +24,9 @@ def basis(t: Array, k: int, x: Array, nu: int = 0) -> tuple[Array, Array]:
     for degree in range(1, k + 1):  # the recurrence of Cox and de Boor. Its last `nu` steps differentiate
         low, high = near[k - degree : k], near[k : k + degree]
         share = values / np.where(high == low, np.inf, high - low)
-        falling, rising = (share * (high - x), share * (x - low)) if degree <= k - nu else (-degree * share, degree * share)
+        falling, rising = (
+            (share * (high - x), share * (x - low)) if degree <= k - nu else (-degree * share, degree * share)
+        )
         values = np.concatenate([falling[:1], falling[1:] + rising[:-1], rising[-1:]])
     return first + leading(np.arange(k + 1), x.ndim + 1), values
 

@@ -26,7 +26,9 @@ def _samples(x: Any, y: Any, axis: int, real: bool = False) -> tuple[Array, Arra
         raise ValueError(f"`x`{' and `y`' * real} must contain real values.")
     y = np.moveaxis(y, axis % max(y.ndim, 1), 0)
     if x.ndim != 1 or len(x) < 2 or len(x) != len(y):
-        raise ValueError(f"`x` of shape {x.shape} must be a vector as long as `y` along `axis`, with at least 2 elements.")
+        raise ValueError(
+            f"`x` of shape {x.shape} must be a vector as long as `y` along `axis`, with at least 2 elements."
+        )
     h = leading(np.diff(x), y.ndim)
     check(np.all(np.isfinite(x)) & np.all(h > 0), "`x` must be a finite, strictly increasing sequence.")
     check(np.isfinite(y), "`y` must contain only finite values.")
@@ -83,7 +85,9 @@ def _smooth_slopes(h: Array, m: Array, ends: Any) -> Array:
 
 
 @method(CubicSpline, "__init__")
-def _cubic_spline(self: Any, x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None) -> None:
+def _cubic_spline(
+    self: Any, x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
+) -> None:
     x, y, h, m = samples = _samples(x, y, axis)
     if isinstance(bc_type, str) and bc_type == "periodic":
         _set_up(self, samples, evaluated(*interpolating(x, y, 3, None, bc_type), 3, x, 1), axis, extrapolate, bc_type)

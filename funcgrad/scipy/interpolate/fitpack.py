@@ -183,16 +183,17 @@ def _on_rectangle(
     store(self, fp=0.0, tck=(tx, ty, c.reshape(-1)), degrees=(kx, ky))
 
 
-def _surface(self: Any) -> tuple[list[Array], Array, Any]:
-    *t, c = self.tck[:3]
-    return t, c.reshape(len(t[0]) - self.degrees[0] - 1, -1), self.degrees
+def _surface(self: Any, dx: int = 0, dy: int = 0) -> tuple[list[Array], Array, Any]:
+    """The knots, coefficients and degrees, of a surface that must have a derivative of these orders."""
+    (*t, c), k = self.tck[:3], self.degrees
+    if not (0 <= dx < k[0] and 0 <= dy < k[1]):
+        raise ValueError(f"The orders of derivatives ({dx}, {dy}) must be below the degrees {k}.")
+    return t, c.reshape(len(t[0]) - k[0] - 1, -1), k
 
 
 @method(si.BivariateSpline, "__call__")
 def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
-    x, y, (t, c, k) = doubles(x), doubles(y), _surface(self)
-    if not (0 <= dx < k[0] and 0 <= dy < k[1]):
-        raise ValueError(f"The orders of derivatives ({dx}, {dy}) must be below the degrees {k}.")
+    x, y, (t, c, k) = doubles(x), doubles(y), _surface(self, dx, dy)
     if grid:
         x, y = x.reshape(-1, 1), y.reshape(1, -1)
         check(np.all(x[1:] >= x[:-1]) & np.all(y[:, 1:] >= y[:, :-1]), "x and y must be increasing when `grid` is True")
@@ -205,3 +206,11 @@ def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: boo
 def _volume(self: Any, xa: Any, xb: Any, ya: Any, yb: Any) -> Array:
     (tx, ty), c, (kx, ky) = _surface(self)
     return integrated(ty, integrated(tx, c, kx, xa, xb, False), ky, ya, yb, False)[()]
+
+
+@method(si.BivariateSpline, "partial_derivative")
+def _partial_derivative(self: Any, dx: int, dy: int) -> Any:
+    (tx, ty), c, (kx, ky) = _surface(self, dx, dy)
+    tx, c, kx = differentiated(tx, c, kx, dx)
+    ty, c, ky = differentiated(ty, c[: -kx - 1].T, ky, dy)
+    return store(object.__new__(type(self)), tck=(tx, ty, c[: -ky - 1].T.reshape(-1)), degrees=(kx, ky))

@@ -70,7 +70,9 @@ def interpolating(x: Array, y: Array, k: int, t: Array | None = None, bc_type: A
         raise ValueError(f"Shapes of x {x.shape} and y {y.shape} are incompatible, or the degree {k} is negative.")
     check(x[1:] > x[:-1], "Expect x to be a 1D strictly increasing sequence.")
     named = bc_type if isinstance(bc_type, str) else None
-    ends = (None, None) if bc_type is None or named in ("not-a-knot", "periodic") else (named, named) if named else bc_type
+    ends = (
+        (None, None) if bc_type is None or named in ("not-a-knot", "periodic") else (named, named) if named else bc_type
+    )
     left, right = (_end_conditions(end, y.shape[1:]) for end in ends)
     if k <= 1 and t is None and not (left or right):
         return np.pad(x, (k, 1), "edge"), y

@@ -103,7 +103,9 @@ def _call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> A
     if xi.shape[-1:] != (count,):
         raise ValueError(f"The requested points of shape {xi.shape} do not have this grid's dimension {count}.")
     places = [*xi.reshape(-1, count).T]
-    inside = functools.reduce(np.logical_and, [(x[0] <= at) & (at <= x[-1]) for x, at in zip(self.grid, places, strict=True)])
+    inside = functools.reduce(
+        np.logical_and, [(x[0] <= at) & (at <= x[-1]) for x, at in zip(self.grid, places, strict=True)]
+    )
     if self.bounds_error:
         check(inside, "One of the requested xi is out of bounds")
     out = _within(self, places, self.method if method is None else method, nu)

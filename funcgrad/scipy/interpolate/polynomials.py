@@ -113,4 +113,6 @@ def _from_spline(cls: type, tck: Any, extrapolate: Any = None) -> Any:
     if isinstance(tck, BSpline):
         tck, extrapolate = tck.tck, tck.extrapolate if extrapolate is None else extrapolate
     t, c, k = doubles(tck[0]), doubles(tck[1]), tck[2]
-    return _construct(cls, [evaluated(t, c, k, t[:-1], nu) / math.factorial(nu) for nu in range(k, -1, -1)], t, extrapolate)
+    return _construct(
+        cls, [evaluated(t, c, k, t[:-1], nu) / math.factorial(nu) for nu in range(k, -1, -1)], t, extrapolate
+    )

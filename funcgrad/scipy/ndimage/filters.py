@@ -18,20 +18,23 @@ from funcgrad.scipy.replacements import Function, replaces
 _MIN_SIGMA = 1e-15  # SciPy leaves an axis alone below this
 
 
+def extended(x: Array, sizes: Sequence[int], axes: Sequence[int], mode: str, cval: Any, origin: Any) -> Array:
+    """`x` with the margins that give each entry a window of these sizes."""
+    widths = [(0, 0)] * x.ndim
+    for axis, size, offset in zip(axes, sizes, per_axis(origin, len(axes)), strict=True):
+        widths[axis] = size // 2 + offset, (size - 1) // 2 - offset
+        if min(widths[axis]) < 0:
+            raise ValueError(f"Invalid origin: it lies outside the {size} weights.")
+    return np.pad(x, widths, pad_mode(mode), **({"constant_values": cval} if pad_mode(mode) == "constant" else {}))
+
+
 def filtered(x: Array, weights: Any, axes: Sequence[int], mode: str, cval: Any, origin: Any = 0) -> Array:
     """The correlation of `x` with `weights`, which has an axis for each of the ascending `axes`."""
     x = working(x, weights := array(weights))
     if weights.ndim != len(axes) or not weights.size:
         raise RuntimeError(f"weights of shape {weights.shape} cannot filter along {len(axes)} axes.")
-    widths, shape = [(0, 0)] * x.ndim, [1] * x.ndim
-    for axis, size, offset in zip(axes, weights.shape, per_axis(origin, len(axes)), strict=True):
-        widths[axis], shape[axis] = (size // 2 + offset, (size - 1) // 2 - offset), size
-        if min(widths[axis]) < 0:
-            raise ValueError(f"Invalid origin: it lies outside the {size} weights.")
-    fill = {"constant_values": cval} if pad_mode(mode) == "constant" else {}
-    if not x.size:
-        return x
-    return correlated(np.pad(x, widths, pad_mode(mode), **fill), cast(weights, x.dtype).reshape(shape), skip_zeros=True)
+    kernel = np.expand_dims(cast(weights, x.dtype), [axis for axis in range(x.ndim) if axis not in axes])
+    return correlated(extended(x, weights.shape, axes, mode, cval, origin), kernel, skip_zeros=True) if x.size else x
 
 
 def _separable(x: Any, kernels: Sequence[Any], axes: Sequence[int], mode: Any, cval: Any, origin: Any = 0) -> Array:
@@ -118,7 +121,9 @@ def _gaussian_derivatives(x: Array, sigma: Any, order: int, axes: Any, mode: Any
     """The derivative along each axis, stacked. SciPy gives each derivative one mode, for all of its axes."""
     modes = per_axis(mode, len(axes := chosen(axes, x.ndim)))
     orders = order * np.eye(len(axes), dtype=int)
-    return np.stack([_smoothed(x, sigma, row, axes, how, cval, **widths) for row, how in zip(orders, modes, strict=True)])
+    return np.stack(
+        [_smoothed(x, sigma, row, axes, how, cval, **widths) for row, how in zip(orders, modes, strict=True)]
+    )
 
 
 @replaces(ndi.gaussian_laplace)

@@ -69,7 +69,9 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     if zi is None:
         return np.moveaxis(_filter_rows(b, a, x, None, recursive), -1, axis)
     if zi.ndim != x.ndim or zi.shape[axis] != len(b) - 1:
-        raise ValueError(f"zi has shape {zi.shape}, but needs {x.ndim} axes and {len(b) - 1} entries along the filter's.")
+        raise ValueError(
+            f"zi has shape {zi.shape}, but needs {x.ndim} axes and {len(b) - 1} entries along the filter's."
+        )
     zi = np.broadcast_to(np.moveaxis(zi, axis, -1), (*x.shape[:-1], len(b) - 1))
     y = _filter_rows(b, a, x, zi, recursive)
     return np.moveaxis(y, -1, axis), np.moveaxis(_final(b, a, x, y, zi), -1, axis)

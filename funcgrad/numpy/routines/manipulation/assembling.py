@@ -117,7 +117,8 @@ def trim_zeros(filt: Array, trim: str = "fb", axis: Any = None) -> Array:
 
 
 @implements(sliding_window_view)
-def sliding_windows(x: Array, window_shape: Any, axis: Any = None) -> Array:
+def sliding_windows(x: Array, window_shape: Any, axis: Any = None, *, writeable: bool = False) -> Array:
+    """SciPy asks for `writeable` windows that it only reads. A write into them still raises."""
     sizes = sliding_window_view(masks.zeros(x), window_shape, axis).shape[x.ndim :]  # NumPy checks the arguments
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     along, view = tuple(map(Window, axes, sizes)), x
