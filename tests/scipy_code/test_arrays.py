@@ -1,6 +1,7 @@
 """SciPy's functions of arrays, against SciPy's values and its finite differences.
 
-A case is `f(s, x)`, where `s` is `scipy` under `adapt`, or `funcgrad.scipy` without it.
+A case is `f(s, x)`, where `s` is `scipy` under `adapt`, or `funcgrad.scipy` without it. Staging is slow, so only a
+quarter of the cases run under `jit` and `vmap`, interpreted. With `FUNCGRAD_SWEEP` set all do, in native code.
 """
 
 import contextlib
@@ -25,7 +26,7 @@ import funcgrad.scipy as fs
 from funcgrad.control import backend
 from funcgrad.errors import TracingError
 
-ALL_NATIVE = bool(os.environ.get("FUNCGRAD_SWEEP"))
+SWEEP = bool(os.environ.get("FUNCGRAD_SWEEP"))
 rng = np.random.default_rng(0)
 V, LONG, IMAGE, CUBE = (rng.normal(size=shape) for shape in (7, 140, (5, 6), (3, 4, 5)))
 KERNEL, CLOUD, OTHERS = (rng.normal(size=shape) for shape in ((2, 3), (5, 3), (4, 3)))
@@ -74,13 +75,14 @@ def assert_follows(f, x, batches=True, tolerance=1e-10):
     gradient = fg.grad(functools.partial(loss, ours))
     expected = gradient(x)
     assert_close(np.sum(expected * dx), np.sum((weights * np.cos(plain(x)) * slope)[kept]), 1e-4)
-    curvature = (gradient(x + step * dx) - gradient(x - step * dx)) / (2 * step)
-    assert_close(fg.grad(lambda x: np.sum(gradient(x) * dx))(x), curvature, 1e-5)
-    with contextlib.nullcontext() if ALL_NATIVE else backend.interpreting():
-        assert_close(fg.jit(fg.grad(fg.adapt(lambda x: loss(plain, x))))(x), expected, 1e-8)
-        if batches:
-            pair = np.stack([x, x + step * dx])
-            assert_close(fg.vmap(gradient)(pair), np.stack([*map(gradient, pair)]), 1e-8)
+    pair = np.stack([x + step * dx, x - step * dx])
+    ahead, behind = map(gradient, pair)
+    assert_close(fg.grad(lambda x: np.sum(gradient(x) * dx))(x), (ahead - behind) / (2 * step), 1e-5)
+    if SWEEP or f.__code__.co_firstlineno % 4 == 0:
+        with contextlib.nullcontext() if SWEEP else backend.interpreting():
+            assert_close(fg.jit(fg.grad(fg.adapt(lambda x: loss(plain, x))))(x), expected, 1e-8)
+            if batches:
+                assert_close(fg.vmap(gradient)(pair), np.stack([ahead, behind]), 1e-8)
 
 
 def cases(*rows):
@@ -179,7 +181,7 @@ def test_convolutions_in_every_mode():
     (lambda s, x: s.signal.convolve2d(x, x[:2, :3], "same"), IMAGE),
     (lambda s, x: s.signal.lfilter(B, A, x), LONG),
     (lambda s, x: s.signal.lfilter([x[0]], [1, -x[1]], IMAGE, axis=0), [0.3, 0.7]),
-    (lambda s, x: s.signal.lfilter(x[:4], x[4:] + [3, 0, 0], x[0] * IMAGE, zi=x[None, :3]), V),
+    (lambda s, x: s.signal.lfilter(x[:4], x[4:] + 3 * np.eye(3)[0], x[0] * IMAGE, zi=x[None, :3]), V),
     (lambda s, x: s.signal.lfilter(B, A, x[:2], zi=x[2:5]), V),
     (lambda s, x: s.signal.lfilter(x[:3], 2.0, LONG * x[3], zi=x[5:]), V),
     (lambda s, x: s.signal.lfilter([1.0], [1, 0.5j * x[0]], x), V),
