@@ -56,7 +56,7 @@ def _parts(tck: Any) -> tuple[Array, Array, int]:
 @replaces(si.splrep)
 def _splrep(
     x: Any, y: Any, w: Any = None, xb: Any = None, xe: Any = None, k: int = 3, task: int = 0, s: Any = None,
-    t: Any = None, per: Any = 0, quiet: Any = 1,
+    t: Any = None, *, per: Any = 0, quiet: Any = 1,
 ) -> Any:  # fmt: skip
     if t is None:
         _refuse_smoothing("splrep", 0 if s is None and w is None and not task else s)
