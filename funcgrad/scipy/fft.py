@@ -89,7 +89,7 @@ replaces(scipy.fft.fftshift)(lambda x, axes=None: np.fft.fftshift(array(x), axes
 replaces(scipy.fft.ifftshift)(lambda x, axes=None: np.fft.ifftshift(array(x), axes))
 
 
-def _waves(x: Array, family: str, type: int, norm: str, orthogonalize: bool) -> Array:
+def _waves(x: Array, family: str, type: int, norm: Any, orthogonalize: bool) -> Array:
     """A cosine or sine transform of real rows, as part of a Fourier transform of twice their length."""
     a, b, excess, halves = _WAVES[family][type]
     index, span = np.arange(x.shape[-1]), x.shape[-1] + excess

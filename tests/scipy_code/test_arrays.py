@@ -48,7 +48,7 @@ def flat(f, s, x):
 
 
 def assert_close(found, expected, tolerance):
-    assert_allclose(found, expected, rtol=0, atol=tolerance * (1e-3 + np.nanmax(abs(expected), initial=0)))
+    assert_allclose(found, expected, rtol=0, atol=tolerance * (1e-3 + np.max(abs(np.nan_to_num(expected)), initial=0)))
 
 
 def assert_values(f, x, tolerance=1e-10):

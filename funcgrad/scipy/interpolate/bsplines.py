@@ -80,13 +80,13 @@ def _call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
 
 @method(BSpline, "derivative")
 def derivative(self: Any, nu: int = 1) -> Any:
-    return construct(type(self), *differentiated(*self.tck, nu), self.extrapolate, self.axis)
+    return construct(type(self), *differentiated(self.t, self.c, self.k, nu), self.extrapolate, self.axis)
 
 
 @method(BSpline, "antiderivative")
 def antiderivative(self: Any, nu: int = 1) -> Any:
     extrapolate = self.extrapolate != "periodic" and self.extrapolate
-    return construct(type(self), *differentiated(*self.tck, -nu), extrapolate, self.axis)
+    return construct(type(self), *differentiated(self.t, self.c, self.k, -nu), extrapolate, self.axis)
 
 
 @method(BSpline, "integrate")

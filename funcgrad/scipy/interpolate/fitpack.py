@@ -29,7 +29,9 @@ def _refuse_smoothing(name: str, s: Any) -> None:
         )
 
 
-def _fitted(x: Any, y: Any, k: int, bounds: Any = _UNBOUNDED, inner: Any = None, w: Any = None, per: Any = 0) -> Any:
+def _fitted(
+    x: Any, y: Any, k: int, bounds: Any = _UNBOUNDED, inner: Any = None, w: Any = None, per: Any = 0
+) -> tuple[Array, Array]:
     """The knots and coefficients that interpolate along axis 0, or that fit best on given `inner` knots."""
     x, y = doubles(x), doubles(y)
     if not 1 <= k <= 5 or len(x) <= k:
@@ -44,7 +46,7 @@ def _fitted(x: Any, y: Any, k: int, bounds: Any = _UNBOUNDED, inner: Any = None,
     return interpolating(x, y, k, t) if inner is None else (t, least_squares(x, y, t, k, w))
 
 
-def _residual(x: Any, y: Any, w: Any, tck: Any) -> Array:
+def _residual(x: Any, y: Any, w: Any, tck: tuple[Array, Array, int]) -> Array:
     return np.sum(np.square((1 if w is None else doubles(w)) * (evaluated(*tck, doubles(x)) - doubles(y))))
 
 

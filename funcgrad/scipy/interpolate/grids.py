@@ -31,7 +31,8 @@ def _spline(grid: Sequence[Array], values: Array, k: int) -> Any:
     knots, c = [], doubles(values)
     for axis, x in enumerate(grid):
         t, rows = interpolating(x, np.moveaxis(c, axis, 0), k)
-        knots, c = [*knots, t], np.moveaxis(rows, 0, axis)
+        knots.append(t)
+        c = np.moveaxis(rows, 0, axis)
     return SimpleNamespace(t=knots, c=c, k=[k] * len(grid))
 
 

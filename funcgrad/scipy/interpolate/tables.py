@@ -26,8 +26,9 @@ def _init(
     self: Any, x: Any, y: Any, kind: Any = "linear", axis: int = -1, copy: bool = True, bounds_error: Any = None,
     fill_value: Any = np.nan, assume_sorted: bool = False,
 ) -> None:  # fmt: skip
-    fill = fill_value if isinstance(fill_value, str) else None
-    fill = fill or (tuple(map(placeholder, fill_value)) if _is_pair(fill_value) else placeholder(fill_value))
+    fill = fill_value
+    if not isinstance(fill, str):
+        fill = tuple(map(placeholder, fill)) if _is_pair(fill) else placeholder(fill)
     interp1d.__init__(self, placeholder(x, increasing=True), placeholder(y), kind, axis, True, bounds_error, fill)
     x, y = array(x), inexact(y)
     if not assume_sorted:
@@ -43,8 +44,9 @@ def _within(self: Any, y: Array, points: Array, extrapolates: bool) -> Array:
     """The values at a vector of points, as if they were in bounds. `y` is a matrix."""
     x, kind = self.x, self._kind
     if kind == "spline":
-        out = evaluated(*self._spline.tck, doubles(points))
-        return out if self._spline.k < 2 else np.where(np.any(np.isnan(x)) | np.any(np.isnan(y)), np.nan, out)
+        t, c, k = self._spline.tck
+        out = evaluated(t, c, k, doubles(points))
+        return out if k < 2 else np.where(np.any(np.isnan(x)) | np.any(np.isnan(y)), np.nan, out)
     if kind in ("nearest", "nearest-up"):
         return take(y, searchsorted(x[1:] / 2 + x[:-1] / 2, points, "left" if kind == "nearest" else "right"), 0)
     if kind in ("previous", "next"):

@@ -72,7 +72,8 @@ def _stencil(at: Array, size: int, order: int, mode: str) -> tuple[Array, Array]
     start = np.floor(stop_gradient(at))
     if order == 1 and mode != "grid-wrap":  # on the last pixel, the slope is the one within the image
         start = start - (at == size - 1)
-    t, weights = at - start, [np.ones(at.shape)]
+    t = at - start
+    weights: list[Any] = [np.ones(at.shape)]
     for k in range(1, order + 1):  # the recurrence of Cox and de Boor
         rising = [0, *((t + (k - 1 - j)) * w for j, w in enumerate(weights))]
         falling = [*((j + 1 - t) * w for j, w in enumerate(weights)), 0]
@@ -159,7 +160,7 @@ def zoom(
 ) -> Array:  # fmt: skip
     x = array(input)
     sizes = np.rint(array(per_axis(zoom, x.ndim)) * x.shape)
-    shape = np.asarray(concrete(sizes, "the shape of zoom's result", "Use affine_transform."), int)
+    shape = np.asarray(concrete(sizes, "the shape of zoom's result", "Use affine_transform."), int).tolist()
     places = [
         (i + 0.5) * (old / max(new, 1)) - 0.5 if grid_mode else i * ((old - 1) / max(new - 1, 1))
         for i, old, new in zip(np.indices(shape, float, sparse=True), x.shape, shape, strict=True)

@@ -68,7 +68,8 @@ def _cosine(u: Array, v: Array, w: Any = None) -> Array:
 
 def _correlation(u: Array, v: Array, w: Any = None, centered: bool = True) -> Array:
     total = len(u) if w is None else np.sum(array(w))
-    return _cosine(*(x - np.sum(_times(w, x), 0) / total if centered else x for x in (u, v)), w)
+    u, v = (x - np.sum(_times(w, x), 0) / total if centered else x for x in (u, v))
+    return _cosine(u, v, w)
 
 
 def _braycurtis(u: Array, v: Array, w: Any = None) -> Array:
@@ -94,7 +95,7 @@ def _jensenshannon(u: Array, v: Array) -> Array:
     return root(np.sum(scipy.special.rel_entr(u, (u + v) / 2) + scipy.special.rel_entr(v, (u + v) / 2), 0) / 2)
 
 
-_METRICS: dict[str, Function] = {
+_METRICS: dict[str, Any] = {
     name: metric
     for metric, names in {
         _braycurtis: "braycurtis", _canberra: "canberra", _chebyshev: "chebyshev chebychev cheby cheb ch",
