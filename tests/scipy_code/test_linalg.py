@@ -16,9 +16,10 @@ def check(f, *args, order=2):
     def under_vmap(f, *args):
         return fg.tree.map(lambda x: x[1], fg.vmap(f)(*(np.stack([0.9 * x, x]) for x in args)))
 
-    harness.check(
-        f, *args, order=order, transforms=(harness.under_vjp, harness.under_jvp, under_vmap, harness.under_scan)
-    )
+    transforms = harness.under_vjp, harness.under_jvp, under_vmap, harness.under_scan
+    harness.check(f, *args, order=order, transforms=transforms)
+    single = [x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in args]
+    assert_same(harness.under_jvp(f, *single), f(*single), 1e-3, 1e-3)
 
 
 def band(rows, size, diagonal, dtype=float):
@@ -94,7 +95,7 @@ def roots_and_logs(a):
 @cases(
     *((roots_and_logs, a) for a in (EYE, JORDAN, TURN, Z + 3 * EYE)),
     (
-        lambda a, t: (linalg.fractional_matrix_power(a @ a.T, t), linalg.fractional_matrix_power(a, -2)),
+        lambda a, t: (linalg.fractional_matrix_power(a @ a.T, t.astype(float)), linalg.fractional_matrix_power(a, -2)),
         A,
         np.array(0.4),
     ),
@@ -159,10 +160,11 @@ def test_singular_equations_raise():
     check_refusal(error, "continuous_are", lambda a: linalg.solve_continuous_are(a, 0 * a, EYE, EYE), JORDAN)
     check_refusal(ValueError, "symmetric", lambda q: linalg.solve_discrete_are(A, EYE, q, EYE), A)
     check_refusal(ValueError, "r has shape", lambda q: linalg.solve_discrete_are(A, EYE, q, 1), EYE)
-    check_refusal(error, "logm.*singular", linalg.logm, np.ones((2, 2)))
     check_refusal(error, "toeplitz.*singular", lambda c: linalg.solve_toeplitz(c, c), np.ones(3))
     check_refusal(error, "circulant.*singular", lambda c: linalg.solve_circulant(c, c), np.ones(3))
     check_refusal(error, "b is singular", lambda a: linalg.eigvals(a, np.ones((3, 3))), A)
+    with pytest.raises(error, match=r"logm.*singular"):
+        fg.jacfwd(linalg.logm)(np.ones((2, 2)))
     with pytest.raises(error, match=r"sqrtm.*no derivative"), pytest.warns(scipy.linalg.LinAlgWarning):
         fg.jacfwd(linalg.sqrtm)(np.diag([1.0, 0]))
 
@@ -244,3 +246,43 @@ def test_a_complex_generalised_eigenvector_has_a_value_but_no_slope():
     assert_same(out, f(TURN))
     assert np.isfinite(of_values).all()
     assert not np.isfinite(of_vectors).any()
+
+
+@pytest.mark.parametrize("test", [linalg.issymmetric, linalg.ishermitian])
+def test_symmetry(test):
+    for a in (A, A + A.T, Z + Z.conj().T):
+        assert fg.jit(test)(a) == test(a)
+
+
+def test_stacks_of_matrices():
+    def f(a):
+        return linalg.solve_discrete_are(a, EYE, EYE, EYE), linalg.sqrtm(a), linalg.lu(a[..., :2]), linalg.eigvals(a, A)
+
+    stack = np.stack([JORDAN + A / 9, A + 4 * EYE])
+    assert_same(fg.jit(f)(stack), fg.tree.map(lambda *xs: np.stack(xs), *map(f, stack)), 1e-9, 1e-9)
+    assert_same(fg.vmap(f)(stack), fg.jit(f)(stack), 1e-9, 1e-9)
+
+
+def test_scipys_own_names_under_adapt():
+    def f(a):
+        gain = scipy.linalg.solve_continuous_are(a, EYE, EYE, EYE)
+        return gain @ scipy.linalg.fiedler_companion(a[0, [0, 1, 2, 0]]) + scipy.linalg.fiedler_companion(a[0]).sum()
+
+    fg.testing.check_grads(fg.adapt(f), (A,), order=1)
+    with pytest.raises(TypeError, match="schur"):
+        fg.jacfwd(fg.adapt(lambda a: scipy.linalg.schur(a)))(A)
+
+
+def test_routines_of_blas_and_lapack():
+    def f(a, b):
+        potrf, potrs, potri, trtrs, trtri = linalg.get_lapack_funcs(("potrf", "potrs", "potri", "trtrs", "trtri"), (a,))
+        gemm, gemv, syrk, dot, nrm2 = linalg.get_blas_funcs(("gemm", "gemv", "syrk", "dot", "nrm2"), (a, b))
+        upper, lower = potrf(a, clean=0)[0], potrf(a, lower=1)[0]
+        solves = potrs(upper, b), potri(upper), potri(lower, 1), trtrs(a, b, 1, 1), trtri(a)
+        products = gemm(2, b, a, trans_a=1), gemv(1, b, a[0], 2, b[0], trans=1), syrk(1, b), syrk(1, b, 2, a, lower=1)
+        return upper, [x for x, _ in solves], products, a * dot(a[0], a[1]) * nrm2(b)
+
+    check(f, M, TALL)
+    assert fg.jit(lambda a: linalg.get_lapack_funcs("potrf", (a,))(a)[1])(-M) == 1
+    with pytest.raises(fg.errors.TracingError, match="overwrite_a"):
+        fg.grad(lambda a: linalg.get_lapack_funcs("potrf", (a,))(a, overwrite_a=1)[0].sum())(M)
