@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import mpmath
 import numpy as np
 import scipy.linalg
+import scipy.signal
 import scipy.special as sp
 import scipy.stats
 from hypothesis import strategies as st
 
 import funcgrad as fg
+import funcgrad.scipy.signal
 import funcgrad.scipy.special
 import funcgrad.scipy.stats
 from funcgrad.control.draws import Request, draw
@@ -239,6 +241,10 @@ def of_scipy(name, use, arguments):
     return sample(name, partial(use, scipy.linalg), arguments, call=partial(use, linalg))
 
 
+def filtered_rows(b, a, x, state):
+    return scipy.signal.lfilter(b, np.insert(a, 0, 1), x, zi=state)[0]
+
+
 def of_doubles(name, reference, arguments, **params):
     def call(*args):
         return fg.registry[f"special_{name}"](*(x.astype(float) for x in args), **params)
@@ -384,6 +390,7 @@ SAMPLES = [
     of_scipy("solve_sylvester", lambda s, a: s.solve_sylvester(a, a.T, a), near(np.eye(2))),
     of_scipy("sqrtm", lambda s, a: s.sqrtm(a), near(np.eye(2))),
     of_scipy("logm", lambda s, a: s.logm(a.astype(float)), near(np.eye(2))),
+    sample("recursive_filter", filtered_rows, shaped((3,), (2,), (2, 4), (2, 2)), takes_complex=True),
     *map(special, BY_UFUNC | IN_PARTS),
     sample("special_lambertw", sp.lambertw, floats(1, 0.25), call=funcgrad.scipy.special.lambertw),
     sample("special_spherical", partial(sp.spherical_jn, 2), floats(1),

@@ -51,7 +51,10 @@ def _parts(x: Any) -> Any:
     if type(x) is np.ndarray and x.dtype == object:  # as the blocks of a sparse matrix may be
         return x.flat
     is_scipys = any(cls.__module__.startswith(("scipy.", "funcgrad.scipy.")) for cls in type(x).__mro__)
-    return getattr(x, "__dict__", {}).values() if is_scipys else ()
+    if not is_scipys:
+        return ()
+    slots = (name for cls in type(x).__mro__ for name in vars(cls).get("__slots__", ()))
+    return [*getattr(x, "__dict__", {}).values(), *(getattr(x, name, None) for name in slots)]
 
 
 def holds_traced(*values: Any) -> bool:
