@@ -41,7 +41,7 @@ _TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.star
 _UNCHANGED = {id(f) for f in (bool, enumerate, int, isinstance, len, range, zip, math.floor, math.ceil)}
 _TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.inspection"
 _STAGING = "funcgrad.transforms.batching", "funcgrad.control", "funcgrad.inspection"
-_CYTHON_FUNCTIONS = "cython_function_or_method", "cython_function"
+_COMPILED_FUNCTIONS = "cython_function_or_method", "fused_cython_function", "_Function"  # the last is of scipy.fft
 _TRACER_NAME = re.compile(r"\b(Array|Scalar|Weak)Tracer\b")
 _COMPILED = (
     "{0} is compiled from another language, so funcgrad cannot follow it. Wrap it and give its derivative: "
@@ -177,8 +177,7 @@ def _on_plain_arrays(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -
         compiled = type(callee) is not FunctionType and type(getattr(callee, "__func__", None)) is not FunctionType
         if isinstance(error, FuncgradError) or not (compiled and _TRACER_NAME.search(str(error))):
             raise
-        module = getattr(callee, "__module__", None) or module_of(callee)
-        name = f"{module}.{getattr(callee, '__qualname__', type(callee).__name__)}"
+        name = f"{module_of(callee)}.{getattr(callee, '__qualname__', type(callee).__name__)}"
         raise TracingError(_COMPILED.format(name)) from None
 
 
@@ -210,8 +209,9 @@ def module_of(callee: Any) -> str:
     owner = getattr(callee, "__self__", None) if type(callee) in (MethodType, BuiltinFunctionType) else None
     if owner is not None and type(owner) is not ModuleType:
         callee = owner
-    named = type(callee) in replacements.FUNCTION_TYPES or issubclass(type(callee), type)
-    return (callee if named else type(callee)).__module__ or ""
+    kind = type(callee)
+    named = kind in replacements.FUNCTION_TYPES or issubclass(kind, type) or kind.__name__ in _COMPILED_FUNCTIONS
+    return getattr(callee if named else kind, "__module__", None) or ""
 
 
 def _resolve_method(method: Any) -> Any:
@@ -257,7 +257,7 @@ def resolve(callee: Any) -> Any:
         return replacements.vectorize(resolve(callee.pyfunc), **options)
     if (followed := numba_functions.replacement_for(callee, resolve)) is not None:
         return followed
-    if callable(callee) and _is_users(kind.__call__):
+    if callable(callee) and (_is_users(kind.__call__) or (is_followed(kind.__call__) and is_users_class(kind))):
         return resolve(MethodType(kind.__call__, callee))
     if issubclass(kind, type):
         if kind.__call__ is type.__call__ and (_is_users(callee.__init__) or _is_users(callee.__new__)):
@@ -299,5 +299,5 @@ def _resolve_library(callee: Any) -> Any:
         return functools.partial(sampling.seeded, callee)
     if package == "numpy" and type(callee) in replacements.FUNCTION_TYPES and not module.startswith("numpy.random"):
         return functools.partial(_resolving_arguments, replacements.replacement_for(callee))
-    compiled = type(callee) is BuiltinFunctionType or type(callee).__name__.endswith(_CYTHON_FUNCTIONS)
+    compiled = type(callee) is BuiltinFunctionType or type(callee).__name__ in _COMPILED_FUNCTIONS
     return functools.partial(_on_plain_arrays, callee) if compiled or origin_of_name(module).well_known else callee
