@@ -1,6 +1,7 @@
 """SciPy's functions of arrays, against SciPy's values and its finite differences.
 
-A case is `f(s, x)`, where `s` is `scipy` under `adapt`, or `funcgrad.scipy` without it.
+A case is `f(s, x)`, where `s` is `scipy` under `adapt`, or `funcgrad.scipy` without it. Staging is slow, so only a
+quarter of the cases run under `jit` and `vmap`, interpreted. With `FUNCGRAD_SWEEP` set all do, in native code.
 """
 
 import contextlib
@@ -25,7 +26,7 @@ import funcgrad.scipy as fs
 from funcgrad.control import backend
 from funcgrad.errors import TracingError
 
-ALL_NATIVE = bool(os.environ.get("FUNCGRAD_SWEEP"))
+SWEEP = bool(os.environ.get("FUNCGRAD_SWEEP"))
 rng = np.random.default_rng(0)
 V, LONG, IMAGE, CUBE = (rng.normal(size=shape) for shape in (7, 140, (5, 6), (3, 4, 5)))
 KERNEL, CLOUD, OTHERS = (rng.normal(size=shape) for shape in ((2, 3), (5, 3), (4, 3)))
@@ -47,7 +48,7 @@ def flat(f, s, x):
 
 
 def assert_close(found, expected, tolerance):
-    assert_allclose(found, expected, rtol=0, atol=tolerance * (1e-3 + np.nanmax(abs(expected), initial=0)))
+    assert_allclose(found, expected, rtol=0, atol=tolerance * (1e-3 + np.max(abs(np.nan_to_num(expected)), initial=0)))
 
 
 def assert_values(f, x, tolerance=1e-10):
@@ -74,13 +75,14 @@ def assert_follows(f, x, batches=True, tolerance=1e-10):
     gradient = fg.grad(functools.partial(loss, ours))
     expected = gradient(x)
     assert_close(np.sum(expected * dx), np.sum((weights * np.cos(plain(x)) * slope)[kept]), 1e-4)
-    curvature = (gradient(x + step * dx) - gradient(x - step * dx)) / (2 * step)
-    assert_close(fg.grad(lambda x: np.sum(gradient(x) * dx))(x), curvature, 1e-5)
-    with contextlib.nullcontext() if ALL_NATIVE else backend.interpreting():
-        assert_close(fg.jit(fg.grad(fg.adapt(lambda x: loss(plain, x))))(x), expected, 1e-8)
-        if batches:
-            pair = np.stack([x, x + step * dx])
-            assert_close(fg.vmap(gradient)(pair), np.stack([*map(gradient, pair)]), 1e-8)
+    pair = np.stack([x + step * dx, x - step * dx])
+    ahead, behind = map(gradient, pair)
+    assert_close(fg.grad(lambda x: np.sum(gradient(x) * dx))(x), (ahead - behind) / (2 * step), 1e-5)
+    if SWEEP or f.__code__.co_firstlineno % 4 == 0:
+        with contextlib.nullcontext() if SWEEP else backend.interpreting():
+            assert_close(fg.jit(fg.grad(fg.adapt(lambda x: loss(plain, x))))(x), expected, 1e-8)
+            if batches:
+                assert_close(fg.vmap(gradient)(pair), np.stack([ahead, behind]), 1e-8)
 
 
 def cases(*rows):
@@ -115,6 +117,8 @@ def test_boundary_modes_of_resampling(mode, order):
     (lambda s, x: s.ndimage.convolve1d(x, x[:4]), V),
     (lambda s, x: (s.ndimage.uniform_filter(x, (2, 3)), s.ndimage.uniform_filter1d(x, 4, origin=-1)), IMAGE),
     (lambda s, x: (s.ndimage.laplace(x), s.ndimage.prewitt(x)), IMAGE),
+    (lambda s, x: (s.ndimage.median_filter(x, (2, 3)), s.ndimage.maximum_filter(x, footprint=KERNEL > 0)), IMAGE),
+    (lambda s, x: (s.ndimage.minimum_filter(x, 2, mode="wrap", origin=-1), s.signal.medfilt(x, 3)), V),
     (lambda s, x: s.ndimage.map_coordinates(x, PLACES / 3), IMAGE),
     (lambda s, x: s.ndimage.map_coordinates(IMAGE, [x[0], x[1]], order=1, mode="nearest"), PLACES / 3),
     (lambda s, x: s.ndimage.map_coordinates(IMAGE, x, order=4, mode="reflect"), PLACES),
@@ -177,7 +181,7 @@ def test_convolutions_in_every_mode():
     (lambda s, x: s.signal.convolve2d(x, x[:2, :3], "same"), IMAGE),
     (lambda s, x: s.signal.lfilter(B, A, x), LONG),
     (lambda s, x: s.signal.lfilter([x[0]], [1, -x[1]], IMAGE, axis=0), [0.3, 0.7]),
-    (lambda s, x: s.signal.lfilter(x[:4], x[4:] + [3, 0, 0], x[0] * IMAGE, zi=x[None, :3]), V),
+    (lambda s, x: s.signal.lfilter(x[:4], x[4:] + 3 * np.eye(3)[0], x[0] * IMAGE, zi=x[None, :3]), V),
     (lambda s, x: s.signal.lfilter(B, A, x[:2], zi=x[2:5]), V),
     (lambda s, x: s.signal.lfilter(x[:3], 2.0, LONG * x[3], zi=x[5:]), V),
     (lambda s, x: s.signal.lfilter([1.0], [1, 0.5j * x[0]], x), V),
@@ -193,7 +197,7 @@ def test_convolutions_in_every_mode():
     (lambda s, x: s.signal.hilbert(x), IMAGE),
     (lambda s, x: s.signal.detrend(x), IMAGE),
     (lambda s, x: s.signal.welch(x, 10.0, nperseg=32)[1], LONG),
-    (lambda s, x: s.signal.periodogram(x)[1], V),
+    (lambda s, x: s.signal.stft(x, nperseg=32)[2], LONG),
     (lambda s, x: s.signal.freqz(x[:4], x[4:], 8)[1], V),
     (lambda s, x: s.signal.butter(3, x), 0.3, False),
     (lambda s, x: s.signal.butter(2, x, "band", fs=10), [1.0, 3.0], False),
@@ -302,6 +306,7 @@ def test_regular_grids(method):
     (lambda s, z: s.interpolate.RectBivariateSpline(*GRID, z, ky=2)(INSIDE, INSIDE[:3], dx=1), IMAGE),
     (lambda s, z: s.interpolate.RectBivariateSpline(*GRID, z).integral(0.1, 5, z[0, 0], 1), IMAGE),
     (lambda s, x: s.interpolate.RectBivariateSpline(*GRID, IMAGE).ev(x, x[0]), AROUND),
+    (lambda s, z: s.interpolate.RectBivariateSpline(*GRID, z).partial_derivative(1, 2)(0.3, INSIDE), IMAGE),
     (lambda s, z: s.interpolate.interpn(GRID, z, ON_GRID, "splinef2d"), IMAGE),
     (lambda s, c: s.interpolate.NdBSpline((X, X[:6]), c, 1)(ON_GRID + c[0, 0], nu=(0, 1)), IMAGE[:, :4]),
 )
@@ -356,6 +361,7 @@ def rotation(s):
     (lambda s, q: rotation(s).from_quat(q, scalar_first=True).as_euler("ZYX", degrees=True), V[:4]),
     (lambda s, m: rotation(s).from_matrix(m).as_rotvec(), np.eye(3)[[1, 2, 0]]),
     (lambda s, n: (rotation(s).from_mrp(CLOUD)[1:] ** n).as_matrix(), 1.0),
+    (lambda s, v: rotation(s).from_rotvec(v).magnitude() ** 2, np.zeros(3)),
     (lambda s, v: rotation(s).from_rotvec(v).mean().magnitude(), CLOUD),
     (lambda s, v: [r.apply([1, 0, 0]) for r in rotation(s).from_rotvec(v)], CLOUD[:2]),
     (lambda s, v: rotation(s).align_vectors(v, CLOUD[:4])[0].as_rotvec(), OTHERS),
@@ -363,6 +369,17 @@ def rotation(s):
 )
 def test_rotations(case):
     assert_follows(*case)
+
+
+@has_rotations
+@pytest.mark.parametrize("seq", ["xyz", "xzy", "zxz", "zyz", "XYZ", "ZYX", "YXY", "YZY"])
+def test_euler_angles_in_and_out_of_gimbal_lock(seq):
+    middles = [0.4, 0, np.pi] if seq[0] == seq[2] else [0.4, np.pi / 2, -np.pi / 2]
+    angles = np.column_stack([[2.9, 0.3, -2.5], middles, [-2.0, 0.5, 1.7]])
+    with pytest.warns(UserWarning, match="Gimbal lock"):
+        assert_values(lambda s, x: rotation(s).from_euler(seq, x).as_euler(seq), angles)
+    matrices = rotation(scipy).from_euler(seq, angles).as_matrix()
+    assert_values(lambda s, x: rotation(s).from_matrix(x).as_quat(), np.concatenate([matrices, matrices + 0.1]))
 
 
 @cases(

@@ -29,7 +29,9 @@ def _refuse_smoothing(name: str, s: Any) -> None:
         )
 
 
-def _fitted(x: Any, y: Any, k: int, bounds: Any = _UNBOUNDED, inner: Any = None, w: Any = None, per: Any = 0) -> Any:
+def _fitted(
+    x: Any, y: Any, k: int, bounds: Any = _UNBOUNDED, inner: Any = None, w: Any = None, per: Any = 0
+) -> tuple[Array, Array]:
     """The knots and coefficients that interpolate along axis 0, or that fit best on given `inner` knots."""
     x, y = doubles(x), doubles(y)
     if not 1 <= k <= 5 or len(x) <= k:
@@ -44,7 +46,7 @@ def _fitted(x: Any, y: Any, k: int, bounds: Any = _UNBOUNDED, inner: Any = None,
     return interpolating(x, y, k, t) if inner is None else (t, least_squares(x, y, t, k, w))
 
 
-def _residual(x: Any, y: Any, w: Any, tck: Any) -> Array:
+def _residual(x: Any, y: Any, w: Any, tck: tuple[Array, Array, int]) -> Array:
     return np.sum(np.square((1 if w is None else doubles(w)) * (evaluated(*tck, doubles(x)) - doubles(y))))
 
 
@@ -56,7 +58,7 @@ def _parts(tck: Any) -> tuple[Array, Array, int]:
 @replaces(si.splrep)
 def _splrep(
     x: Any, y: Any, w: Any = None, xb: Any = None, xe: Any = None, k: int = 3, task: int = 0, s: Any = None,
-    t: Any = None, per: Any = 0, quiet: Any = 1,
+    t: Any = None, *, per: Any = 0, quiet: Any = 1,
 ) -> Any:  # fmt: skip
     if t is None:
         _refuse_smoothing("splrep", 0 if s is None and w is None and not task else s)
@@ -183,16 +185,17 @@ def _on_rectangle(
     store(self, fp=0.0, tck=(tx, ty, c.reshape(-1)), degrees=(kx, ky))
 
 
-def _surface(self: Any) -> tuple[list[Array], Array, Any]:
-    *t, c = self.tck[:3]
-    return t, c.reshape(len(t[0]) - self.degrees[0] - 1, -1), self.degrees
+def _surface(self: Any, dx: int = 0, dy: int = 0) -> tuple[list[Array], Array, Any]:
+    """The knots, coefficients and degrees, of a surface that must have a derivative of these orders."""
+    (*t, c), k = self.tck[:3], self.degrees
+    if not (0 <= dx < k[0] and 0 <= dy < k[1]):
+        raise ValueError(f"The orders of derivatives ({dx}, {dy}) must be below the degrees {k}.")
+    return t, c.reshape(len(t[0]) - k[0] - 1, -1), k
 
 
 @method(si.BivariateSpline, "__call__")
 def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
-    x, y, (t, c, k) = doubles(x), doubles(y), _surface(self)
-    if not (0 <= dx < k[0] and 0 <= dy < k[1]):
-        raise ValueError(f"The orders of derivatives ({dx}, {dy}) must be below the degrees {k}.")
+    x, y, (t, c, k) = doubles(x), doubles(y), _surface(self, dx, dy)
     if grid:
         x, y = x.reshape(-1, 1), y.reshape(1, -1)
         check(np.all(x[1:] >= x[:-1]) & np.all(y[:, 1:] >= y[:, :-1]), "x and y must be increasing when `grid` is True")
@@ -205,3 +208,11 @@ def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: boo
 def _volume(self: Any, xa: Any, xb: Any, ya: Any, yb: Any) -> Array:
     (tx, ty), c, (kx, ky) = _surface(self)
     return integrated(ty, integrated(tx, c, kx, xa, xb, False), ky, ya, yb, False)[()]
+
+
+@method(si.BivariateSpline, "partial_derivative")
+def _partial_derivative(self: Any, dx: int, dy: int) -> Any:
+    (tx, ty), c, (kx, ky) = _surface(self, dx, dy)
+    tx, c, kx = differentiated(tx, c, kx, dx)
+    ty, c, ky = differentiated(ty, c[: -kx - 1].T, ky, dy)
+    return store(object.__new__(type(self)), tck=(tx, ty, c[: -ky - 1].T.reshape(-1)), degrees=(kx, ky))

@@ -31,7 +31,8 @@ def _spline(grid: Sequence[Array], values: Array, k: int) -> Any:
     knots, c = [], doubles(values)
     for axis, x in enumerate(grid):
         t, rows = interpolating(x, np.moveaxis(c, axis, 0), k)
-        knots, c = [*knots, t], np.moveaxis(rows, 0, axis)
+        knots.append(t)
+        c = np.moveaxis(rows, 0, axis)
     return SimpleNamespace(t=knots, c=c, k=[k] * len(grid))
 
 
@@ -103,7 +104,9 @@ def _call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> A
     if xi.shape[-1:] != (count,):
         raise ValueError(f"The requested points of shape {xi.shape} do not have this grid's dimension {count}.")
     places = [*xi.reshape(-1, count).T]
-    inside = functools.reduce(np.logical_and, [(x[0] <= at) & (at <= x[-1]) for x, at in zip(self.grid, places, strict=True)])
+    inside = functools.reduce(
+        np.logical_and, [(x[0] <= at) & (at <= x[-1]) for x, at in zip(self.grid, places, strict=True)]
+    )
     if self.bounds_error:
         check(inside, "One of the requested xi is out of bounds")
     out = _within(self, places, self.method if method is None else method, nu)
