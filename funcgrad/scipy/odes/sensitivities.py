@@ -21,8 +21,8 @@ _SLIDING = (
 )
 _UNKNOWN = (
     "the right-hand side or its slope jumps at a point that moves with the inputs, and funcgrad cannot tell how: "
-    "several tests change at once, or one is an equality, a sort or in a while loop. Move the switches apart, write "
-    "them with < or np.where, or solve each piece on its own."
+    "several tests change at once, or one is an equality, a sort or in a long loop. Move the switches apart, write "
+    "them with < and np.where, or solve each piece on its own."
 )
 
 
@@ -82,8 +82,11 @@ class Jump:
         self.slopes = [system.f.silent(*side)[0] for side in self.sides]
         self.rates = [along(self.graph, x, [np.float64(1), f]) for x, f in zip(self.sides, self.slopes, strict=True)]
         (before, old), (after, new) = (self.graph(*side) for side in self.sides)
-        self.changed, self.known = old != new, np.isfinite(before + after + self.rates[0])
-        self.crossed = self.changed & self.known & (self.rates[0] != 0)
+        # A level that jumps is that of a test on another switch's result, as in `t % period < width`.
+        rate = abs(self.rates[0])
+        smooth = abs(after - before) <= 1e-6 * (abs(before) + rate * abs(at.t)) + 100 * rate * at.dt
+        self.changed, self.known = old != new, np.isfinite(before + after + rate) & (smooth | (rate == 0))
+        self.crossed = self.changed & self.known & (rate != 0)
 
     def _delays(self, dy: Array, *ds: Array) -> Array:
         moves = along(self.graph, self.sides[0], [None, dy, *spread(ds, self.moving)])

@@ -14,7 +14,7 @@ from funcgrad.core.graph import Graph
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import innermost
 from funcgrad.core.types import Array
-from funcgrad.numpy.arrays.operands import array, is_abstract
+from funcgrad.numpy.arrays.operands import array, concrete, is_abstract
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.scipy.odes.callbacks import FLOAT, packed, staged, unpacked
 from funcgrad.scipy.odes.derivatives import solve, states_at
@@ -151,4 +151,8 @@ def first_rows(system: System, x: Array, count: Array) -> Array:
         index = system.require(i + count * (i < 0), (-count <= i) & (i < count), complaint)
         return np.take(x, index, 0)
 
-    return Ragged(x, 0, entry, lambda: x[: int(count)], count)
+    def whole() -> Array:
+        repair = "Take single entries, as in sol.t_events[0][0] or sol.y[:, -1], or use dense_output."
+        return x[: int(concrete(count, "an array of solve_ivp whose length an event decides", repair))]
+
+    return Ragged(x, 0, entry, whole, count)

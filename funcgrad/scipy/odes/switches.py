@@ -15,10 +15,12 @@ from funcgrad.core.graph import Atom, Graph, Literal, Node, derivation
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import types_of
+from funcgrad.scipy.odes.system import written
 from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.staging import derive
 
 _FLOAT = np.dtype(float)
+_LOOP_SWITCHES = 256  # that are told apart in a loop of unknown length
 Switch: TypeAlias = tuple[Array, Array]
 
 
@@ -42,8 +44,8 @@ _SWITCHES: dict[str, Callable[..., Switch]] = {
 
 
 def _joined(found: Sequence[Switch]) -> list[Array]:
-    pairs = [np.broadcast_arrays(cast(mode, _FLOAT), cast(level, _FLOAT)) for mode, level in found]
-    return [np.concatenate([np.zeros(0), *(pair[side].ravel() for pair in pairs)]) for side in (0, 1)]
+    pairs = [(mode, np.broadcast_to(level, np.shape(mode))) for mode, level in found]
+    return [np.concatenate([np.zeros(0), *(cast(pair[i], _FLOAT).ravel() for pair in pairs)]) for i in (0, 1)]
 
 
 def _in_branches(node: Node, operands: Sequence[Array], flags: Flags) -> list[Array]:
@@ -61,19 +63,22 @@ def _in_branches(node: Node, operands: Sequence[Array], flags: Flags) -> list[Ar
 
 
 def _in_while(node: Node, operands: Sequence[Array], flags: Flags) -> list[Array]:
-    """The number of steps is unknown, so the modes are summed over them, and there are no levels."""
+    """The first steps each get a row of switches. Any later ones share a row, with summed modes and no levels."""
     test, body, consts = (node.params[name] for name in ("test", "body", "consts"))
     flags = bodies.around_loop(body, flags, consts, len(flags) - consts, smoothly=True)[0]
-    body, tests = with_switches(body, flags), bool(count(test, flags))
-    types = [*body.in_types, total := body.out_types[-1]]
+    width, tests, body = count(body, flags), bool(count(test, flags)), with_switches(body, flags)
+    shared = _LOOP_SWITCHES // max(width, 1)
+    blank = np.int64(0), np.zeros((shared + 1, width)), np.full((shared + 1, width), np.nan)
+    types = [*body.in_types, *types_of(blank)]
 
     def step(*args: Array) -> list[Array]:
-        *carry, modes, _ = body(*args[:-1])
-        return [*carry, args[-1] + modes]
+        (*carry, mode, level), (i, modes, levels) = body(*args[:-3]), args[-3:]
+        modes, levels = written(modes, i, modes[i] + mode), written(levels, i, np.where(i < shared, level, np.nan))
+        return [*carry, np.minimum(i + 1, shared), modes, levels]
 
-    params = {**node.params, "test": derive(lambda *args: test(*args[:-1]), types), "body": derive(step, types)}
-    *outs, modes = node.primitive(*operands, np.zeros(total.shape), **params)
-    return [*outs, *_joined([(modes, np.nan), *[(outs[0], np.nan)] * tests])]
+    params = {**node.params, "test": derive(lambda *args: test(*args[:-3]), types), "body": derive(step, types)}
+    *outs, _, modes, levels = node.primitive(*operands, *blank, **params)
+    return [*outs, *_joined([(modes, levels), *[(outs[0], np.nan)] * tests])]
 
 
 def _within(node: Node, operands: Sequence[Array], flags: Flags) -> list[Array] | None:
