@@ -11,7 +11,7 @@ from funcgrad.core.signatures import with_static_numbers
 from funcgrad.core.tracer import Trace, is_traced, snapshot
 from funcgrad.core.tree import TreeDef
 from funcgrad.core.types import Array, Tree, shape_of, type_of
-from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.arrays.array_likes import is_lazy, is_pandas, pandas_support
 from funcgrad.numpy.arrays.operands import READY, operand
 from funcgrad.ops.casts import cast, strong
 from funcgrad.transforms import writes
@@ -85,7 +85,7 @@ def release(trace: Trace, value: Tree) -> Tree:
     def unwrap(x: Any) -> Any:
         if is_pandas(type(x)):
             return pandas_support().map_values(unwrap, x)
-        x = snapshot(x)
+        x = snapshot(operand(x) if is_lazy(x) else x)
         return own_copy(x.value if is_traced(x) and x.owner is trace else x)
 
     return tree.map(unwrap, value)

@@ -1,12 +1,14 @@
 """Staging the user's functions of time and state, and leaving to SciPy the solves in which nothing is traced."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
 
 from funcgrad.control.bodies import stage_body
 from funcgrad.core import tree
+from funcgrad.core.errors import ConversionError
 from funcgrad.core.graph import Graph, derivation
 from funcgrad.core.tracer import Trace, capturing
 from funcgrad.core.types import Array, ArrayType
@@ -59,5 +61,6 @@ class _Tripwire(Trace):
 
 def unless_traced(solve: Callable[[], Any], error: Exception) -> Any:
     """SciPy's solve with callbacks that could not be staged. It raises their error if they use a traced value."""
-    with capturing(_Tripwire(error)):
+    with capturing(_Tripwire(error)), suppress(ConversionError):
         return solve()
+    raise error

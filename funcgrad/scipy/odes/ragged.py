@@ -1,11 +1,12 @@
 """Results whose length the solve decides, such as `sol.y` without `t_eval`."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from funcgrad.core.journal import Unstageable
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
@@ -43,6 +44,9 @@ class Ragged(NDArrayOperatorsMixin):
 
     def __funcgrad_anchor__(self) -> Array:
         return self._like if is_traced(self._like) else None
+
+    def __funcgrad_carried__(self) -> NoReturn:
+        raise Unstageable("it keeps a result of solve_ivp whose length is unknown")
 
     def _view(self, f: Callable[[Array], Array], axis: int, of_entry: Callable[[Array], Array]) -> "Ragged":
         def entry(i: int) -> Array:

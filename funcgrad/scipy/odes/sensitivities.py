@@ -21,7 +21,7 @@ _SLIDING = (
 )
 _UNKNOWN = (
     "the right-hand side or its slope jumps at a point that moves with the inputs, and funcgrad cannot tell how: "
-    "several tests change at once, or one is an equality, a sort or in a long loop. Move the switches apart, write "
+    "several tests change at once, or one is a sort or deep in a loop. Move the switches apart, write "
     "them with < and np.where, or solve each piece on its own."
 )
 
@@ -80,7 +80,9 @@ class Jump:
         self.y = reset(system, at, params)
         self.sides = (at.t, at.y, *self.params), (at.t + at.dt, self.y + at.dy, *self.params)
         self.slopes = [system.f.silent(*side)[0] for side in self.sides]
-        self.rates = [along(self.graph, x, [np.float64(1), f]) for x, f in zip(self.sides, self.slopes, strict=True)]
+        # A level may be flat on the near side, as in `np.maximum(y, 0) > 0`. The far side then shows the surface.
+        self.flat = along(self.graph, self.sides[0], [np.float64(1), self.slopes[0]]) == 0
+        self.rates = [self._change([np.float64(1), slope]) for slope in self.slopes]
         (before, old), (after, new) = (self.graph(*side) for side in self.sides)
         # A level that jumps is that of a test on another switch's result, as in `t % period < width`.
         rate = abs(self.rates[0])
@@ -88,8 +90,12 @@ class Jump:
         self.changed, self.known = old != new, np.isfinite(before + after + rate) & (smooth | (rate == 0))
         self.crossed = self.changed & self.known & (rate != 0)
 
+    def _change(self, tangents: Sequence[Array]) -> Array:
+        near, far = (along(self.graph, side, tangents) for side in self.sides)
+        return np.where(self.flat, far, near)
+
     def _delays(self, dy: Array, *ds: Array) -> Array:
-        moves = along(self.graph, self.sides[0], [None, dy, *spread(ds, self.moving)])
+        moves = self._change([None, dy, *spread(ds, self.moving)])
         return np.where(self.crossed, -moves / np.where(self.crossed, self.rates[0], 1), 0)
 
     def tangent(self, dy: Array, *ds: Array) -> Array:

@@ -20,6 +20,7 @@ from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.staging import derive
 
 _FLOAT = np.dtype(float)
+_COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
 _LOOP_SWITCHES = 256  # that are told apart in a loop of unknown length
 Switch: TypeAlias = tuple[Array, Array]
 
@@ -32,10 +33,10 @@ def _from_nearest(out: Array, knots: Array, x: Array) -> Switch:
 
 # By the primitive's name, as a function of its result and its operands.
 _SWITCHES: dict[str, Callable[..., Switch]] = {
-    **dict.fromkeys(("less", "less_equal", "greater", "greater_equal"), lambda out, x, y: (out, x - y)),
+    **dict.fromkeys(_COMPARISONS, lambda out, x, y: (out, x - y)),
     **dict.fromkeys(("sign", "signbit", "floor", "ceil", "trunc", "rint", "astype"), lambda out, x: (out, x)),
     **dict.fromkeys(("floor_divide", "remainder"), lambda out, x, y: (x // y, x / y)),
-    **dict.fromkeys(("equal", "not_equal", "argsort", "argpartition"), lambda out, *_: (out, np.nan)),
+    **dict.fromkeys(("argsort", "argpartition"), lambda out, *_: (out, np.nan)),
     "fmod": lambda out, x, y: (np.trunc(x / y), x / y),
     "copysign": lambda out, x, y: (np.signbit(y), y),
     "arctan2": lambda out, y, x: (np.signbit(y) & (x < 0), y),
