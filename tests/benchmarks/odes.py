@@ -3,8 +3,9 @@
 odes.py [NAME ...] [--jax-python PYTHON] [--cpu-time]
 
 Each library runs in a process of its own, and tries its methods, and Diffrax both of its modes, on a ladder of
-tolerances. For each accuracy of the gradient, its time is that of the fastest setting that reaches it. The reference is
-funcgrad's gradient at rtol=1e-12, which Diffrax must meet too. A ratio is Diffrax's time over funcgrad's.
+tolerances. For each accuracy of the gradient, its time is that of the fastest setting that reaches it, and not by luck:
+the next tolerance must too. The reference is funcgrad's gradient at rtol=1e-12, which Diffrax must meet as well. A ratio
+is Diffrax's time over funcgrad's.
 """
 
 import argparse
@@ -118,7 +119,7 @@ def work(library, name, reference, clock):
     for label, gradient in gradients.items():
         errors = np.array([abs(gradient(p, rtol) - reference).max() for rtol in LADDER]) / abs(reference).max()
         for i, accuracy in enumerate(ACCURACIES):
-            for rtol in LADDER[errors <= accuracy][:1]:
+            for rtol in LADDER[:-1][np.maximum(errors[:-1], errors[1:]) <= accuracy][:1]:
                 took = seconds(lambda gradient=gradient, rtol=rtol: gradient(p, rtol), clock)
                 best[i] = min(best[i], (took, f"{label}, rtol {rtol:.0e}"))
     return {"reference": reference.tolist(), "best": best}

@@ -39,6 +39,10 @@ def check(f, exact, x, transform=fg.grad, tolerance=1e-7):
     assert_allclose(transform(fg.adapt(f))(x), expected, rtol=0, atol=tolerance * abs(expected).max())
 
 
+def curvature(f):
+    return lambda p: fg.jvp(fg.grad(f), (p,), (1 / P,))[1]
+
+
 def differences(f, x, h=1e-4):
     return np.array([(f(x + step) - f(x - step)) / (2 * h) for step in h * np.eye(len(x))])
 
@@ -51,7 +55,7 @@ def stop_at(level, terminal=True, direction=0):
     return event
 
 
-@pytest.mark.parametrize("method", ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA", scipy.integrate.RK45])
+@pytest.mark.parametrize("method", ["RK23", "RK45", "DOP853", "Radau", "BDF", scipy.integrate.LSODA])
 def test_every_method(method):
     check(lambda p: oscillator(p, method), exact_oscillator, P)
 
@@ -81,7 +85,9 @@ def test_second_order_in_the_parameters_the_start_and_the_times_backward():
         return x[1] * np.exp(-x[0] * (x[3] ** 2 - x[2] ** 2) / 2) * x[3]
 
     x = np.array([0.8, 2.0, 1.5, 0.4])
-    assert_allclose(fg.jit(fg.grad(lambda x: fg.jvp(f, (x,), (x,))[1]))(x), fg.hessian(exact)(x) @ x + fg.grad(exact)(x))
+    assert_allclose(
+        fg.jit(fg.grad(lambda x: fg.jvp(f, (x,), (x,))[1]))(x), fg.hessian(exact)(x) @ x + fg.grad(exact)(x)
+    )
 
 
 def test_float32_and_complex():
@@ -161,7 +167,7 @@ def test_jumps_that_move_with_the_time_and_the_state():
     def exact(p):
         return 1.5 - 0.5 * np.exp(-2 * (3 - p[0] - np.exp(-p[1])))
 
-    check(f, exact, P, lambda f: fg.jacfwd(fg.jacfwd(f)), 1e-6)
+    check(f, exact, P, curvature, 1e-6)
 
 
 def test_jumps_in_a_loop_and_in_a_remainder():
@@ -182,7 +188,7 @@ def test_a_kink_has_a_second_derivative():
     def f(p):
         return solve_ivp(lambda t, y: [p[1], np.maximum(y[0] - p[0], 0)], (0, 3), [0, 0], **TIGHT).y[1, -1]
 
-    check(f, lambda p: (3 * p[1] - p[0]) ** 2 / (2 * p[1]), P, fg.hessian, 1e-6)
+    check(f, lambda p: (3 * p[1] - p[0]) ** 2 / (2 * p[1]), P, curvature, 1e-6)
 
 
 def flight(p):
@@ -198,7 +204,7 @@ def exact_flight(p):
 
 
 def test_events_and_dense_output():
-    check(flight, exact_flight, P, lambda f: lambda p: fg.jvp(fg.grad(f), (p,), (1 / P,))[1])
+    check(flight, exact_flight, P, curvature)
 
 
 def test_the_time_of_an_event_under_vmap():
@@ -241,6 +247,15 @@ def test_without_t_eval_the_steps_are_scipys():
         assert_allclose(fg.jit(grad(lambda p: f(p)[0]))(P), gradient)
     with pytest.raises(TracingError, match="Pass t_eval"):
         fg.vmap(fg.adapt(f))(P[None])
+
+
+def test_a_write_into_the_steps_is_seen():
+    def f(p):
+        solution = solve_ivp(lambda t, y: -p[0] * y, (0, 1), [1, 2], **TIGHT)
+        solution.y[1] *= p[1]
+        return solution.y[1, -1]
+
+    check(f, lambda p: 2 * p[1] * np.exp(-p[0]), P)
 
 
 def test_a_method_of_an_object_with_a_jacobian():

@@ -25,8 +25,8 @@ from funcgrad.transforms.tape import vjp_flat
 
 _WINDOW, _WINDOWS = 512, 512  # steps in a record, and checkpoints
 _TOO_LONG = (
-    f"reverse mode in many inputs follows at most {_WINDOW * _WINDOWS} steps. If the equation is stiff, use an implicit "
-    "method. Otherwise split the span into several solves."
+    f"reverse mode in many inputs follows at most {_WINDOW * _WINDOWS} steps. If the equation is stiff, use an "
+    "implicit method. Otherwise split the span into several solves."
 )
 
 
@@ -70,11 +70,13 @@ def _recorded(system: System, problem: Problem, moving: Flags, t: Array, y: Arra
 def _pulled(f: Any, args: Sequence[Array], wanted: Flags, g: Array) -> Array:
     """The cotangents of the wanted arguments, as one vector."""
     ds = chosen(vjp_flat(f, args, wanted)[2]([g]), wanted)
-    return np.concatenate([cast(masks.dense(d, x), g.dtype).ravel() for d, x in zip(ds, chosen(args, wanted), strict=True)])
+    return np.concatenate(
+        [cast(masks.dense(d, x), g.dtype).ravel() for d, x in zip(ds, chosen(args, wanted), strict=True)]
+    )
 
 
 def _field(system: System, problem: Problem, moving: Flags, record: _Record) -> Field:
-    """The equation, in reversed time, of the state's cotangent and then the params'. They start from seeds of size 1."""
+    """The equation, in reversed time, of the state's cotangent and then the params'. The seeds have the size 1."""
     original, params, rtol = system.original, problem.params, np.min(problem.rtol)
 
     def f(s: Array, x: Array) -> Array:

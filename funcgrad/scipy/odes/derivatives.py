@@ -52,7 +52,9 @@ def _with_sensitivities(
     """The states, their derivatives along each row of `starts` and of the `directions` in the params, and the work."""
     count, inputs = len(starts), [problem.y0, *chosen(problem.params, moving)]
     # A direction of length 1 gets the state's tolerance. One in a large input counts relative to that input.
-    shares = [(d / np.maximum(abs(x), 1)).reshape(count, -1) for d, x in zip([starts, *directions], inputs, strict=True)]
+    shares = [
+        (d / np.maximum(abs(x), 1)).reshape(count, -1) for d, x in zip([starts, *directions], inputs, strict=True)
+    ]
     lengths = stop_gradient(largest(np.concatenate(shares, 1), 1))
     extended = problem._replace(
         y0=np.concatenate([problem.y0, starts.ravel()]),
@@ -111,7 +113,7 @@ def _vjp(system: System, wanted: Sequence[bool], *args: Array) -> Any:
 
 
 def _pullback(system: System, moving: Flags, g: Array, *args: Array) -> list[Array]:
-    """The adjoint's result. Hessians are symmetric, so the pullback of a tangent gives its derivatives in both modes."""
+    """The adjoint's result. Hessians are symmetric, so a tangent's pullback gives its derivatives in both modes."""
     results = Problem.of([False] * len(args))._replace(y0=True, params=moving).flat()
 
     def value(g: Array, *args: Array) -> list[Array]:

@@ -79,7 +79,9 @@ def _search(system: System, problem: Problem, consts: Sequence[Array], events: E
 
     size, start = events.slots[-1].stop, (problem.t0, problem.y0)
     blank = Found(np.zeros(len(terminal), int), np.full(size, np.inf), np.zeros((size, system.size)), np.int64(-1))
-    return [*forward.integrate(system, problem, start, None, (g(*start), blank), observe, lambda c: c[1].last < 0)[1][1]]
+    return [
+        *forward.integrate(system, problem, start, None, (g(*start), blank), observe, lambda c: c[1].last < 0)[1][1]
+    ]
 
 
 def search(system: System, problem: Problem, events: Events, consts: Sequence[Array]) -> tuple[Events, Found]:

@@ -48,9 +48,13 @@ class Ragged(NDArrayOperatorsMixin):
     def __funcgrad_carried__(self) -> NoReturn:
         raise Unstageable("it keeps a result of solve_ivp whose length is unknown")
 
+    def _part(self, i: int) -> Array:
+        """Once the whole array exists, it may have been written."""
+        return None if running.get() in self._made else self._entry(i)
+
     def _view(self, f: Callable[[Array], Array], axis: int, of_entry: Callable[[Array], Array]) -> "Ragged":
         def entry(i: int) -> Array:
-            return None if (part := self._entry(i)) is None else of_entry(part)
+            return None if (part := self._part(i)) is None else of_entry(part)
 
         return Ragged(f(self._like), axis, entry, lambda: f(_whole(self)), self._length)
 
@@ -63,13 +67,12 @@ class Ragged(NDArrayOperatorsMixin):
             if own == slice(None) and list not in map(type, items):
                 axis = sum(type(item) is slice for item in items[: self._axis])
                 return self._view(lambda x: x[key], axis, lambda part: part[others] if others else part)
-            if isinstance(own, int | np.integer) and (part := self._entry(int(own))) is not None:
+            if isinstance(own, int | np.integer) and (part := self._part(int(own))) is not None:
                 return part[others] if others else part
         return _whole(self)[_whole(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _whole(self)[_whole(key)] = _whole(value)
-        self._entry = lambda _: None
 
     @property
     def T(self) -> "Ragged":

@@ -45,7 +45,9 @@ class Equation:
             if found.size not in (1, self.width):
                 raise ShapeError(f"{name}: the right-hand side returns {found.size} numbers for {self.width} states.")
             if found.dtype.kind == "c" and not self.is_complex:
-                raise ShapeError(f"{name}: the right-hand side is complex, but y0 is real. Pass solve_ivp a complex y0.")
+                raise ShapeError(
+                    f"{name}: the right-hand side is complex, but y0 is real. Pass solve_ivp a complex y0."
+                )
             return self.sign * packed(np.broadcast_to(found, self.width), self.is_complex)
 
         graph, self.params = self.staged(slope)
@@ -110,7 +112,12 @@ def _scipys_steps(system: System, problem: Problem) -> np.ndarray:
             resolvers[-1].abandon(_OWN_STEPS)
         raise TracingError(f"{_OWN_STEPS}.")
     t0, y0, _, stops, rtol, atol, max_step, first_step, params = Problem.of([*map(innermost, problem.flat())])
-    options = {"rtol": rtol.min(), "atol": atol, "max_step": max_step, "first_step": min(first_step, stops[-1] - t0) or None}
+    options = {
+        "rtol": rtol.min(),
+        "atol": atol,
+        "max_step": max_step,
+        "first_step": min(first_step, stops[-1] - t0) or None,
+    }
 
     def f(t: float, y: np.ndarray) -> np.ndarray:
         return jit_p(np.float64(t), np.ascontiguousarray(y), *params, body=system.f)[0]
@@ -132,7 +139,9 @@ def at_steps(equation: Equation, problem: Problem, end: Array, last: Array) -> t
         count = len(ts := times())
         # A program is compiled for each number of outputs, so there are few such numbers.
         padded = ts[np.minimum(np.arange(max(64, 4 ** -(-count.bit_length() // 2))), count - 1)]
-        return equation.states(np.concatenate([solve(equation.system, problem._replace(ts=padded))[0][: count - 1], [last]]))
+        return equation.states(
+            np.concatenate([solve(equation.system, problem._replace(ts=padded))[0][: count - 1], [last]])
+        )
 
     ts, ys = equation.sign * np.stack([problem.t0, end]), equation.states(np.stack([problem.y0, last]))
     return (

@@ -126,7 +126,7 @@ def _first_step(field: Field, t: Array, y: Array, slope: Array, order: int) -> A
 
 def start(field: Field, methods: Sequence[Method], t: Array, y: Array, target: Array, first_step: Array) -> State:
     slope = field.f(t, y)
-    # A sensitivity's slope may be undefined at this one point, as for a square root at 0, without changing its integral.
+    # A sensitivity's slope may be undefined at this one point, as for a square root at 0. Its integral is not.
     slope = np.where(np.isfinite(slope) | (np.arange(len(y)) < field.width), slope, 0)
     h = cond(first_step > 0, lambda: first_step, lambda: _first_step(field, t, y, slope, methods[0].order))
     return State(t, y, slope, h, target, np.array([2, 0, 0]))
