@@ -104,7 +104,7 @@ class Maths(Protocol):
         """The C library's function of this name, or its float32 form. It is called once for each entry."""
 
     def call(self, symbol: str, *operands: Entry) -> Entry:
-        """A pure C function, whose result has the first operand's dtype. It is called once for each entry."""
+        """A pure C function, called once for each entry. Its result has the dtype of its first float operand."""
 
     def external(self, name: str, address: int | None) -> str:
         """A symbol for `call`, for the function at this address. With None, the operation calls back to Python."""
@@ -169,6 +169,9 @@ class Emitter(Protocol):
 
     def gather(self, x: Lazy, arrays: Sequence[Lazy]) -> Lazy:
         """`x[*arrays]`. An index that is out of range raises when the program runs."""
+
+    def pick(self, x: Lazy, places: Lazy) -> Lazy:
+        """`x[places]` for two vectors, where the places are known to be in range and not negative."""
 
     def update(
         self, x: Lazy, part: Lazy, arrays: Sequence[Lazy], index: tuple[Any, ...], combine: Combine | None

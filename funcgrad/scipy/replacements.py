@@ -12,10 +12,13 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 import funcgrad.scipy
 from funcgrad.adaptation import hooks
 from funcgrad.core.errors import TracingError
 from funcgrad.core.scopes import running
+from funcgrad.numpy.arrays.array_likes import is_traced_matrix
 from funcgrad.numpy.arrays.untraced import first_traced
 
 Function: TypeAlias = Callable[..., Any]
@@ -29,7 +32,7 @@ _ARRAY_CODE = tuple(
     f"scipy.{name}"
     for name in (
         *("_lib", "_external", "cluster.vq", "constants", "fft", "integrate._quadrature", "interpolate", "linalg"),
-        *("ndimage", "signal", "spatial", "special", "stats"),
+        *("ndimage", "signal", "sparse.linalg._interface", "spatial", "special", "stats"),
     )
 )
 _DEPTH = 3  # how many objects deep a traced value is looked for, as in a frozen distribution's tuple of parameters
@@ -45,6 +48,8 @@ def _parts(x: Any) -> Any:
         return [x.__self__]
     if type(x) in (list, tuple, dict):
         return x.values() if type(x) is dict else x * (bool(x) and not isinstance(x[0], int | float))
+    if type(x) is np.ndarray and x.dtype == object:  # as the blocks of a sparse matrix may be
+        return x.flat
     is_scipys = any(cls.__module__.startswith(("scipy.", "funcgrad.scipy.")) for cls in type(x).__mro__)
     return getattr(x, "__dict__", {}).values() if is_scipys else ()
 
@@ -78,6 +83,8 @@ def stand_in(original: Function, traceable: Function, solver: bool = False) -> F
     def call(*args: Any, **kwargs: Any) -> Any:
         if not (running.get() if solver else holds_traced(original, *args, *kwargs.values())):
             return original(*args, **kwargs)
+        if not (getattr(original, "__module__", None) or "").startswith("scipy.sparse"):
+            args = tuple(x.A if is_traced_matrix(x) else x for x in args)  # as SciPy converts it
         try:
             return traceable(*args, **kwargs)
         except TypeError:
@@ -112,6 +119,8 @@ def rest_of(module: ModuleType) -> tuple[Callable[[str], Any], Callable[[], list
         if name.startswith("__") and name != "__all__":
             raise AttributeError(name)
         found = getattr(module, name)
+        if id(found) in replacements:
+            return replacements[id(found)]
         return followed(found) if type(found) is FunctionType and is_array_code(found) else found
 
     return forward, lambda: list(module.__all__)

@@ -4,8 +4,8 @@ odes.py [NAME ...] [--jax-python PYTHON] [--cpu-time]
 
 Each library runs in a process of its own, and tries its methods, and Diffrax both of its modes, on a ladder of
 tolerances. For each accuracy of the gradient, its time is that of the fastest setting that reaches it, and not by luck:
-the next tolerance must too. The reference is funcgrad's gradient at rtol=1e-12, which Diffrax must meet as well. A ratio
-is Diffrax's time over funcgrad's.
+the next tolerance must too. The reference is funcgrad's gradient at rtol=1e-12, which Diffrax must meet as well.
+A ratio is Diffrax's time over funcgrad's.
 """
 
 import argparse

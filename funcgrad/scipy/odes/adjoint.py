@@ -62,7 +62,7 @@ def _recorded(system: System, problem: Problem, moving: Flags, t: Array, y: Arra
 
     switches, times, states = switches_of(system, moving), np.zeros(_WINDOW), np.zeros((_WINDOW, system.size))
     polynomials = np.zeros((_WINDOW, forward.degree(system) + 1, system.size))
-    crossings = switches and Crossing(times, states, times, states)
+    crossings = Crossing(times, states, times, states) if switches else None
     blank = _Record(np.int64(0), times + np.inf, times + 1, polynomials, times > 0, crossings)
     return forward.integrate(system, problem, (t, y), switches, blank, observe, lambda record: record.count < _WINDOW)
 

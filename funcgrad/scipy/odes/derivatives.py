@@ -1,6 +1,7 @@
 """`solve`, and its rules. Each is written with `solve` of another system, so derivatives of any order follow."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -80,12 +81,12 @@ def _jvp(system: System, tangents: Sequence[Array], *args: Array) -> Any:
 
 def _vjp(system: System, wanted: Sequence[bool], *args: Array) -> Any:
     problem, wants = Problem.of(args), Problem.of(wanted)
-    moving, starts = wants.params, wants.t0 or wants.y0
+    moving, starts = tuple(map(bool, wants.params)), bool(wants.t0 or wants.y0)
     params = chosen(problem.params, moving)
     sizes = [system.size * starts, *(math.prod(x.shape) for x in params)]
-    count, jacobian = sum(sizes), []
+    count, jacobian = sum(sizes), list[Array]()
     if count and (count <= _FEW_INPUTS or count * system.size <= _FEW_ENTRIES):
-        basis, *parts = np.split(np.eye(count), np.cumsum(sizes[:-1], dtype=int), 1)
+        basis, *parts = np.split(np.eye(count), [*itertools.accumulate(sizes[:-1])], 1)
         directions = [part.reshape(count, *x.shape).astype(x.dtype) for part, x in zip(parts, params, strict=True)]
         basis = basis if starts else np.zeros((count, system.size))
         ys, *jacobian, work = _with_sensitivities(system, problem, moving, basis, directions)
@@ -95,12 +96,13 @@ def _vjp(system: System, wanted: Sequence[bool], *args: Array) -> Any:
     def backward(residuals: Sequence[Array], gs: Sequence[Array]) -> list[Array]:
         (ys,), jacobian, rest = cut(residuals, 1, len(residuals) - len(args) - 1)
         problem, g = Problem.of(rest), gs[0]
+        to_start: Array
         if jacobian:
             to_start, *parts = cut(np.sum(g[:, None] * jacobian[0], (0, 2)), *sizes[:-1])
             types = chosen(system.f.in_types[2:], moving)
             to_params = [cast(np.reshape(d, of.shape)[()], of.dtype) for d, of in zip(parts, types, strict=True)]
         else:
-            to_start, *to_params = _pullback(system, moving, g, *rest) if count else [None]
+            to_start, *to_params = _pullback(system, moving, g, *rest) if count else [np.zeros(0)]
         ds = Problem.of([None] * len(args))._replace(
             t0=-np.sum(to_start * _start_slope(system, problem)) if wants.t0 else None,
             y0=to_start if wants.y0 else None,
@@ -114,7 +116,7 @@ def _vjp(system: System, wanted: Sequence[bool], *args: Array) -> Any:
 
 def _pullback(system: System, moving: Flags, g: Array, *args: Array) -> list[Array]:
     """The adjoint's result. Hessians are symmetric, so a tangent's pullback gives its derivatives in both modes."""
-    results = Problem.of([False] * len(args))._replace(y0=True, params=moving).flat()
+    results: list[Any] = Problem.of([False] * len(args))._replace(y0=True, params=moving).flat()
 
     def value(g: Array, *args: Array) -> list[Array]:
         return run(adjoint.pullback, system, Problem.of(args), [g], moving)

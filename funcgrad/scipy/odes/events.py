@@ -67,7 +67,7 @@ def _search(system: System, problem: Problem, consts: Sequence[Array], events: E
             return np.where(old[i] == 0, step.old.t, t), np.where(old[i] == 0, step.old.y, y)
 
         absent = np.float64(np.inf), step.new.y
-        roots = [cond(active[i], lambda i=i: root(i), lambda: absent) for i in range(len(terminal))]  # type: ignore[misc]
+        roots = [cond(active[i], lambda i=i: root(i), lambda: absent) for i in range(len(terminal))]
         at, ends = np.stack([t for t, _ in roots]), counts + 1 == terminal
         kept = active & (at <= np.min(np.where(ends, at, np.inf)))
         for i, (slots, (t, y)) in enumerate(zip(events.slots, roots, strict=True)):

@@ -79,6 +79,7 @@ def integrate(
 ) -> tuple[State, Extra]:
     """Solve from a time and a state. `observe` gets each attempt, and with `switches` whether and where it met one."""
     field, methods, stops = field_of(system, problem), METHODS[system.method], problem.stops
+    end = stops[-1]
 
     def next_stop(t: Array) -> Array:
         return stops[np.searchsorted(stops[:-1], t, "right")] if len(stops) > 1 else stops[0]
@@ -92,10 +93,9 @@ def integrate(
         return state._replace(target=next_stop(state.t)), (observe(step._replace(new=state), met, extra), stalls)
 
     state = stepping.start(field, methods, *start, next_stop(start[0]), problem.first_step)
-    state, (extra, _) = stepping.march(
-        system, field, methods, state, (extra, np.int64(0)), after, lambda s, c: (s.t < field.end) & going(c[0])
-    )
-    return state, extra
+    carry: Any = extra, np.int64(0)
+    state, carry = stepping.march(system, field, methods, state, carry, after, lambda s, c: (s.t < end) & going(c[0]))
+    return state, carry[0]
 
 
 def sample(system: System, problem: Problem, _: Sequence[Array]) -> list[Array]:
@@ -113,7 +113,7 @@ def sample(system: System, problem: Problem, _: Sequence[Array]) -> list[Array]:
         polynomial = cond(is_due(carry), step.polynomial, lambda: np.zeros((degree(system) + 1, system.size)))
         return while_loop(is_due, write, carry)
 
-    first = np.sum(ts <= problem.t0), np.broadcast_to(problem.y0, (count, system.size)), np.zeros((count, 3), int)
+    first: Any = np.sum(ts <= problem.t0), np.broadcast_to(problem.y0, (count, system.size)), np.zeros((count, 3), int)
     switches = system.parent and switches_of(system.parent, system.moving)
     return [*integrate(system, problem, (problem.t0, problem.y0), switches, first, observe)[1][1:]]
 

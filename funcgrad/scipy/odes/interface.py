@@ -134,6 +134,8 @@ def solve_ivp(
     else:
         end = equation.t1
         ys, work = solve(system, problem._replace(ts=np.concatenate([ts, problem.ts])))
+    t: Array
+    y: Array
     if t_eval is None:
         t, y = at_steps(equation, problem, end, ys[-1])
     elif watched and any(watched.terminal):
@@ -171,7 +173,7 @@ def odeint(
         return result
     equation, ts = staged
     tolerances = (_ODEINT_TOLERANCE if x is None else x for x in (rtol, atol))
-    problem = equation.problem(*tolerances, np.where(hmax == 0, np.inf, hmax), abs(h0))  # type: ignore[call-arg]
+    problem = equation.problem(*tolerances, np.where(hmax == 0, np.inf, hmax), abs(h0))
     ts = equation.valid(ts, ts[:-1] <= ts[1:], "t must be sorted, in either direction.")
     # LSODA's steps are shorter than these, so it sees brief inputs that they would miss if they crossed the outputs.
     stops = ts if tcrit is None else np.sort(np.append(ts, np.minimum(equation.sign * real(tcrit), ts[-1])))

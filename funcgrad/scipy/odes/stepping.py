@@ -112,7 +112,8 @@ class Step(NamedTuple):
             middle = (carry[1] + carry[3]) / 2
             return (carry[0] < _HALVINGS) & (carry[1] < middle) & (middle < carry[3])
 
-        return while_loop(is_wide, halve, (np.int64(0), self.old.t, self.old.y, self.new.t, self.new.y))[1:]
+        whole: Any = np.int64(0), self.old.t, self.old.y, self.new.t, self.new.y
+        return while_loop(is_wide, halve, whole)[1:]
 
 
 def _first_step(field: Field, t: Array, y: Array, slope: Array, order: int) -> Array:
@@ -174,7 +175,8 @@ def march(
 
             return *after(Step(old, new, h, accepted, polynomial), extra), tried.memory, forced + stuck
 
-        return while_loop(test, body, (state, extra, method.memory(field, state.y), np.int64(0)))[:2]
+        first: Any = state, extra, method.memory(field, state.y), np.int64(0)
+        return while_loop(test, body, first)[:2]
 
     for method in methods:
         state, extra = with_method(method, state, extra)

@@ -21,6 +21,7 @@ from funcgrad.transforms.staging import derive
 
 _FLOAT = np.dtype(float)
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
+_ROUNDINGS = "sign", "signbit", "floor", "ceil", "trunc", "rint", "astype"
 _LOOP_SWITCHES = 256  # that are told apart in a loop of unknown length
 Switch: TypeAlias = tuple[Array, Array]
 
@@ -34,7 +35,7 @@ def _from_nearest(out: Array, knots: Array, x: Array) -> Switch:
 # By the primitive's name, as a function of its result and its operands.
 _SWITCHES: dict[str, Callable[..., Switch]] = {
     **dict.fromkeys(_COMPARISONS, lambda out, x, y: (out, x - y)),
-    **dict.fromkeys(("sign", "signbit", "floor", "ceil", "trunc", "rint", "astype"), lambda out, x: (out, x)),
+    **dict.fromkeys(_ROUNDINGS, lambda out, *x: (out, x[0])),
     **dict.fromkeys(("floor_divide", "remainder"), lambda out, x, y: (x // y, x / y)),
     **dict.fromkeys(("argsort", "argpartition"), lambda out, *_: (out, np.nan)),
     "fmod": lambda out, x, y: (np.trunc(x / y), x / y),
