@@ -1,6 +1,7 @@
 """`resolve` picks each callee's traceable form, and adapts Python callees in turn."""
 
 import copy
+import dis
 import functools
 import importlib
 import itertools
@@ -34,6 +35,7 @@ from funcgrad.numpy.arrays.array_likes import pandas_support
 from funcgrad.numpy.methods.untraced_arrays import call_method
 from funcgrad.ops.reuse import Box
 from funcgrad.watching.numba_objects import source_of
+from funcgrad.watching.observer import Unobserved
 
 BY_IDENTITY = {id(original): replacement for original, replacement in scalars.REPLACEMENTS.items()}
 BY_IDENTITY[id(copy.deepcopy)] = sampling.deepcopy
@@ -70,14 +72,17 @@ def _adapted_code(f: FunctionType, staged: bool) -> CodeType | None:
         return code
     versions, key = _rewritten.setdefault(code, {}), (code.co_filename, staged)
     if key not in versions:
-        versions[key] = rewriting.rewritten(code, f.__globals__, hooks_for(staged), staged)
+        with Unobserved():
+            versions[key] = rewriting.rewritten(code, f.__globals__, hooks_for(staged), staged)
     return versions[key]
 
 
-def _adapted_function(f: FunctionType) -> FunctionType:
+def _adapted_function(f: FunctionType) -> Any:
+    if f.__name__ == "solve" and f.__module__.endswith("array_api_compat.numpy.linalg"):
+        return resolve(np.linalg.solve)  # which it repeats, with NumPy's private loops
     code, staged = f.__code__, _will_stage.get() or is_staging()
     if (new := _adapted_code(f, staged) or (staged and _adapted_code(f, False))) is code or not new:
-        return f if new or "__spec__" in f.__globals__ else _with_resolved_globals(f)
+        return f if new else _with_resolved_globals(f)
     closure = f.__closure__
     if new.co_freevars != code.co_freevars:  # unreachable statements are left out
         closure = tuple(closure[code.co_freevars.index(name)] for name in new.co_freevars)  # type: ignore[index]
@@ -87,9 +92,12 @@ def _adapted_function(f: FunctionType) -> FunctionType:
 
 
 def _with_resolved_globals(f: FunctionType) -> FunctionType:
-    """A wrapper made by `exec`, to copy a signature, has no source. Its own globals hold the function that it calls."""
-    called = {name: x for name in f.__code__.co_names if _is_users(x := f.__globals__.get(name)) and x is not f}
-    if not called or f.__globals__.get("__name__") in sys.modules:
+    """A wrapper made by `exec`, to copy a signature, has no source. Its globals hold the function that it calls."""
+    if f.__globals__.get("__name__") in sys.modules and not origin(f.__globals__).package:
+        return f  # the user's own globals may change
+    named = ((name, f.__globals__.get(name)) for name in f.__code__.co_names)
+    called = {name: x for name, x in named if x is not f and (_is_users(x) or _is_users(type(x).__call__))}
+    if not called or any(op.opname.endswith("E_GLOBAL") for op in dis.get_instructions(f)):  # stores and deletes
         return f
     namespace = f.__globals__ | {name: wrapped.adapting(x, resolve) for name, x in called.items()}
     adapted = FunctionType(f.__code__, namespace, f.__name__, f.__defaults__, f.__closure__)

@@ -21,6 +21,7 @@ from funcgrad.ops.reuse import Box
 from funcgrad.transforms.batching import vmap
 from funcgrad.watching.numba_objects import source_of
 from funcgrad.watching.objects import cell_value
+from funcgrad.watching.observer import Unobserved
 
 Resolve = Callable[[Any], Any]
 _PYTHON_NUMBERS = int, float, complex
@@ -60,7 +61,8 @@ def _is_plain(x: Any, seen: tuple[int, ...] = ()) -> bool:
 
 def _call_compiled(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Numba owns the memory of the arrays that it makes, so they are copied for traced data to be written into."""
-    result, given = callee(*args, **kwargs), [*_leaves([args, *kwargs.values()])]
+    with Unobserved():  # it may compile first
+        result, given = callee(*args, **kwargs), [*_leaves([args, *kwargs.values()])]
     if not running.get() or not all(isinstance(x, _VALUES) for x in given):  # a container may keep the result
         return result
     arrays = [x for x in (*given, *_leaves(result)) if isinstance(x, np.ndarray)]
@@ -129,7 +131,8 @@ def _mapped(function: Callable[..., Any], columns: list[Array]) -> Array:
 
 def _call_vectorized(callee: Any, resolve: Resolve, /, *args: Any, out: Any = None, **options: Any) -> Any:
     if _is_plain(callee) and untraced.first_traced([*args, out]) is None:
-        return untraced.apply(callee, args, options if out is None else {"out": out, **options})
+        with Unobserved():
+            return untraced.apply(callee, args, options if out is None else {"out": out, **options})
     if options:
         raise TracingError(f"{callee.__name__} is not followed with the option {next(iter(options))}. Leave it out.")
     if len(args) == callee.nin + 1:

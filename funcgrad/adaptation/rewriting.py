@@ -230,6 +230,15 @@ def _spans(statement: Any, line: int) -> bool:
     return min(x.lineno for x in (statement, *getattr(statement, "decorator_list", ()))) <= line <= statement.end_lineno
 
 
+def _without_other_members(statement: Any, line: int) -> ast.stmt:
+    """A class with only what is defined at this line, since a library's may have thousands of lines."""
+    if not isinstance(statement, ast.ClassDef):
+        return statement
+    statement = copy.copy(statement)
+    statement.body = [_without_other_members(x, line) for x in statement.body if _spans(x, line)] or [ast.Pass()]
+    return statement
+
+
 def rewritten(code: CodeType, namespace: dict[str, Any], hooks: object, staged: bool = False) -> CodeType | None:
     """`code` with the hooks, or None unless there is source that compiles to exactly `code`.
 
@@ -251,8 +260,10 @@ def _from_source(source: str, code: CodeType, staged: bool) -> CodeType | None:
         return None
     enclosing = [x for x in statements if _spans(x, code.co_firstlineno)]
 
+    pruned = [_without_other_members(x, code.co_firstlineno) for x in enclosing]
+
     def versions(staged: bool) -> list[CodeType]:
-        module = _Rewriter(staged).visit(ast.Module(copy.deepcopy(enclosing), []))
+        module = _Rewriter(staged).visit(ast.Module(copy.deepcopy(pruned), []))
         return list(_namesakes(_compiled(module.body, file, flags), code))
 
     old = list(_namesakes(whole, code))

@@ -12,7 +12,7 @@ import numpy as np
 from funcgrad.adaptation.callees import BY_IDENTITY, is_followed, resolve
 from funcgrad.core.tracer import is_traced
 from funcgrad.numpy.arrays import untraced
-from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.arrays.array_likes import for_each_class, is_pandas, pandas_support
 from funcgrad.numpy.arrays.entries import NUMBERS
 from funcgrad.numpy.arrays.operands import READY
 from funcgrad.numpy.methods.scalars import TRACERS
@@ -34,7 +34,7 @@ def _getter(member: Any) -> Any:
     return member.fget if get is property.__get__ else member.func if get is functools.cached_property.__get__ else get
 
 
-@functools.lru_cache(maxsize=1024)
+@for_each_class
 def overloads(kind: type) -> bool:
     """Whether Python may run followed code for an instance of `kind` where the source shows no call."""
     members = (item for cls in kind.__mro__ for item in vars(cls).items())
@@ -55,7 +55,7 @@ def _described(x: Any, name: str) -> Any:
     member = _member(classes, name)
     shadowed = owner is x and not hasattr(type(member), "__set__") and name in getattr(x, "__dict__", ())
     if not is_followed(getter := _getter(member)) or shadowed or isinstance(owner, type):
-        return type(x).__getattribute__(x, name)
+        return _member(type(x).__mro__, "__getattribute__")(x, name)
     if getter is type(member).__get__:
         return resolve(MethodType(getter, member))(owner, type(owner))
     value = resolve(MethodType(getter, owner))()
@@ -180,6 +180,8 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
             return getattr(b, reflected)(a) if right in TRACERS and left in NUMBERS and quick else function(a, b)
         if follows(a, *own) or (follows(b, reflected) and not (name != plain and isinstance(a, list | np.ndarray))):
             return _overloaded(name, a, b)
+        if left.__name__ == "MaskedArray" and is_traced(b) and name == plain:  # its operators do not defer
+            return getattr(b, reflected)(a)
         if plain == "matmul" and is_pandas(left) and untraced.first_traced([a, b]) is not None:
             return pandas_support().operate("matmul", a, b)  # pandas' `@` defers to nothing
         return function(a, b)
@@ -217,7 +219,7 @@ def _keyed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _float = BY_IDENTITY[id(float)]
-_REPLACEMENTS = {
+_REPLACEMENTS: dict[Any, Any] = {
     **{getattr(operator, name): operate for name, operate in OPERATORS.items()},
     **{function: _keyed(function) for function in (min, max, sorted)},
     **{getattr: _getattr, hasattr: _hasattr, setattr: set_attribute, sum: _sum, abs: _dispatched("abs", abs)},

@@ -1,6 +1,5 @@
 """Making the plain array that a statement writes into able to hold traced data."""
 
-import functools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -12,7 +11,7 @@ from funcgrad.adaptation.special_methods import Reached, overloads, real
 from funcgrad.core.journal import journal
 from funcgrad.core.scopes import running
 from funcgrad.numpy.arrays import untraced
-from funcgrad.numpy.arrays.array_likes import is_pandas, pandas_support
+from funcgrad.numpy.arrays.array_likes import for_each_class, is_pandas, pandas_support
 from funcgrad.numpy.arrays.operands import READY
 from funcgrad.ops.reuse import Box
 from funcgrad.watching.reads import watching_references
@@ -106,7 +105,7 @@ def _standing_in(proxy: type) -> Callable[[Any], Any]:
     return hook
 
 
-@functools.lru_cache(maxsize=1024)
+@for_each_class
 def _may_hold_arrays(kind: type) -> bool:
     return callees.is_users_class(kind) and not issubclass(kind, type)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _WELL_KNOWN = {
     *("scipy", "pandas", "matplotlib", "attr", "attrs", "optree", "llvmlite", "hypothesis", "pytest", "_pytest"),
-    *("tqdm", "dask", "distributed", "IPython", "cupy", "cupyx", "cupy_backends"),
+    *("tqdm", "dask", "distributed", "IPython", "cupy", "cupyx", "cupy_backends", "numba"),
 }
 
 

@@ -229,7 +229,7 @@ class Analysis:
         inner.dense = self.dense
         columns = spread(inner.columns(chosen(loop.in_types, flags)), flags)
         outs = inner.run(loop, [x if own is None else own for x, own in zip(operands, columns, strict=True)])
-        links = [(inner._hessian(), chosen(operands, flags), chosen(loop.in_types, flags))]
+        links: list[Any] = [(inner._hessian(), chosen(operands, flags), chosen(loop.in_types, flags))]
         if any(map(d.varies, seeds)):
             types = chosen(loop.out_types, seeded)
             links.append(

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -50,7 +50,7 @@ class _Structure:
     """The arguments of a call, without their floats. Two are equal if all else is, such as their arrays of indices."""
 
     def __init__(self, leaves: Sequence[Any], treedef: tree.TreeDef, sparse: Any) -> None:
-        def key(x: Any) -> Hashable:
+        def key(x: Any) -> Any:
             if sparse.issparse(x):
                 return type(x), x.shape, hashable([(own := x.tocsr()).data, own.indices, own.indptr])
             return hashable(x)

@@ -46,8 +46,8 @@ def _stacked(analysis: Any, rows: Sequence[Value], of: ArrayType) -> Value:
 
 
 def scan(analysis: Any, node: Node, args: list[Value]) -> list[Value]:
-    body, consts, carries, sums, length = map(node.params.get, ("body", "consts", "carries", "sums", "length"))
-    fixed, carry, xs = cut(args, consts, carries)
+    body, consts, carries, sums, length = (node.params[x] for x in ("body", "consts", "carries", "sums", "length"))
+    fixed, carry, xs = map(list, cut(args, consts, carries))
     args.clear()
     types, row_types = body.out_types, body.in_types[consts + carries :]
     repeats = length > _LONG and carries and not accesses_sparsely(body) and not any(map(d.varies, xs))
@@ -70,7 +70,7 @@ def scan(analysis: Any, node: Node, args: list[Value]) -> list[Value]:
 
 def repeat(analysis: Any, node: Node, args: list[Value]) -> list[Value]:
     test, body, steps = node.params["test"], node.params["body"], 0
-    fixed, carry = cut(args, node.params["consts"])
+    fixed, carry = map(list, cut(args, node.params["consts"]))
     args.clear()
     while is_known(going := analysis.run(test, fixed + carry)[0]):
         if not going:

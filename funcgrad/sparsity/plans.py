@@ -77,7 +77,8 @@ def _gathers(graph: Graph, consts: Sequence[Array]) -> list[Node]:
 
 def _seeds(colours: np.ndarray, types: Sequence[ArrayType], anchor: Array) -> list[Array]:
     """For each array, ones where it has each colour. The program computes them, which is quicker than reading them."""
-    count, seeds = count_of(colours), []
+    count = count_of(colours)
+    seeds: list[Array] = []
     parts = np.split(colours.astype(np.min_scalar_type(-count)), np.cumsum([math.prod(of.shape) for of in types]))
     for part, of in zip(parts, types, strict=False):
         if not of.inexact or not count_of(part):

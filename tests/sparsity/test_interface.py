@@ -219,3 +219,18 @@ def test_a_large_root_has_second_derivatives_and_keeps_its_checks():
     for f in (lambda u: (u - 1) ** 2, lambda u: u**2 + 1, lambda u: u - np.roll(u, 1)):
         with pytest.raises(fg.errors.ConvergenceError, match="root"):
             fg.root(f, np.linspace(2, 3, 300))
+
+
+@pytest.mark.parametrize("method", ["Radau", "LSODA"])
+def test_a_large_stiff_ode_is_solved_with_sparse_factors(method):
+    n = 500
+    rates, mode = np.full(n, 1.0), np.sin(np.pi * np.arange(1, n + 1) / (n + 1))
+    eigenvalue = 2 * (np.cos(np.pi / (n + 1)) - 1) * n**2
+
+    def remaining(k):
+        heat = lambda t, u: k * np.diff(u, 2, prepend=0, append=0) * n**2  # noqa: E731
+        return solve_ivp(heat, (0, 0.1), mode, method, rtol=1e-7, atol=1e-9).y[:, -1] @ mode / (mode @ mode)
+
+    expected = 0.1 * eigenvalue * np.exp(0.1 * eigenvalue)
+    assert_allclose(fg.grad(fg.adapt(remaining))(1.0), expected, rtol=1e-5)
+    assert_allclose(fg.grad(fg.adapt(remaining))(rates), expected * mode**2 / (mode @ mode), rtol=1e-4, atol=1e-9)

@@ -8,7 +8,9 @@ from funcgrad.adaptation.staging import raises
 from funcgrad.adaptation.staging.raises import Error, raise_unless
 from funcgrad.adaptation.staging.state import Flattened, Partial, value_of
 from funcgrad.core import journal
+from funcgrad.core.graph import hashable
 from funcgrad.core.tracebacks import failing_source
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.ops import casts
 
@@ -27,7 +29,9 @@ def raising(make: Callable[..., Any], *arguments: Any) -> Any:
     values, kinds = [casts.stop_gradient(value_of(x)) for x in flat.numbers[:-1]], flat.kinds[:-1]
     flat.numbers, flat.roots, flat.containers = [], [], []
     kind = arguments[0] if arguments else None
-    raises.fail(kind, Error(made, getattr(kind, "__name__", "an error")), *values)
+    simple = not make.__closure__ and all(is_traced(x) or isinstance(x, type | str | int | float) for x in arguments)
+    key = (make.__code__, *(type(x) if is_traced(x) else hashable(x) for x in arguments)) if simple else None
+    raises.fail(kind, Error(made, getattr(kind, "__name__", "an error"), key=key), *values)
 
 
 def raise_later(error: Exception) -> None:

@@ -27,10 +27,17 @@ class Unreachable(BaseException):
 
 
 class Error:
-    """Makes the user's exception from the values that the program has."""
+    """Makes the user's exception from the values that the program has. With equal keys, programs can be shared."""
 
-    def __init__(self, make: Callable[..., Any], description: str, source: Any = None) -> None:
+    def __init__(self, make: Callable[..., Any], description: str, source: Any = None, key: Any = None) -> None:
         self.make, self.description, self.source = make, description, source or user_source()
+        self._key = key or make, description, self.source
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Error) and self._key == other._key
 
     def __call__(self, *values: Array) -> BaseException:
         error = self.make(*values)
@@ -72,7 +79,7 @@ def fail(kind: Any, error: Error, *values: Array) -> NoReturn:
 def raise_unless(ok: Array, kind: type[Exception], message: str) -> None:
     if is_traced(ok):
         _refuse_if_caught(kind)
-    bind(checks.fail, [logic.logical_not(ok)], {"error": Error(lambda: kind(message), message)})
+    bind(checks.fail, [logic.logical_not(ok)], {"error": Error(lambda: kind(message), message, key=kind)})
 
 
 def check_operator(name: str, own: Any, other: Any) -> None:

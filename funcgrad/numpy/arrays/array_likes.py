@@ -28,11 +28,11 @@ def _package(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
-def _cached(test: Callable[[type], bool]) -> Callable[[type], bool]:
-    return functools.lru_cache(maxsize=256)(test)
+def for_each_class(test: Callable[[type], bool]) -> Callable[[type], bool]:
+    return functools.lru_cache(maxsize=1024)(test)
 
 
-@_cached
+@for_each_class
 def is_pandas(kind: type) -> bool:
     """Whether this is the type of a Series, a DataFrame, an Index or a traced column of one."""
     return any((_package(base), base.__name__) in _LABELLED for base in kind.__mro__)
@@ -54,7 +54,7 @@ def pandas_support() -> Any:
     return importlib.import_module("funcgrad.pandas")
 
 
-@_cached
+@for_each_class
 def has_own_arithmetic(kind: type) -> bool:
     """Whether a type overrides NumPy's protocols, or the operators or reductions of an ndarray or of pandas."""
     if issubclass(kind, np.ndarray):

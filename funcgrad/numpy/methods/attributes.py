@@ -31,8 +31,8 @@ class Common:
     def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Array:
         return np.compress(condition, self, *args, **kwargs)
 
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[call-overload]
+    def __array_namespace__(self, *, api_version: Any = None) -> Any:
+        np.empty(0).__array_namespace__(api_version=api_version)
         return sys.modules["funcgrad.numpy"]
 
     def to_device(self, device: Any) -> Array:

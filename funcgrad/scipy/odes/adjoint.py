@@ -86,12 +86,16 @@ def _field(system: System, problem: Problem, moving: Flags, record: _Record) -> 
         args = [-s, record.state(-s)[: original.size], *original.own(params)]
         return _pulled(original.f.silent, args, (False, True, *[False] * (len(args) - 2)), x)
 
+    def entries(s: Array, x: Array) -> Array:
+        return original.sparse_entries(-s, record.state(-s)[: original.size], params)
+
     atol = np.min(problem.atol[: original.size])
     of_params = np.maximum(atol, 1e-6 * rtol * np.minimum(largest(problem.y0), 1)) + 1e-100
     atols = [np.full(system.size, 1.0) * np.clip(atol, 1e-6 * rtol, rtol)]
     atols += [of_params / np.maximum(abs(x), 1).ravel() for x in chosen(params, moving)]
     blocks = system.size // original.size
-    return Field(f, core, original.size, blocks, rtol, np.concatenate(atols), problem.max_step, -record.starts[0], True)
+    limits = rtol, np.concatenate(atols), problem.max_step, -record.starts[0]
+    return Field(f, core, original.size, blocks, *limits, True, original.sparse, entries, True)
 
 
 def _through_window(

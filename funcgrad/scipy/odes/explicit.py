@@ -54,7 +54,8 @@ class Pair:
 
     def suits(self, field: Field, state: State, memory: tuple[Array, Array]) -> Array:
         """Until the equation is stiff, and the steps that remain would cost more than an implicit method's matrices."""
-        return (memory[1] < _STIFF_STEPS) | (field.end - state.t < state.h * (300 + field.width**3 / 200))
+        steps = 2000 if field.sparse else min(300 + field.width**3 / 200, 100_000)
+        return (memory[1] < _STIFF_STEPS) | (field.end - state.t < state.h * steps)
 
 
 class EighthOrder(Pair):

@@ -42,6 +42,8 @@ def field_of(system: System, problem: Problem) -> Field:
         problem.max_step,
         problem.stops[-1],
         strict=system.parent is not None,
+        sparse=original.sparse,
+        entries=lambda t, y: original.sparse_entries(t, y, problem.params),
     )
 
 

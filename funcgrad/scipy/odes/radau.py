@@ -62,7 +62,7 @@ def _stages(field: Field, state: State, h: Array, factors: Any, guess: list[Arra
         slopes = [field.f(state.t + float(node) * h, state.y + z) for node, z in zip(_NODES, changes, strict=True)]
         parts = _mixed(_TO_EIGEN, [h * k - z for k, z in zip(_mixed(_A, slopes), changes, strict=True)])
         first, *pair = (_blocks(field, part) for part in parts)
-        solved = linear.solve_real(factors, first), *linear.solve_complex(factors, *pair)
+        solved = linear.solve_real(field, factors, first), *linear.solve_complex(field, factors, *pair)
         moves = _mixed(_FROM_EIGEN, [*map(_with_blocks, parts, solved)])
         rate = (size := field.norm(np.stack(moves) / scale)) / last
         # A first move can be far smaller than the error that it leaves, so it counts only if it is tiny.
@@ -92,7 +92,7 @@ class Radau:
         changes, converged, count = _stages(field, state, h, factors, guess)
 
         y, estimate = state.y + changes[-1], _REAL * h * state.slope + combination(_ERROR, changes)
-        estimate = _with_blocks(estimate, linear.solve_real(factors, _blocks(field, estimate)))
+        estimate = _with_blocks(estimate, linear.solve_real(field, factors, _blocks(field, estimate)))
         slope = field.f(state.t + h, y)
         error = field.norm(estimate / field.scale(state.y, y))
         error = np.where(converged & np.all(np.isfinite(slope)), error, np.inf)

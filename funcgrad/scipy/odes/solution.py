@@ -8,6 +8,7 @@ import numpy as np
 import scipy.integrate
 
 from funcgrad.adaptation import hooks
+from funcgrad.control.implicit import sparse_support
 from funcgrad.control.jit import jit_p
 from funcgrad.core.errors import ShapeError, TracingError, user_source
 from funcgrad.core.graph import Graph
@@ -32,6 +33,9 @@ def real(x: Any) -> Array:
     return cast(array(x), FLOAT)
 
 
+_IMPLICIT = "Radau", "BDF", "LSODA"
+
+
 class Equation:
     """`y' = fun(t, y)` from `y0` at `t0` to `t1`. Inside, time is multiplied by `sign`, so that it runs forward."""
 
@@ -51,7 +55,11 @@ class Equation:
             return self.sign * packed(np.broadcast_to(found, self.width), self.is_complex)
 
         graph, self.params = self.staged(slope)
-        self.system = System(name, user_source(), method, graph)
+        plan, support = None, method in _IMPLICIT and sparse_support(len(self.y0))
+        if support:
+            state_last = Graph([graph.inputs[0], *graph.inputs[2:], graph.inputs[1]], graph.silent.nodes, graph.outputs)
+            plan = support.sparse_plan(state_last, [np.float64(0), *self.params])
+        self.system = System(name, user_source(), method, graph, sparse=plan)
 
     def staged(self, f: Callable[[Array, Array], Array]) -> tuple[Graph, list[Array]]:
         return staged(self.name, lambda t, y: f(self.sign * t, unpacked(y, self.is_complex).copy()), self.t0, self.y0)

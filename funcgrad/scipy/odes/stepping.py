@@ -38,6 +38,9 @@ class Field(NamedTuple):
     max_step: Array
     end: Array
     strict: bool  # whether every entry must meet its tolerance, or only their mean square, as in SciPy
+    sparse: Any = None  # the `Plan` of a large system's Jacobian
+    entries: Slope | None = None  # its entries
+    transposed: bool = False  # whether the Jacobian of `core` is the transpose of that
 
     def scale(self, y: Array, other: Array) -> Array:
         return self.atol + self.rtol * np.maximum(abs(y), abs(other))

@@ -27,6 +27,7 @@ class System(NamedTuple):
     f: Graph
     parent: "System | None" = None  # whose sensitivities these are. Its state and its params come first
     moving: Flags = ()  # which of the parent's params the sensitivities vary
+    sparse: Any = None  # the plan for the Jacobian of a large system's `f`, as a function of `(t, *params, y)`
 
     @property
     def foreign(self) -> bool:
@@ -46,6 +47,9 @@ class System(NamedTuple):
 
     def slope(self, t: Array, y: Array, params: Sequence[Array]) -> Array:
         return self.f(t, y, *self.own(params))[0]
+
+    def sparse_entries(self, t: Array, y: Array, params: Sequence[Array]) -> Array:
+        return self.sparse.entries([t, *self.own(params), y], y.dtype)
 
     def require(self, x: Array, ok: Array, cause: str, error: type[FuncgradError] = ConvergenceError) -> Array:
         return require(x, ok, error=error, message=f"{self.name}: {cause}", source=self.source)

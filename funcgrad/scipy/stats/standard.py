@@ -72,7 +72,7 @@ def _support_test(below: np.ufunc, dist: Any, x: Array, *shapes: Array) -> Array
     return below(low, x) & below(x, high)
 
 
-# These defaults could be followed from source, but recompiling their classes would add seconds to a first call.
+# The defaults that nearly every call meets, which are quicker written out than recompiled.
 _DEFAULTS: dict[str, Function] = {
     "_argcheck": lambda dist, *shapes: functools.reduce(np.logical_and, (x > 0 for x in shapes), np.True_),
     "_get_support": lambda dist, *shapes: (dist.a, dist.b),
