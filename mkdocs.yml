@@ -11,8 +11,9 @@ nav:
   - tour.md
   - from_jax.md
   - examples.md
-  - Transforms: [derivatives.md, vmap.md, python_loops.md, control_flow.md, jit.md, random.md, trees.md]
-  - Your code: [numpy.md, linear_algebra.md, scipy.md, pandas.md, existing_code.md]
+  - Transforms: [derivatives.md, sparse_derivatives.md, vmap.md, python_loops.md, control_flow.md, jit.md, random.md, trees.md]
+  - Your code: [numpy.md, linear_algebra.md, pandas.md, existing_code.md]
+  - SciPy: [scipy.md, odes.md, solvers.md, sparse_matrices.md, distributions.md]
   - Your own rules: [primitives.md, custom_derivatives.md, testing.md]
   - Training: [nn.md, optim.md, files.md]
   - Other hardware: [distributed.md, gpu.md]
