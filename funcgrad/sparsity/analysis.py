@@ -12,17 +12,16 @@ from funcgrad.control import bodies
 from funcgrad.core.errors import RuleError, Source, TracingError
 from funcgrad.core.graph import Atom, Graph, Literal, Node, Var
 from funcgrad.core.types import ArrayType
-from funcgrad.ops import indexing
 from funcgrad.ops.reuse import Box, other_references
 from funcgrad.sparsity import dependence as d
 from funcgrad.sparsity import loops, rules
-from funcgrad.sparsity.dependence import UNKNOWN, Value, independent, is_known, layers, one_layer, pooled
+from funcgrad.sparsity.dependence import UNKNOWN, Value, independent, is_known, one_layer, pooled
 from funcgrad.sparsity.rules import shapes_of
 from funcgrad.sparsity.sets import ID, Sets, entry_limit
+from funcgrad.sparsity.writes import Writes
 from funcgrad.transforms.flat import chosen, spread
 
-_OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError  # of a branch that cannot be the one taken
-_SMALL_PART = 8  # a write is done in place if the array is this many times larger than the part
+_OUT_OF_DOMAIN = ArithmeticError, IndexError, np.linalg.LinAlgError
 _LINEAR = {
     *("add", "subtract", "negative", "astype", "where", "maximum", "minimum", "clip", "fabs", "conjugate", "imag"),
     *("reshape", "transpose", "broadcast", "windows.view", "windows.add", "weaken", "attach", "contiguous", "require"),
@@ -46,10 +45,10 @@ class Analysis:
 
     def __init__(self, columns: int, rows: int, curvature: bool = False) -> None:
         self.sets = Sets(columns, entry_limit(rows, columns))
+        self.writes = Writes(self.sets)
         self.dense: dict[tuple[str, Source | None], None] = {}  # the operations that had no rule
         self.pairs: set[tuple[int, int]] | None = set() if curvature else None
         self._programs: dict[int, tuple[Graph, list[Any], list[_Step], list[int]]] = {}
-        self._shared: frozenset[int] = frozenset()  # the ids of arrays that both sides of a branch write in place
         self._jvps: dict[Any, tuple[Node, Graph | None]] = {}
         self._inside: frozenset[str] = frozenset()  # the names of the custom rules that are being followed
         self._ids = functools.cache(self.sets.union)
@@ -82,6 +81,13 @@ class Analysis:
             out = None
         return [values[i] for i in outputs]
 
+    def attempt(self, graph: Graph, args: list[Value]) -> list[Value] | None:
+        """Run a body that may not be reached. None if it fails on what is known, so that it gives no results."""
+        try:
+            return self.run(graph, args)
+        except _OUT_OF_DOMAIN:
+            return None
+
     def _program(self, graph: Graph) -> tuple[list[Any], list[_Step], list[int]]:
         used = [*(atom for node in graph.nodes for atom in (*node.inputs, *node.outputs)), *graph.outputs]
         places: dict[Atom, int] = {atom: i for i, atom in enumerate(dict.fromkeys([*graph.inputs, *used]))}
@@ -96,10 +102,12 @@ class Analysis:
 
     def _rule(self, node: Node) -> Callable[[Node, list[Value]], Value]:
         primitive, name = node.primitive, node.primitive.name
-        own = {"cond": self._cond, "custom_call": self._custom, "while.adjoint": self._adjoint}
+        own = {"cond": self._cond, "while.adjoint": self._adjoint}
+        own |= dict.fromkeys(["custom_call", "rnn", "lstm", "gru"], self._custom)
         own |= {"scan": functools.partial(loops.scan, self), "while": functools.partial(loops.repeat, self)}
         own |= dict.fromkeys(["jit", "checkpoint"], lambda node, args: self.run(node.params["body"], args))
-        own |= dict.fromkeys(["setitem", "add_at"], self._write)
+        own |= dict.fromkeys(["setitem", "add_at"], self.writes)
+        own |= dict.fromkeys(["bitwise_and", "logical_and"], _conjunction)
         if name in own:
             rule = own[name]
         elif primitive.vjps == () or not (any(var.type.inexact for var in node.outputs) or name in rules.RULES):
@@ -115,48 +123,6 @@ class Analysis:
             self.dense[node.primitive.label(node.params), node.source] = None
         return rules.mixing(math.inf)(self.sets, node, args)
 
-    def _write(self, node: Node, args: list[Value]) -> Value:
-        shape, part_shape = node.inputs[0].type.shape, node.inputs[1].type.shape
-        small = _SMALL_PART * math.prod(part_shape) <= math.prod(shape)
-        if not small or not all(map(is_known, args[2:])):
-            known = all(map(is_known, args))
-            return node.primitive.forward(*args, **node.params) if known else rules.write(self.sets, node, args)
-        box, (part, *arrays) = Box(args.pop(0)), args
-        shared, key = id(box.value) in self._shared, tuple(arrays) or node.params["index"]
-        if is_known(box.value) and is_known(part):
-            if other_references(box) or box.value.base is not None or not box.value.flags.writeable:
-                return node.primitive.forward(box.value, *args, **node.params)
-            if node.primitive is indexing.setitem:
-                box.value[key] = part
-            else:
-                indexing.add_in_place(box.value, part, arrays, node.params["index"])
-            return box.value
-        if is_known(box.value) or (other_references(box) and not shared):
-            box.value = {} if is_known(box.value) else dict(box.value)
-        target = self._own_layer(box.value, shape)
-        if node.primitive is indexing.setitem and not shared:
-            target[key] = one_layer(self.sets, part, part_shape)
-        elif not part_shape:
-            target[key] = self.sets.union(pooled(self.sets, [part, frozenset([int(target[key])])], ()))  # type: ignore[arg-type]
-        elif any(map(np.shape, arrays)):
-            rules.add_at(self.sets, target, arrays, layers(part, part_shape))
-        else:
-            target[key] = d.merged(self.sets, [target[key], *layers(part, part_shape)])
-        return box.value
-
-    def _own_layer(self, x: dict[Any, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-        """Make `x` one layer that nothing else holds. Its key is then no hash of what is in it."""
-        key = next(iter(x), None)
-        if len(x) == 1 and type(key) is object:
-            box = Box(x.pop(key))
-            x[key] = box.value
-            if other_references(box) == 1:
-                return box.value
-        layer = one_layer(self.sets, x, shape).copy()
-        x.clear()
-        x[object()] = layer
-        return layer
-
     def joined(self, a: Value, b: Value, shape: tuple[int, ...]) -> Value:
         """What may be either value."""
         same = a is b or (is_known(a) and is_known(b) and np.array_equal(a, b))
@@ -167,30 +133,24 @@ class Analysis:
         if is_known(test):
             return self.run(branches[not test], args)
         # Both sides add to an array that nothing else holds, or a branch in a loop would copy it at every step.
-        outer, results, boxes = self._shared, [], [Box(args.pop(0)) for _ in range(len(args))]
-        self._shared = outer.union(
-            [id(box.value) for box in boxes if type(box.value) is dict and not other_references(box)]
-        )
-        for branch in branches:
-            try:
-                results.append(self.run(branch, [box.value for box in boxes]))
-            except _OUT_OF_DOMAIN:
-                results.append([independent(of.shape) for of in branch.out_types])
-        self._shared = outer
-        return [*map(self.joined, *results, shapes_of(node.outputs))]
+        order, boxes, shapes = [*map(id, args)], {id(x): Box(x) for x in args}, shapes_of(node.outputs)
+        args.clear()
+        with self.writes.sharing([box.value for box in boxes.values() if not other_references(box)]):
+            results = [self.attempt(branch, [boxes[key].value for key in order]) for branch in branches]
+        return [*map(self.joined, *(outs or map(independent, shapes) for outs in results), shapes)]
 
     def _custom(self, node: Node, args: list[Value]) -> Value:
         """The pattern is that of the derivative's own rule, and not of the function."""
-        moving, rules_ = tuple(map(d.varies, args)), node.params["rules"]
+        moving, name = tuple(map(d.varies, args)), node.primitive.label(node.params)
         if not any(moving):
             return _without_derivative(node, args)
         outs = tuple(var.type.inexact for var in node.outputs)
         if (key := (id(node), moving)) not in self._jvps:
             self._jvps[key] = node, _jvp_of(node, moving, outs)
-        if (jvp := self._jvps[key][1]) is None or rules_.name in self._inside:  # a rule may apply its own function
+        if (jvp := self._jvps[key][1]) is None or name in self._inside:  # a rule may apply its own function
             return self.densely(node, args)
         values = [x if is_known(x) else independent(atom.type.shape) for x, atom in zip(args, node.inputs, strict=True)]
-        outer, self._inside = self._inside, self._inside | {rules_.name}
+        outer, self._inside = self._inside, self._inside | {name}
         _, tangents = bodies.separate(self.run(jvp, list(bodies.interleave(values, args, moving))), outs)
         self._inside = outer
         pairs = zip(tangents, shapes_of(node.outputs), strict=True)
@@ -209,6 +169,10 @@ class Analysis:
             for result, var in zip(out if node.primitive.multiple else [out], node.outputs, strict=True):
                 self._note(result, result, var.type.shape)
         return out
+
+    def gave_up(self, node: Node, args: list[Value]) -> Value:
+        """For a loop that counts as dense, in its second derivatives too."""
+        return self.densely(node, args) if self.pairs is None else self._curved(self.densely, node, args)
 
     def _note(self, a: Value, b: Value, shape: tuple[int, ...]) -> None:
         assert self.pairs is not None
@@ -264,6 +228,13 @@ def _jvp_of(node: Node, moving: tuple[bool, ...], outs: tuple[bool, ...]) -> Gra
         return bodies.jvp_graph(Graph(inputs, [node._replace(inputs=inputs)], node.outputs), moving, outs)
     except (RuleError, TracingError):
         return None
+
+
+def _conjunction(node: Node, args: list[Value]) -> Value:
+    """A false operand settles it, as a counter ends a loop that a `break` may have ended sooner."""
+    of = node.outputs[0].type
+    false = not of.shape and any(is_known(x) and not x for x in args)
+    return of.dtype.type(0) if false else independent(of.shape)
 
 
 def _without_derivative(node: Node, args: list[Value]) -> Value:

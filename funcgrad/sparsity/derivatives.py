@@ -75,6 +75,7 @@ class _Structure:
 @attrs.frozen
 class _Result:
     values: Array
+    total: Array  # of the values, which is NaN if any of them is
     plan: Any = tree.static()  # noqa: RUF009
 
 
@@ -105,10 +106,10 @@ class SparseDerivative(Wrapper):
     def compiled(self) -> Jitted:
         return Jitted(functools.wraps(self._function, updated=())(lambda *args: self._evaluate(*args)), 0, ())
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], masked: bool = False) -> tuple[Any, ...]:
         """What `compiled` takes for a call."""
         leaves, treedef = tree.flatten((args, kwargs))
-        return _Structure(leaves, treedef, _scipy_sparse(self._name)), *filter(_varies, leaves)
+        return (_Structure(leaves, treedef, _scipy_sparse(self._name)), masked), *filter(_varies, leaves)
 
     def _stage(self, structure: _Structure, floats: Sequence[Array]) -> tuple[Graph, list[Array], list[Array]]:
         name, f = self._name, self._function
@@ -134,15 +135,20 @@ class SparseDerivative(Wrapper):
         if self._given is not None and self._given.shape != shape:
             raise ShapeError(f"{self._name}: the pattern has shape {self._given.shape}, but must have {shape}.")
         known = [None if is_traced(x) else x for x in consts]
-        return importlib.import_module("funcgrad.sparsity.plans").plan_for(graph, known, hessian, self._given)
+        plan = importlib.import_module("funcgrad.sparsity.plans").plan_for(graph, known, hessian, self._given)
+        if self._given is None:
+            plan.warn_if_dense()
+        return plan
 
-    def _evaluate(self, structure: _Structure, *floats: Array) -> _Result:
+    def _evaluate(self, static: tuple[_Structure, bool], *floats: Array) -> _Result:
+        structure, masked = static
         graph, consts, point = self._stage(structure, floats)
         with Unobserved():
             plan = self._plan(graph, consts, point)
             dtype = common_dtype(*types_of(point), *(of for of in graph.out_types if of.inexact))
-            values = plan.entries([*consts, *point], dtype)
-            return _Result(values if self._given is None else self._checked(values, plan, consts, point), plan)
+            values = plan.entries([*consts, *point], dtype, masked)
+            values = values if self._given is None else self._checked(values, plan, consts, point)
+            return _Result(values, np.sum(values), plan)
 
     def _checked(self, values: Array, plan: Any, consts: Sequence[Array], point: Sequence[Array]) -> Array:
         """Compare one more product, along a random vector, with what the entries give for it."""
@@ -160,6 +166,8 @@ class SparseDerivative(Wrapper):
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
         result = self.compiled(*self.arguments(args, kwargs))
+        if not is_traced(result.total) and math.isnan(result.total):  # an infinite slope may have met a seed's zero
+            result = self.compiled(*self.arguments(args, kwargs, masked=True))
         self.colors = result.plan.colors
         return result
 
@@ -186,7 +194,7 @@ class SparseDerivative(Wrapper):
 
     def plan_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = self.compiled.trace_for(self.arguments(args, kwargs), {})
-        return (self._run(args, kwargs) if trace.obstacle else tree.unflatten(trace.out_def, [None])).plan
+        return (self._run(args, kwargs) if trace.obstacle else tree.unflatten(trace.out_def, [None, None])).plan
 
 
 def sparse_jacobian(f: Callable[..., Any], argnums: int | Sequence[int] = 0, pattern: Any = None) -> SparseDerivative:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from funcgrad.control.bodies import cut
 from funcgrad.core.constants import fingerprint
-from funcgrad.core.errors import FuncgradWarning, Source, warn
+from funcgrad.core.errors import DensityError, FuncgradWarning, Source, warn
 from funcgrad.core.graph import Graph, Node, Var, dependents
 from funcgrad.core.nans import explaining
 from funcgrad.core.scopes import Setting
@@ -76,7 +76,7 @@ def _gathers(graph: Graph, consts: Sequence[Array]) -> list[Node]:
 
 
 def _seeds(colours: np.ndarray, types: Sequence[ArrayType], anchor: Array) -> list[Array]:
-    """For each array, ones where it has each colour. The program computes them, which is quicker than reading them."""
+    """For each array, true where it has each colour. The program computes them, which is quicker than reading them."""
     count = count_of(colours)
     seeds: list[Array] = []
     parts = np.split(colours.astype(np.min_scalar_type(-count)), np.cumsum([math.prod(of.shape) for of in types]))
@@ -89,13 +89,27 @@ def _seeds(colours: np.ndarray, types: Sequence[ArrayType], anchor: Array) -> li
             widest = part.max(axis, keepdims=True)
             part = widest if np.all(part == widest) else part
         hot = attach(part, anchor) == np.arange(count, dtype=part.dtype).reshape(-1, *[1] * part.ndim)
-        seeds.append(np.broadcast_to(cast(hot, of.dtype), (count, *of.shape)))
+        seeds.append(hot)
     return seeds
 
 
-def _products(linear: Callable[..., Sequence[Array]], seeds: list[Array], types: Sequence[ArrayType]) -> list[Array]:
+def _products(
+    linear: Callable[..., Sequence[Array]],
+    seeds: list[Array],
+    sides: tuple[Sequence[ArrayType], Sequence[ArrayType]],
+    masked: bool,
+) -> list[Array]:
+    """The results of a linear function, which goes from arrays of one side's types to the other's, for each seed."""
+
+    def seed(hot: Array, of: ArrayType) -> masks.Derivative:
+        ones = None if hot is None else np.broadcast_to(cast(hot, of.dtype), of.shape)
+        return masks.Masked(ones, hot, clean=True) if masked and hot is not None else ones
+
+    def product(*hots: Array) -> list[Array]:
+        return [*map(masks.dense, linear([*map(seed, hots, sides[0])]), sides[1])]
+
     count = next(len(x) for x in seeds if x is not None)
-    results = vmap_flat(lambda *ds: [*map(masks.dense, linear(ds), types)], seeds, [True] * len(seeds))
+    results = vmap_flat(product, seeds, [True] * len(seeds))
     return [with_batch(x, flag, count).reshape(-1) for x, flag in zip(*results, strict=True)]
 
 
@@ -129,6 +143,7 @@ class Plan:
     def __init__(self, graph: Graph, consts: Sequence[Array], hessian: bool, given: csr_array | None) -> None:
         self._consts, self._hessian = len(consts), hessian
         self._symmetric = hessian and not graph.foreign  # a user's rule need not be a true gradient
+        self._widest: Source | None = None
         self.dense: Sequence[tuple[str, Source | None]] = ()
         gathers = _gathers(graph, consts) if given is None else []
         if not (gathers and self._plan_after(gathers, graph, consts)):
@@ -147,11 +162,10 @@ class Plan:
         if self._symmetric:
             pattern = pattern.multiply(pattern.T).tocsr()
             pattern.sort_indices()
-        self._warn_if_dense(pattern)
         return pattern
 
-    def _warn_if_dense(self, pattern: csr_array) -> None:
-        if min(pattern.shape) >= _LEAST_DENSE and pattern.nnz > math.prod(pattern.shape) / 2:
+    def warn_if_dense(self) -> None:
+        if min(self.pattern.shape) >= _LEAST_DENSE and self.pattern.nnz > math.prod(self.pattern.shape) / 2:
             message = "this line makes the derivative dense, so fg.jacfwd, fg.jacrev or fg.hessian would be quicker."
             warn(FuncgradWarning, message, self._widest)
 
@@ -164,14 +178,16 @@ class Plan:
         """Plan for the function of the gathered arrays, unless that takes more colours."""
         fixed, leaves = cut(graph.inputs, len(consts))
         gathered: list[Var] = [node.outputs[0] for node in gathers]
-        rest = Graph(
-            [*graph.inputs, *gathered], [n for n in graph.nodes if not any(n is g for g in gathers)], graph.outputs
-        )
+        taken = {*map(id, gathers)}
+        rest = Graph([*graph.inputs, *gathered], [n for n in graph.nodes if id(n) not in taken], graph.outputs)
         used = {*rest.outputs, *(atom for node in rest.nodes for atom in node.inputs)}
         variables = [var for var in (*leaves, *gathered) if var in used]
         inputs = Graph(graph.inputs, graph.silent.nodes, variables)
         inner = self._differentiated(Graph([*fixed, *variables], rest.nodes, rest.outputs))
-        picks, pattern = _pattern(inputs, consts)[0], self._found(inner, consts)
+        try:
+            picks, pattern = _pattern(inputs, consts)[0], self._found(inner, consts)
+        except DensityError:  # in many copies, perhaps, of a few unknowns
+            return False
         column_of = np.full(picks.shape[0], -1, ID)
         column_of[rows_of(picks)] = picks.indices
         rows, columns = rows_of(pattern), column_of[pattern.indices]
@@ -183,7 +199,6 @@ class Plan:
         order = np.argsort(keys, kind="stable")
         starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
         self.pattern = boolean(rows[kept[order[starts]]], columns[kept[order[starts]]], shape)
-        self._warn_if_dense(self.pattern)
         found = self._coloured(pattern)
         least = (self.pattern.nnz // max(shape[0], 1) + 1) // 2 if self._symmetric else fewest_possible(self.pattern)
         if found.count > least and found.count > self._coloured(self.pattern).count:
@@ -208,8 +223,11 @@ class Plan:
         for x in (self._first, *(self._later or ())):
             x.flags.writeable = False
 
-    def entries(self, args: Sequence[Array], dtype: np.dtype) -> Array:
-        """The entries, in the pattern's order. `args` are the graph's inputs."""
+    def entries(self, args: Sequence[Array], dtype: np.dtype, masked: bool = False) -> Array:
+        """The entries, in the pattern's order. `args` are the graph's inputs.
+
+        With `masked`, which is slower, a seed's zeros are structural, so an infinite slope spoils no other entry.
+        """
         graph, inputs, found = self._problem
         if not self.pattern.nnz:
             return np.zeros(0, dtype)
@@ -218,11 +236,12 @@ class Plan:
         if count_of(found.columns):
             f = functools.partial(graph, *consts)
             seeds = _seeds(found.columns, in_types, anchor)
-            parts += _products(lambda ts: jvp_flat(f, point, ts)[1], seeds, graph.out_types)
+            parts += _products(lambda ts: jvp_flat(f, point, ts)[1], seeds, (in_types, graph.out_types), masked)
         if count_of(found.rows):
             f = functools.partial(graph.silent if parts else graph, *consts)
             pullback = vjp_flat(f, point, [True] * len(point))[2]
-            parts += _products(pullback, _seeds(found.rows, graph.out_types, anchor), in_types)
+            seeds = _seeds(found.rows, graph.out_types, anchor)
+            parts += _products(pullback, seeds, (graph.out_types, in_types), masked)
         products = np.concatenate([cast(x, dtype) for x in parts])
         entries = indexing.pick(products, self._first)
         if self._later:

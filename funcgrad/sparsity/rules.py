@@ -152,6 +152,7 @@ def _overlap_add(sets: Sets, node: Node, args: list[Value]) -> Value:
 def _times_known(sets: Sets, matrix: Any, x: Ids, shape: Shape) -> Ids:
     """The sets of `matrix @ x`, from the entries of the matrix that are not 0."""
     *batch, rows, terms = np.nonzero(np.broadcast_to(matrix != 0, (*shape[:-1], matrix.shape[-1])))
+    sets.check_room(len(terms) * shape[-1])
     members = np.broadcast_to(x, (*shape[:-2], *x.shape[-2:]))[(*batch, terms)]
     counts = np.bincount(np.ravel_multi_index((*batch, rows), shape[:-1]), minlength=math.prod(shape[:-1]))
     return np.moveaxis(sets.unions(members.T, np.tile(counts, shape[-1])).reshape(shape[-1], *shape[:-1]), 0, -1)
@@ -200,7 +201,14 @@ def mixing(rank: float) -> Rule:
     return rule
 
 
-_ON_MATRICES = "solve inv cholesky cofactor det slogdet eigh eig svd qr pinv expm solve_triangular lu_factor"
+def _solve(sets: Sets, node: Node, args: list[Value]) -> Value:
+    """Each column of the solution depends on the matrix, and on its own column of the right-hand side."""
+    shape, out = node.inputs[-1].type.shape, _out(node)
+    columns = layered(reduced(sets, args[-1], shape, [len(shape) - 2]), out)
+    return pooled(sets, [mixing(2)(sets, node, [*args[:-1], d.independent(shape)]), columns], out)
+
+
+_ON_MATRICES = "inv cholesky cofactor det slogdet eigh eig svd qr pinv expm sqrtm logm solve_sylvester lu_factor"
 # By name, since some primitives exist only once SciPy is in use.
 RULES: dict[str, Rule] = {
     **dict.fromkeys(["reshape", "transpose", "broadcast", "windows.view"], _movement),
@@ -209,7 +217,9 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["cumsum", "cumprod"], _running),
     **dict.fromkeys(["setitem", "add_at"], write),
     **dict.fromkeys(["maximum.at", "minimum.at"], _extreme_at),
-    **dict.fromkeys([*_ON_MATRICES.split(), "linalg.substitute"], mixing(2)),
+    **dict.fromkeys([*_ON_MATRICES.split(), "recomposed"], mixing(2)),
+    **dict.fromkeys(["solve", "solve_triangular", "solve_banded", "solve_toeplitz", "linalg.substitute"], _solve),
+    **dict.fromkeys(["prod", "recursive_filter"], mixing(1)),
     **{"multiply": _multiply, "where": _where, "split": _split, "concatenate": _concatenate, "getitem": _getitem},
     **{
         "pick": _getitem,
@@ -217,6 +227,5 @@ RULES: dict[str, Rule] = {
         "matmul": _matmul,
         "sliding_dot": _sliding_dot,
         "fft": _fft,
-        "prod": mixing(1),
     },
 }

@@ -2,6 +2,7 @@
 
 import array
 import bisect
+from collections.abc import Sequence
 from typing import NoReturn, TypeAlias
 
 import numpy as np
@@ -40,10 +41,13 @@ class Sets:
         self._sources: list[tuple[int, Source | None]] = [(0, None)]  # from each set on
         self._widest = 0, 0  # the most entries that one set has added to a listing, and that set
 
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
     def _next(self) -> int:
         if self._sources[-1][1] != self.source:
-            self._sources.append((len(self._ends) - 1, self.source))
-        return len(self._ends) - 1
+            self._sources.append((len(self), self.source))
+        return len(self)
 
     def union(self, ids: frozenset[int]) -> int:
         if len(ids) <= 1:
@@ -89,7 +93,7 @@ class Sets:
             rows, ids = rows[ids != 0], ids[ids != 0]
         if ids.max(initial=0) <= self.columns:
             return boolean(rows, ids - 1, (count, self.columns))
-        size = len(self._ends) - 1
+        size = len(self)
         table = csr_array(
             (np.ones(len(self._members), bool), np.array(self._members), np.array(self._ends, ID)), (size, size)
         )
@@ -124,15 +128,25 @@ class Sets:
             frontier = self.product(boolean(at, ids, (len(rows), len(unions))), members, unions, limit)
         return boolean(np.concatenate(found_rows), np.concatenate(found_ids), shape)
 
-    def _searched(self, unions: Ids, size: int) -> csr_array:
-        ids = []
-        for union in unions.tolist():
-            seen, pending = {union}, [union]
-            while pending:
-                new = {*self._members[self._ends[(i := pending.pop())] : self._ends[i + 1]]} - seen
+    def _below(self, union: int, first: int) -> list[int]:
+        """The sets numbered below `first` that a set is made of."""
+        seen, pending = {0, union}, [union]
+        while pending:
+            if (i := pending.pop()) >= first:
+                new = {*self._members[self._ends[i] : self._ends[i + 1]]} - seen
                 seen |= new
                 pending += new
-            ids.append(np.array([i for i in seen if i <= self.columns], ID))
+        return [i for i in seen if 0 < i < first]
+
+    def extent(self, arrays: Sequence[Ids], first: int) -> tuple[int, int]:
+        """A measure that grows if any of these sets does. For a few, it does not look into those below `first`."""
+        ids = np.concatenate([np.zeros(0, ID), *arrays], axis=None)
+        if len(ids) > _FEW**2:
+            return len(ids), self.listed(np.arange(len(ids)), ids, len(ids)).nnz
+        return len(ids), sum(len(self._below(union, first)) for union in ids.tolist())
+
+    def _searched(self, unions: Ids, size: int) -> csr_array:
+        ids = [np.array(self._below(union, self.columns + 1), ID) for union in unions.tolist()]
         return boolean(np.repeat(np.arange(len(ids)), [*map(len, ids)]), np.concatenate(ids), (len(ids), size))
 
     def product(self, uses: csr_array, members: csr_array, unions: Ids, limit: int) -> csr_array:

@@ -1,6 +1,5 @@
 """Sparse Jacobians for funcgrad's own solvers, which take them for large systems."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from funcgrad.control.implicit import Jacobian, largest
-from funcgrad.core.errors import DensityError, FuncgradWarning
+from funcgrad.core.errors import DensityError
 from funcgrad.core.graph import Graph
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
@@ -28,8 +27,7 @@ def sparse_plan(graph: Graph, consts: Sequence[Array]) -> Plan | None:
     """
     known = [None if is_traced(x) or (x.dtype.kind == "f" and x.ndim < 2) else x for x in consts]
     try:
-        with warnings.catch_warnings(action="ignore", category=FuncgradWarning):
-            plan = plan_for(graph, known)
+        plan = plan_for(graph, known)
     except DensityError:
         return None
     return plan if 0 < plan.pattern.nnz <= _MAX_FILL * plan.pattern.shape[0] ** 2 else None
