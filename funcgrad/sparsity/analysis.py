@@ -149,7 +149,9 @@ class Analysis:
             self._jvps[key] = node, _jvp_of(node, moving, outs)
         if (jvp := self._jvps[key][1]) is None or name in self._inside:  # a rule may apply its own function
             return self.densely(node, args)
-        values = [x if is_known(x) else independent(atom.type.shape) for x, atom in zip(args, node.inputs, strict=True)]
+        # A slope may read an operand whose tangent the rule ignores, which matters only to second derivatives.
+        pairs = zip(args, shapes_of(node.inputs), strict=True)
+        values = [x if is_known(x) or self.pairs is not None else independent(shape) for x, shape in pairs]
         outer, self._inside = self._inside, self._inside | {name}
         _, tangents = bodies.separate(self.run(jvp, list(bodies.interleave(values, args, moving))), outs)
         self._inside = outer

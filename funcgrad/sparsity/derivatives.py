@@ -3,7 +3,7 @@
 import functools
 import importlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import attrs
@@ -53,11 +53,17 @@ class _Structure:
         def key(x: Any) -> Any:
             if sparse.issparse(x):
                 return type(x), x.shape, hashable([(own := x.tocsr()).data, own.indices, own.indptr])
-            return hashable(x)
+            return hashable(x) if isinstance(x, np.ndarray | Hashable) else id(x)
 
         repair = "Close over it, since the pattern may depend on it."
         self._leaves = [None if _varies(x) else contents(concrete(x, "a sparse derivative", repair)) for x in leaves]
         self._treedef, self._key = treedef, (treedef, *map(key, self._leaves))
+        self._arrays = [isinstance(x, np.ndarray) or sparse.issparse(x) for x in self._leaves]
+
+    def __funcgrad_reaches__(self) -> list[Any]:
+        """Objects may change and stay equal, so `jit` must watch what the function reads of them."""
+        others = (x for x, is_array in zip(self._leaves, self._arrays, strict=True) if not is_array)
+        return [*others, *tree.structural(self._treedef)]
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -67,8 +73,8 @@ class _Structure:
 
     def filled(self, floats: Sequence[Array]) -> Any:
         """The arguments. The arrays are copies, which the caller's later writes do not reach."""
-        given = iter(floats)
-        own = (next(given) if x is None else x.copy() if hasattr(x, "shape") else x for x in self._leaves)
+        given, pairs = iter(floats), zip(self._leaves, self._arrays, strict=True)
+        own = (next(given) if x is None else x.copy() if is_array else x for x, is_array in pairs)
         return tree.unflatten(self._treedef, own)
 
 
@@ -159,7 +165,7 @@ class SparseDerivative(Wrapper):
         terms, rows = values * vector[plan.pattern.indices], plan.pattern.tocoo().row.astype(np.intp)
         total, scale = (indexing.add_at(np.zeros_like(product), x, rows, index=()) for x in (terms, abs(terms)))
         eps = np.finfo(values.dtype).eps
-        missed = abs(product - total) > np.sqrt(eps) * scale + 100 * eps * np.max(scale, initial=0)
+        missed = abs(product - total) > np.sqrt(eps) * scale + 100 * eps * np.max(np.where(np.isfinite(scale), scale, 0), initial=0)
         return require(
             values, ~np.any(missed), error=ShapeError, message=_MISSED.format(self._name), source=user_source()
         )

@@ -182,7 +182,7 @@ class Plan:
         rest = Graph([*graph.inputs, *gathered], [n for n in graph.nodes if id(n) not in taken], graph.outputs)
         used = {*rest.outputs, *(atom for node in rest.nodes for atom in node.inputs)}
         variables = [var for var in (*leaves, *gathered) if var in used]
-        inputs = Graph(graph.inputs, graph.silent.nodes, variables)
+        inputs = Graph(graph.inputs, [node for node in graph.nodes if not node.primitive.effect], variables).silent
         inner = self._differentiated(Graph([*fixed, *variables], rest.nodes, rest.outputs))
         try:
             picks, pattern = _pattern(inputs, consts)[0], self._found(inner, consts)

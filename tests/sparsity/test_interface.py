@@ -4,7 +4,9 @@ import linecache
 import pickle
 import sys
 import tracemalloc
+import types
 
+import attrs
 import numpy as np
 import pytest
 import scipy.sparse
@@ -62,6 +64,56 @@ def test_new_indices_give_a_new_pattern_and_new_floats_do_not():
     assert_array_equal(jacobian(X[:4], 2, indices, np.ones(2)).indices, [2, 3])
     closed[:] = 0
     assert_array_equal(jacobian(X[:4], 2, indices, np.ones(2)).indices, [2, 2])
+
+
+class Mesh:
+    def __init__(self, nodes):
+        self.nodes = nodes
+
+
+@attrs.define
+class Model:
+    mesh: Mesh = fg.static()
+
+
+@pytest.mark.parametrize(
+    ("holder", "read"),
+    [
+        (Mesh, lambda mesh: mesh.nodes),
+        (lambda nodes: types.SimpleNamespace(nodes=nodes), lambda mesh: mesh.nodes),
+        (lambda nodes: Model(Mesh(nodes)), lambda model: model.mesh.nodes),
+        (lambda nodes: lambda: nodes, lambda get: get()),
+    ],
+)
+def test_a_change_inside_an_argument_is_seen(holder, read):
+    nodes = np.array([0, 1])
+    jacobian, argument = fg.sparse_jacobian(lambda x, argument: x[read(argument)] ** 2), holder(nodes)
+    for _ in range(2):
+        assert_array_equal(jacobian(X, argument).indices, nodes)
+        nodes += 5
+
+
+def test_an_infinite_slope_spoils_no_other_entry():
+    x = np.array([0.0, 1.0, 4.0])
+    assert_array_equal(fg.sparse_jacobian(lambda x: np.sqrt(x[:-1]) + x[1:])(x).data, [np.inf, 1, 0.5, 1])
+    assert_array_equal(fg.sparse_hessian(lambda x: np.sqrt(x[0]) + x[0] * x[1])(x).data, [-np.inf, 1, 1])
+    with pytest.raises(ShapeError, match="misses an entry"):
+        fg.sparse_jacobian(lambda x: np.sqrt(x[:-1]) + x[1:], pattern=np.eye(2, 3))(x)
+
+
+def test_many_copies_of_a_few_unknowns_may_all_meet():
+    groups = np.arange(5000) % 2
+    jacobian = fg.sparse_jacobian(lambda x: x[groups] / x[groups].sum())
+    assert_allclose(jacobian(np.ones(2)).toarray(), (np.eye(2)[groups] - 0.5) / 5000)
+
+
+def test_a_print_runs_once_and_may_gather(capsys):
+    def f(x):
+        fg.debug.print("ends: {}", x[[0, -1]])
+        return x[[1, 2]] ** 2
+
+    assert_allclose(fg.sparse_jacobian(f)(X).data, 2 * X[1:3])
+    assert capsys.readouterr().out.count("ends") == 1
 
 
 def test_a_sparse_matrix_may_be_an_argument():

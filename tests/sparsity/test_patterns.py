@@ -5,9 +5,12 @@ import pytest
 import scipy.sparse
 from hypothesis import given, settings
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import solve_banded, sqrtm
+from scipy.signal import lfilter
 
 import funcgrad as fg
 from funcgrad.control import backend
+from funcgrad.sparsity.sets import Sets
 from tests.existing_code.random_source import load, random_arguments, random_source
 from tests.existing_code.test_random_source import ERRORS, SEEDS
 from tests.samples import SAMPLES
@@ -88,6 +91,25 @@ def inner_iteration(x):
     return out
 
 
+@fg.adapt
+def until_large(x):
+    out = np.zeros(N)
+    for i in range(1, N - 1):
+        if x[i] > 0.9:
+            break
+        out[i] = np.sin(x[i] * x[i - 1])
+    return out
+
+
+@fg.adapt
+def iteration_in_place(x):
+    out = np.ones(N)
+    for i in range(N):
+        while abs(out[i] ** 2 - 2 - x[i]) > 1e-14:
+            out[i] = (out[i] + (2 + x[i]) / out[i]) / 2
+    return out
+
+
 @fg.custom_jvp
 def rounded(x):
     return np.round(x)
@@ -121,6 +143,11 @@ EXACT = {
     "while": newton,
     "python loops": python_loops,
     "inner iteration": inner_iteration,
+    "break": until_large,
+    "iteration in place": iteration_in_place,
+    "many right-hand sides": lambda x: np.linalg.solve(BAND[:3, :3] + 0.5, x.reshape(3, 4)) ** 2,
+    "banded": fg.adapt(lambda x: solve_banded((1, 1), np.outer([1, 4, 1.0], np.ones(3)), x.reshape(3, 4)) ** 2),
+    "square roots": fg.adapt(lambda x: sqrtm(x.reshape(3, 2, 2) + 9 * np.diag([1, 2]))),
     "dense row and column": lambda x: np.append(x[0] * np.sin(x), x @ x),
     "stop_gradient": lambda x: x**2 * fg.stop_gradient(x[::-1]),
 }
@@ -136,6 +163,86 @@ def test_a_hessian_is_right_and_sparse(name):
     f = raveled(EXACT[name])
     pattern, seen = check(lambda x: np.sum(f(x) * np.cos(np.arange(f(x).size))), POINTS[:8], hessian=True)
     assert pattern.sum() <= max(2 * seen.sum(), 3 * N)
+
+
+def spectral(x):
+    matrices = x.reshape(3, 2, 2)
+    values, vectors = np.linalg.eigh(matrices + matrices.mT)
+    return vectors * np.exp(values)[:, None] @ vectors.mT
+
+
+@pytest.mark.parametrize("f", [spectral, fg.adapt(lambda x: lfilter([1.0], [1, 0.5], x.reshape(3, 4)))])
+def test_the_members_of_a_stack_stay_apart(f):
+    assert_array_equal(check(f, POINTS[:2])[0], np.kron(np.eye(3), np.ones((4, 4))))
+
+
+def test_a_recurrent_layer_is_followed_step_by_step():
+    layer = fg.nn.GRU.init(np.random.default_rng(0), 2, 2)
+    assert_array_equal(*check(lambda x: layer(x.reshape(2, 3, 2)), POINTS[:2]))
+
+
+@fg.adapt
+def shifted_in_a_branch(x):
+    out = x**2
+    if x[0] > -2:
+        count = x[1]
+        while count < 9:
+            out[0], out[1], out[2], out[3] = out[1], out[2], out[3], out[4]
+            count += 1
+    return out
+
+
+@fg.adapt
+def never_past_the_end(x):
+    out = x * 1
+    for i in range(N):
+        if x[i] > -2:
+            out[i] = x[i - 1] ** 2
+            left = abs(x[i]) * (N - 1 - i)
+            while left > 3:
+                left -= 3
+                out[i] += x[i + 1]
+    return out
+
+
+@pytest.mark.parametrize("f", [shifted_in_a_branch, never_past_the_end])
+def test_a_loop_of_unknown_length_in_a_branch_is_covered(f):
+    assert check(f, POINTS[:3])[0].sum() <= 3 * N
+
+
+def test_a_loop_that_keeps_spreading_is_dense_in_its_hessian_too():
+    def f(x):
+        step = lambda state: (state[0] + 1, np.sin(np.roll(state[1], 1)) + state[1] / 2)  # noqa: E731
+        return fg.while_loop(lambda state: state[0] < x[0], step, (0.0, x))[1].sum()
+
+    with pytest.warns(fg.errors.FuncgradWarning, match="dense"):
+        assert fg.sparse_hessian(f).pattern(np.ones(140)).toarray().all()
+
+
+@fg.custom_jvp
+def scaled(x, scale):
+    return x * scale
+
+
+scaled.defjvp(lambda xs, ts: (scaled(*xs), ts[0] * xs[1]))
+
+
+def test_a_slope_may_read_what_its_rule_does_not_differentiate():
+    def f(x):
+        return fg.while_loop(lambda s: s[0] < x[0] + 3, lambda s: (s[0] + 1, s[1] + scaled(x[1], x[2])), (0.0, 0.0))[1]
+
+    assert fg.sparse_hessian(f).pattern(POINTS[0])[1, 2]
+
+
+@pytest.mark.parametrize("f", [python_loops, until_large, inner_iteration, iteration_in_place])
+def test_a_step_costs_no_more_in_a_longer_loop(f, monkeypatch):
+    """The work is counted as the sets that are made, and the times that all of them are gone through."""
+    work, listed = [], Sets.listed
+    monkeypatch.setattr(Sets, "listed", lambda sets, *args: work.append(len(sets)) or listed(sets, *args))
+    monkeypatch.setitem(globals(), "N", 300)
+    monkeypatch.setitem(globals(), "BAND", np.eye(300))
+    fg.sparse_jacobian(f).pattern(np.zeros(300))
+    assert sum(work) < 30 * 300
 
 
 def test_a_custom_rule_decides_the_pattern():
