@@ -165,7 +165,9 @@ class SparseDerivative(Wrapper):
         terms, rows = values * vector[plan.pattern.indices], plan.pattern.tocoo().row.astype(np.intp)
         total, scale = (indexing.add_at(np.zeros_like(product), x, rows, index=()) for x in (terms, abs(terms)))
         eps = np.finfo(values.dtype).eps
-        missed = abs(product - total) > np.sqrt(eps) * scale + 100 * eps * np.max(np.where(np.isfinite(scale), scale, 0), initial=0)
+        missed = abs(product - total) > np.sqrt(eps) * scale + 100 * eps * np.max(
+            np.where(np.isfinite(scale), scale, 0), initial=0
+        )
         return require(
             values, ~np.any(missed), error=ShapeError, message=_MISSED.format(self._name), source=user_source()
         )
