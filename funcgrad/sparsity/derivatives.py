@@ -3,7 +3,7 @@
 import functools
 import importlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import attrs
@@ -53,11 +53,17 @@ class _Structure:
         def key(x: Any) -> Any:
             if sparse.issparse(x):
                 return type(x), x.shape, hashable([(own := x.tocsr()).data, own.indices, own.indptr])
-            return hashable(x)
+            return hashable(x) if isinstance(x, np.ndarray | Hashable) else id(x)
 
         repair = "Close over it, since the pattern may depend on it."
         self._leaves = [None if _varies(x) else contents(concrete(x, "a sparse derivative", repair)) for x in leaves]
         self._treedef, self._key = treedef, (treedef, *map(key, self._leaves))
+        self._arrays = [isinstance(x, np.ndarray) or sparse.issparse(x) for x in self._leaves]
+
+    def __funcgrad_reaches__(self) -> list[Any]:
+        """Objects may change and stay equal, so `jit` must watch what the function reads of them."""
+        others = (x for x, is_array in zip(self._leaves, self._arrays, strict=True) if not is_array)
+        return [*others, *tree.structural(self._treedef)]
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -67,14 +73,15 @@ class _Structure:
 
     def filled(self, floats: Sequence[Array]) -> Any:
         """The arguments. The arrays are copies, which the caller's later writes do not reach."""
-        given = iter(floats)
-        own = (next(given) if x is None else x.copy() if hasattr(x, "shape") else x for x in self._leaves)
+        given, pairs = iter(floats), zip(self._leaves, self._arrays, strict=True)
+        own = (next(given) if x is None else x.copy() if is_array else x for x, is_array in pairs)
         return tree.unflatten(self._treedef, own)
 
 
 @attrs.frozen
 class _Result:
     values: Array
+    total: Array  # of the values, which is NaN if any of them is
     plan: Any = tree.static()  # noqa: RUF009
 
 
@@ -105,10 +112,10 @@ class SparseDerivative(Wrapper):
     def compiled(self) -> Jitted:
         return Jitted(functools.wraps(self._function, updated=())(lambda *args: self._evaluate(*args)), 0, ())
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], masked: bool = False) -> tuple[Any, ...]:
         """What `compiled` takes for a call."""
         leaves, treedef = tree.flatten((args, kwargs))
-        return _Structure(leaves, treedef, _scipy_sparse(self._name)), *filter(_varies, leaves)
+        return (_Structure(leaves, treedef, _scipy_sparse(self._name)), masked), *filter(_varies, leaves)
 
     def _stage(self, structure: _Structure, floats: Sequence[Array]) -> tuple[Graph, list[Array], list[Array]]:
         name, f = self._name, self._function
@@ -134,15 +141,20 @@ class SparseDerivative(Wrapper):
         if self._given is not None and self._given.shape != shape:
             raise ShapeError(f"{self._name}: the pattern has shape {self._given.shape}, but must have {shape}.")
         known = [None if is_traced(x) else x for x in consts]
-        return importlib.import_module("funcgrad.sparsity.plans").plan_for(graph, known, hessian, self._given)
+        plan = importlib.import_module("funcgrad.sparsity.plans").plan_for(graph, known, hessian, self._given)
+        if self._given is None:
+            plan.warn_if_dense()
+        return plan
 
-    def _evaluate(self, structure: _Structure, *floats: Array) -> _Result:
+    def _evaluate(self, static: tuple[_Structure, bool], *floats: Array) -> _Result:
+        structure, masked = static
         graph, consts, point = self._stage(structure, floats)
         with Unobserved():
             plan = self._plan(graph, consts, point)
             dtype = common_dtype(*types_of(point), *(of for of in graph.out_types if of.inexact))
-            values = plan.entries([*consts, *point], dtype)
-            return _Result(values if self._given is None else self._checked(values, plan, consts, point), plan)
+            values = plan.entries([*consts, *point], dtype, masked)
+            values = values if self._given is None else self._checked(values, plan, consts, point)
+            return _Result(values, np.sum(values), plan)
 
     def _checked(self, values: Array, plan: Any, consts: Sequence[Array], point: Sequence[Array]) -> Array:
         """Compare one more product, along a random vector, with what the entries give for it."""
@@ -153,13 +165,17 @@ class SparseDerivative(Wrapper):
         terms, rows = values * vector[plan.pattern.indices], plan.pattern.tocoo().row.astype(np.intp)
         total, scale = (indexing.add_at(np.zeros_like(product), x, rows, index=()) for x in (terms, abs(terms)))
         eps = np.finfo(values.dtype).eps
-        missed = abs(product - total) > np.sqrt(eps) * scale + 100 * eps * np.max(scale, initial=0)
+        missed = abs(product - total) > np.sqrt(eps) * scale + 100 * eps * np.max(
+            np.where(np.isfinite(scale), scale, 0), initial=0
+        )
         return require(
             values, ~np.any(missed), error=ShapeError, message=_MISSED.format(self._name), source=user_source()
         )
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
         result = self.compiled(*self.arguments(args, kwargs))
+        if not is_traced(result.total) and math.isnan(result.total):  # an infinite slope may have met a seed's zero
+            result = self.compiled(*self.arguments(args, kwargs, masked=True))
         self.colors = result.plan.colors
         return result
 
@@ -186,7 +202,7 @@ class SparseDerivative(Wrapper):
 
     def plan_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = self.compiled.trace_for(self.arguments(args, kwargs), {})
-        return (self._run(args, kwargs) if trace.obstacle else tree.unflatten(trace.out_def, [None])).plan
+        return (self._run(args, kwargs) if trace.obstacle else tree.unflatten(trace.out_def, [None, None])).plan
 
 
 def sparse_jacobian(f: Callable[..., Any], argnums: int | Sequence[int] = 0, pattern: Any = None) -> SparseDerivative:
