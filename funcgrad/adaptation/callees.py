@@ -31,7 +31,7 @@ from funcgrad.core.scopes import Setting, running
 from funcgrad.core.tracer import is_traced
 from funcgrad.numpy import replacements
 from funcgrad.numpy.arrays import untraced
-from funcgrad.numpy.arrays.array_likes import pandas_support
+from funcgrad.numpy.arrays.array_likes import bare_if_unmasked, is_masked_array, pandas_support
 from funcgrad.numpy.methods.untraced_arrays import call_method
 from funcgrad.ops.reuse import Box
 from funcgrad.watching.numba_objects import source_of
@@ -171,6 +171,8 @@ def _resolving_arguments(callee: Callable[..., Any], /, *args: Any, **kwargs: An
 
     if id(callee) in _TAKE_FUNCTIONS and args and callable(args[0]):
         return callee(resolve(args[0]), *args[1:], **kwargs)
+    if any(map(is_masked_array, args)) and any(map(is_traced, args)):
+        args = tuple(map(bare_if_unmasked, args))
     with Setting(_will_stage, module_of(callee).startswith(_STAGING)):
         args, kwargs = tuple(map(resolved, args)), {name: resolved(x) for name, x in kwargs.items()}
     return callee(*args, **kwargs)

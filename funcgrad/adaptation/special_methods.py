@@ -12,7 +12,13 @@ import numpy as np
 from funcgrad.adaptation.callees import BY_IDENTITY, is_followed, resolve
 from funcgrad.core.tracer import is_traced
 from funcgrad.numpy.arrays import untraced
-from funcgrad.numpy.arrays.array_likes import for_each_class, is_pandas, pandas_support
+from funcgrad.numpy.arrays.array_likes import (
+    bare_if_unmasked,
+    for_each_class,
+    is_masked_array,
+    is_pandas,
+    pandas_support,
+)
 from funcgrad.numpy.arrays.entries import NUMBERS
 from funcgrad.numpy.arrays.operands import READY
 from funcgrad.numpy.methods.scalars import TRACERS
@@ -180,8 +186,8 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
             return getattr(b, reflected)(a) if right in TRACERS and left in NUMBERS and quick else function(a, b)
         if follows(a, *own) or (follows(b, reflected) and not (name != plain and isinstance(a, list | np.ndarray))):
             return _overloaded(name, a, b)
-        if left.__name__ == "MaskedArray" and is_traced(b) and name == plain:  # its operators do not defer
-            return getattr(b, reflected)(a)
+        if (is_masked_array(a) and is_traced(b) and name == plain) or (is_masked_array(b) and is_traced(a)):
+            return function(bare_if_unmasked(a), bare_if_unmasked(b))
         if plain == "matmul" and is_pandas(left) and untraced.first_traced([a, b]) is not None:
             return pandas_support().operate("matmul", a, b)  # pandas' `@` defers to nothing
         return function(a, b)

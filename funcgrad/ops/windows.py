@@ -67,7 +67,9 @@ def _overlap_add(x: Array, *, along: Windows, shape: Shape) -> Array:
     out = np.zeros_like(x, shape=shape, order="C")
     for i, w in enumerate(along):
         if w.size > x.shape[w.axis]:  # taps and positions play the same part, so loop over the fewer
-            x = np.swapaxes(x, w.axis, len(shape) + i)
+            axes = [*range(x.ndim)]
+            axes[w.axis], axes[len(shape) + i] = len(shape) + i, w.axis
+            x = x.transpose(axes)
             along = (*along[:i], Window(w.axis, x.shape[len(shape) + i], w.dilation, w.stride), *along[i + 1 :])
     for place, tap in taps(x.shape, along):
         out[place] += x[tap]

@@ -274,7 +274,7 @@ ON_DATA = {
     "cache": lambda w, data: w[0] * weight(data[0]) + w[1] * weight(data[0]),
     "lists": lambda w, data: w[0] * sum(data.tolist()) + w[1] * data.item(2),
     "stats": lambda w, data: np.sum(w * scipy.stats.rankdata(data)),
-    "special": lambda w, data: np.sum(w * scipy.special.airy(data)[0]),
+    "special": lambda w, data: np.sum(w * scipy.special.itairy(data)[0]),
     "plain target": accumulating,
 }
 

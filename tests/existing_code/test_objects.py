@@ -317,4 +317,6 @@ def test_compiled_code_that_wants_memory_is_named():
 
 def test_a_masked_array_with_nothing_masked_is_data():
     with pytest.warns(fg.errors.FuncgradWarning, match="nothing masked"):
-        assert_allclose(fg.grad(lambda x: np.dot(x, np.ma.array([2.0, 3.0])))(X), [2, 3])
+        assert_allclose(
+            fg.grad(fg.adapt(lambda x: np.dot(np.ma.array([2.0, 3.0]) - x, np.ma.array([2.0, 3.0]))))(X), [-2, -3]
+        )

@@ -64,7 +64,6 @@ def test_conversions(f):
         (lambda x: np.zeros(2, like=x), "zeros_like"),
         (lambda x: np.add(x, x, signature="dd->d"), "signature"),
         (lambda x: np.quantile(x, 0.5, weights=M, method="inverted_cdf"), "weights"),
-        (lambda x: np.lib.stride_tricks.sliding_window_view(x, 1, 0, writeable=True), "writeable"),
         (lambda x: np.pad(x, 1, print), "function"),
         (lambda x: x.astype(object), "object"),
         (lambda x: x.tobytes(), "tobytes"),
@@ -160,3 +159,8 @@ def test_numpys_own_error_gains_the_users_line(transform):
 
     with pytest.raises(ValueError, match=r"(?s)broadcast.*return np.sum\(x \+ np.ones\(4\)\)"):
         transform(f)(np.ones((2, 3)))
+
+
+def test_a_write_into_writeable_windows_raises():
+    with pytest.raises((TracingError, ValueError), match="read-only"):
+        fg.grad(lambda x: np.lib.stride_tricks.sliding_window_view(x, 1, 0, writeable=True).fill(0))(M)

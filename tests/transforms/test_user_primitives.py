@@ -187,10 +187,10 @@ def test_the_registry_is_read_only_and_built_ins_stay():
 
 def test_implements_routes_another_librarys_function(monkeypatch):
     monkeypatch.setattr(dispatch, "implementations", dict(dispatch.implementations))
-    with raises_here(TracingError, "cannot follow.*exp10"):
-        fg.grad(scipy.special.exp10)(1.0)
-    fg.implements(scipy.special.exp10)(lambda x: 10.0**x)
-    check_transforms(lambda p: scipy.special.exp10(p).sum(), lambda p: np.sum(10**p), order=1)
+    with raises_here(TracingError, "cannot follow.*tklmbda"):
+        fg.grad(scipy.special.tklmbda)(1.0, 0.0)
+    fg.implements(scipy.special.tklmbda)(lambda x, zero: 1 / (1 + np.exp(-x)))
+    check_transforms(lambda p: scipy.special.tklmbda(p, 0).sum(), lambda p: scipy.special.expit(p).sum(), order=1)
 
 
 def bad(forward=np.sin, residuals=False, **rules):

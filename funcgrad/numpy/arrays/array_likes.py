@@ -80,14 +80,24 @@ def check_convertible(x: Any, what: str) -> None:
             "aligned, no missing value is skipped, and methods are NumPy's. Convert it with .to_numpy() if that is "
             "what you mean, or with .to_pandas().",
         )
-    elif _package(type(x)) == "numpy" and hasattr(x, "mask") and what == "an operand" and not np.ma.is_masked(x):
-        warn(
-            FuncgradWarning,
-            "an operand is a MaskedArray with nothing masked, which funcgrad takes as a bare array: an invalid result "
-            "becomes NaN, and is not masked. Convert it with np.asarray if that is what you mean.",
-        )
     elif has_own_arithmetic(type(x)):
         refuse_own_arithmetic(x, what)
+
+
+def is_masked_array(x: Any) -> bool:
+    return type(x).__name__ == "MaskedArray"
+
+
+def bare_if_unmasked(x: Any) -> Any:
+    """For `adapt`, since libraries mask their data just in case, and their users cannot change that."""
+    if not is_masked_array(x) or np.ma.is_masked(x):
+        return x
+    warn(
+        FuncgradWarning,
+        "an operand is a MaskedArray with nothing masked, which funcgrad takes as a bare array: an invalid result "
+        "becomes NaN, and is not masked. Convert it with np.asarray if that is what you mean.",
+    )
+    return x.data
 
 
 def is_called_from(package: str) -> bool:
