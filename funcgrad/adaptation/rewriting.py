@@ -29,7 +29,7 @@ from funcgrad.adaptation.liveness import FUNCTIONS, LOOPS, NOTHING, bound, in_sc
 from funcgrad.adaptation.syntax import OURS, PLACEHOLDER, around, hook, is_hook, located, thunk, unhooked, written_names
 
 _ADDED = re.compile(rf"\.<locals>\.{OURS}\w+")
-_OPERATORS = {
+_OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv", ast.Mod: "mod"},
     **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
 }

@@ -85,7 +85,7 @@ def _seeds(colours: np.ndarray, types: Sequence[ArrayType], anchor: Array) -> li
             seeds.append(None)
             continue
         part = part.reshape(of.shape)
-        for axis in range(part.ndim):  # a colour that an axis does not change is stored once,
+        for axis in range(part.ndim):  # a colour that an axis does not change is stored once
             widest = part.max(axis, keepdims=True)
             part = widest if np.all(part == widest) else part
         hot = attach(part, anchor) == np.arange(count, dtype=part.dtype).reshape(-1, *[1] * part.ndim)
