@@ -13,7 +13,9 @@ from funcgrad.core.primitive import Primitive
 from funcgrad.core.scopes import running
 from funcgrad.core.tracer import Tracer, capturing, innermost, is_traced, tracer_of_type
 from funcgrad.core.types import Array
+from funcgrad.numpy.arrays.array_likes import is_lazy
 from funcgrad.numpy.arrays.lending import Loan
+from funcgrad.numpy.arrays.operands import operand
 from funcgrad.ops import casts, indexing, logic, shapes
 from funcgrad.ops.checks import check_index, fail
 from funcgrad.ops.guards import guard
@@ -94,6 +96,8 @@ class Recorder:
         """The result of the function that is being traced, or a dummy if it met an obstacle."""
         try:
             result = f()
+            for x in filter(is_lazy, tree.leaves(result)):  # finding its length may be an obstacle
+                operand(x)
         except (Exception, _Abandoned):
             if not self._is_obstructed():
                 raise

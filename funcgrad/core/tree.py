@@ -10,6 +10,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import attrs
@@ -73,9 +74,12 @@ def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[l
         return found, TreeDef(spec)
     unusual = {i: x for i, x in enumerate(found) if type(x) not in _USUAL_LEAVES and not (is_leaf and is_leaf(x))}
     records = {type(x) for x in unusual.values() if attrs.has(type(x)) or dataclasses.is_dataclass(type(x))}
-    if records:
+    results = {type(x) for x in unusual.values() if _is_scipys_result(type(x))}
+    if records or results:
         for record in records:
             _register_record(record)
+        for result in results - records:
+            _register_result(result)
         return flatten(tree, is_leaf)
     statics = {i: x for i, x in unusual.items() if isinstance(x, str | bytes | bool) or callable(x)}
     return [leaf for i, leaf in enumerate(found) if i not in statics], TreeDef(spec, tuple(statics.items()))
@@ -221,3 +225,29 @@ def _register_record(cls: Any) -> None:
         optree.register_pytree_node(cls, take_apart, rebuild, namespace=NAMESPACE)
         if static_names:
             static_parts[cls] = operator.attrgetter(*static_names)
+
+
+def _is_scipys_result(cls: type) -> bool:
+    """Whether this is an `OptimizeResult`, or one of the tuples with further attributes that `scipy.stats` returns."""
+    if issubclass(cls, tuple):
+        return hasattr(cls, "_extra_fields")
+    return issubclass(cls, dict) and any(base.__name__ == "_RichResult" for base in cls.__mro__)
+
+
+def _register_result(cls: Any) -> None:
+    def take_apart(result: Any) -> Any:
+        fields = result if isinstance(result, dict) else vars(result)
+        fixed = {name: x for name, x in fields.items() if isinstance(x, np.dtype | ModuleType)}
+        names, items = tuple(sorted(fields.keys() - fixed)), () if fields is result else tuple(result)
+        return (*items, *(fields[name] for name in names)), (names, *fixed.items()), (*range(len(items)), *names)
+
+    def rebuild(structure: Any, children: Any) -> Any:
+        names, *fixed = structure
+        count = len(children) - len(names)
+        result = dict.__new__(cls) if issubclass(cls, dict) else tuple.__new__(cls, children[:count])
+        fields = result if isinstance(result, dict) else vars(result)
+        fields.update([*zip(names, children[count:], strict=True), *fixed])
+        return result
+
+    with contextlib.suppress(ValueError):  # another thread was first
+        optree.register_pytree_node(cls, take_apart, rebuild, namespace=NAMESPACE)

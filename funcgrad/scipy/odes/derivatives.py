@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from funcgrad.control.bodies import Flags, cut, present
+from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.ops import masks
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.scipy.odes import adjoint, forward
 from funcgrad.scipy.odes.sensitivities import sensitivities
 from funcgrad.scipy.odes.system import Problem, System, along, largest, rows, run
+from funcgrad.transforms.batching import Batch
 from funcgrad.transforms.flat import chosen, spread, unmasked
 from funcgrad.transforms.rules import Rules, custom_call
 from funcgrad.transforms.tape import vjp_flat
@@ -76,6 +78,9 @@ def _jvp(system: System, tangents: Sequence[Array], *args: Array) -> Any:
     directions = [np.expand_dims(x, 0) for x in chosen(d.params, moving)]
     ys, found, work = _with_sensitivities(system, problem, moving, start[None], directions)
     dys = found[:, 0] if d.ts is None else found[:, 0] + d.ts[:, None] * slopes(system, problem, problem.ts, ys)
+    # Under jacfwd each direction takes its own steps, but the value must be one for all of them.
+    if is_traced(ys) and type(ys.owner) is Batch and not any(is_traced(x) and x.owner is ys.owner for x in args):
+        ys, work = solve(system, problem)
     return [ys, work], [dys, None]
 
 

@@ -10,6 +10,7 @@ import scipy.integrate
 from funcgrad.adaptation import hooks
 from funcgrad.control.implicit import sparse_support
 from funcgrad.control.jit import jit_p
+from funcgrad.core import tree
 from funcgrad.core.errors import ShapeError, TracingError, user_source
 from funcgrad.core.graph import Graph
 from funcgrad.core.scopes import running
@@ -111,6 +112,23 @@ class DenseOutput:
         times = np.atleast_1d(inside + (t - stop_gradient(t)))
         ys = equation.states(states_at(equation.system, problem, times)[0]) if t.size else np.zeros((0, equation.width))
         return ys.T if t.ndim else ys[0]
+
+
+def _dense_parts(dense: DenseOutput) -> tuple[list[Array], Any]:
+    equation = dense._equation
+    parts = [equation.sign, dense._end, dense.t_min, dense.t_max, *dense._problem.flat()]
+    return parts, (equation.system, equation.is_complex, equation.width)
+
+
+def _dense_of(static: Any, parts: Any) -> DenseOutput:
+    dense, equation = object.__new__(DenseOutput), object.__new__(Equation)
+    equation.system, equation.is_complex, equation.width = static
+    equation.sign, dense._end, dense.t_min, dense.t_max, *problem = parts
+    dense._equation, dense._problem = equation, Problem.of(problem)
+    return dense
+
+
+tree.register(DenseOutput, _dense_parts, _dense_of)  # so that it can leave a transform
 
 
 def _scipys_steps(system: System, problem: Problem) -> np.ndarray:
