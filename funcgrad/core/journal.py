@@ -135,6 +135,7 @@ class Rolling:
         self.spelled = False  # whether a traced value has become a placeholder in some text
         self.loops: dict[Source | None, str | None] = {}  # why each was unrolled, or None if it was compiled
         self.merged: dict[int, Any] = {}  # by id: containers that may be one another, and so must not change
+        self.recursions: dict[Any, int] = {}  # by a statement that recurred to the limit: the blocks staged since
 
 
 rolling: ContextVar[Rolling | None] = ContextVar("rolling", default=None)

@@ -27,6 +27,8 @@ from funcgrad.transforms.staging import Stage
 Place: TypeAlias = tuple[int, Any]  # a holder's id, and a key within it
 
 _MAX_DEPTH = 12  # the most times that one statement is staged within itself, by recursion
+_MAX_UNWINDING = 64  # the most blocks that are then staged on the way back, before its outermost test is guarded
+_RECURSION = "it is in a recursion whose depth depends on traced values"
 
 current: ContextVar["Block | None"] = ContextVar("current", default=None)
 # The arrays that `slices` keeps its temporaries in. Every pass over the outermost statement must use the same ones.
@@ -95,8 +97,13 @@ class Block:
 
     def run(self, body: Callable[[], None], inspect: Callable[[], None] = lambda: None) -> None:
         """`inspect` is called last, before anything is undone."""
+        recursions = (journal.rolling.get() or journal.Rolling()).recursions
+        for site in recursions.keys() & self.sites:
+            recursions[site] += 1
+        check_recursion(self)
         if self.sites.count(self.site) > _MAX_DEPTH:
-            raise Unstageable("it is in a recursion whose depth depends on traced values")
+            recursions.setdefault(self.site, 0)
+            raise Unstageable(_RECURSION)
         if raises.is_caught(IndexError):
             raise Unstageable("it is within a `try` that may catch an error of indexing")
         if (record := journal.rolling.get()) and record.refusal:
@@ -185,6 +192,13 @@ class Block:
         }
         closure = {var: casts.strong(x) for var, x in self.stage.closure.items() if var in read}
         return Graph([*closure, *inputs], nodes, outputs), list(closure.values())
+
+
+def check_recursion(block: Block | None) -> None:
+    """Give up a recursion that would repeat much code at each of its levels."""
+    record = journal.rolling.get()
+    if block and record and any(record.recursions.get(site, 0) > _MAX_UNWINDING for site in block.sites):
+        raise Unstageable(_RECURSION)
 
 
 def _index_checks(node: Node) -> Iterator[Node]:

@@ -197,6 +197,7 @@ def branch(test: Any, body: Callable[[], None], orelse: Callable[[], None], scop
 
 def decided(test: Array, problem: str, kind: type = bool) -> Any:
     """The value that a test has in this call, if `jit` can guard on that."""
+    blocks.check_recursion(blocks.current.get())
     value, refusal = blocks.attempt(lambda: kind(test))
     if refusal is None:
         return value
