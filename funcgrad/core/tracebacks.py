@@ -19,10 +19,16 @@ def _module(step: TracebackType) -> str:
     return str(step.tb_frame.f_globals.get("__name__"))
 
 
-def shorten(error: BaseException, seen: tuple[int, ...] = ()) -> None:
+def shorten(error: BaseException | None) -> None:
     """Drop funcgrad's frames, with those of the libraries between them and the user's."""
-    if os.environ.get("FUNCGRAD_FULL_TRACEBACKS") or id(error) in seen:  # an error may be its own cause
-        return
+    seen = set()  # an error may be its own cause, and a compiled solver that ignores errors chains thousands
+    while error is not None and id(error) not in seen and not os.environ.get("FUNCGRAD_FULL_TRACEBACKS"):
+        seen.add(id(error))
+        _shorten_one(error)
+        error = error.__cause__
+
+
+def _shorten_one(error: BaseException) -> None:
     kept = []
     for _, run in itertools.groupby(steps(error.__traceback__), lambda step: is_library(step.tb_frame.f_globals)):
         group = list(run)
@@ -32,8 +38,6 @@ def shorten(error: BaseException, seen: tuple[int, ...] = ()) -> None:
     for step in reversed(kept):
         short = TracebackType(short, step.tb_frame, step.tb_lasti, step.tb_lineno)
     error.with_traceback(short)  # a frozen dataclass refuses an assignment
-    if error.__cause__ is not None:
-        shorten(error.__cause__, (*seen, id(error)))
 
 
 def failing_source(traceback: TracebackType | None) -> Source | None:

@@ -78,7 +78,7 @@ def _mirror(cls: type, module: str) -> None:
     for name in dir(cls):
         member = inspect.getattr_static(cls, name)
         function = getattr(member, "__func__", member)
-        if type(function) is FunctionType and (name in _OPERATORS or not name.startswith("_")):
+        if type(function) is FunctionType and (name in _OPERATORS or not name.startswith("__")):
             traceable = _mirroring(_stand_in_for(cls, function) or replacements.get(id(function)) or followed(function))
             namespace[name] = traceable if member is function else type(member)(traceable)
     mirrors[cls] = _Mirror(cls.__name__, (cls,), namespace)
