@@ -45,11 +45,16 @@ _TRANSFORMS = "funcgrad.transforms", "funcgrad.control", "funcgrad.inspection"
 _STAGING = "funcgrad.transforms.batching", "funcgrad.control", "funcgrad.inspection"
 _COMPILED_FUNCTIONS = "cython_function_or_method", "fused_cython_function", "_Function"  # the last is of scipy.fft
 _TRACER_NAME = re.compile(r"\b(Array|Scalar|Weak)Tracer\b")
+_NO_ARRAY = re.compile(r"contiguous|[Ee]xpected.*array|must be.*array|buffer")
 _COMPILED = (
     "{0} is compiled from another language, so funcgrad cannot follow it. Wrap it and give its derivative: "
     "`f = fg.primitive({0})`, then `f.defvjp(...)`."
 )
-_TRACER_METHODS = {"item": scalars.item, "tolist": scalars.tolist}
+_TRACER_METHODS = {
+    "item": scalars.item,
+    "tolist": scalars.tolist,
+    "__array__": replacements.replacement_for(np.asarray),
+}
 # Equal code objects can come from different files, so each has an entry for its file, staged or not.
 _rewritten: WeakKeyDictionary[CodeType, dict[tuple[str, bool], CodeType | None]] = WeakKeyDictionary()
 _will_stage: ContextVar[bool] = ContextVar("will_stage", default=False)
@@ -138,6 +143,8 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     instance = (_adapted_function(cls.__new__) if _is_users(cls.__new__) else cls.__new__)(cls, *args, **kwargs)
     if cls in type(instance).__mro__:
         resolve(type(instance).__init__.__get__(instance))(*args, **kwargs)
+    elif cls in instance.__class__.__mro__ and _is_users(cls.__init__):  # a traced array, viewed as a subclass
+        resolve(cls.__init__)(instance, *args, **kwargs)
     return instance
 
 
@@ -181,12 +188,17 @@ def _on_plain_arrays(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     lent_args, lent_kwargs = ([*map(untraced.lend, args)], {name: untraced.lend(x) for name, x in kwargs.items()})
     try:
         return untraced.adopted(Box(callee(*lent_args, **lent_kwargs)))
-    except TypeError as error:  # it has asked a tracer for its memory, or checked its type in C
+    except (TypeError, ValueError) as error:  # it has asked a tracer for its memory, or checked its type in C
         compiled = type(callee) is not FunctionType and type(getattr(callee, "__func__", None)) is not FunctionType
-        if isinstance(error, FuncgradError) or not (compiled and _TRACER_NAME.search(str(error))):
+        rejected = _NO_ARRAY.search(str(error)) and untraced.first_traced([*args, *kwargs.values()]) is not None
+        if isinstance(error, FuncgradError) or not (compiled and (rejected or _TRACER_NAME.search(str(error)))):
             raise
         name = f"{module_of(callee)}.{getattr(callee, '__qualname__', type(callee).__name__)}"
         raise TracingError(_COMPILED.format(name)) from None
+
+
+def _is_python(callee: Any) -> bool:
+    return type(callee) is FunctionType or recompiled(callee) is not callee
 
 
 def _from_scipy(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -196,7 +208,7 @@ def _from_scipy(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
         if (replacement := scipy.replacement_for(callee)) is not None:
             if traced or replacement in scipy.solvers:
                 return untraced.apply(replacement, args, kwargs)
-        elif traced and scipy.is_array_code(callee):
+        elif traced and scipy.is_array_code(callee) and _is_python(callee):
             return recompiled(callee)(*args, **kwargs)
     return _on_plain_arrays(callee, *args, **kwargs)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from funcgrad.adaptation.callees import BY_IDENTITY, is_followed, resolve
 from funcgrad.core.tracer import is_traced
-from funcgrad.numpy.arrays import untraced
+from funcgrad.numpy.arrays import containers, subclasses, untraced
 from funcgrad.numpy.arrays.array_likes import for_each_class, is_pandas, pandas_support
 from funcgrad.numpy.arrays.entries import NUMBERS
 from funcgrad.numpy.arrays.operands import READY
@@ -53,6 +53,8 @@ def _described(x: Any, name: str) -> Any:
         owner, classes = x.__self__, x.__self_class__.__mro__  # type: ignore[attr-defined]
         classes = classes[classes.index(x.__thisclass__) + 1 :]  # type: ignore[attr-defined]
     member = _member(classes, name)
+    if type(x) is super and issubclass(type(owner), subclasses.Viewed) and member is vars(np.ndarray).get(name, x):
+        return subclasses.inherited(owner, name)
     shadowed = owner is x and not hasattr(type(member), "__set__") and name in getattr(x, "__dict__", ())
     if not is_followed(getter := _getter(member)) or shadowed or isinstance(owner, type):
         return _member(type(x).__mro__, "__getattribute__")(x, name)
@@ -226,4 +228,5 @@ _REPLACEMENTS: dict[Any, Any] = {
     float: lambda x=0.0, /: _float(_dispatched("float", lambda x: x)(x) if overloads(type(x)) else x),
     object.__setattr__: lambda x, name, value: _assign(x, name, value, object.__setattr__.__get__(x)),
 }
+containers.adapters.append(resolve)
 BY_IDENTITY.update({id(original): replacement for original, replacement in _REPLACEMENTS.items()})

@@ -13,9 +13,9 @@ import numpy as np
 
 from funcgrad.core.scopes import running
 from funcgrad.core.types import Array
-from funcgrad.numpy.arrays import dispatch, entries, views
+from funcgrad.numpy.arrays import containers, dispatch, entries, views
 from funcgrad.numpy.arrays.array_likes import is_pandas, is_traced_matrix, pandas_support
-from funcgrad.numpy.arrays.operands import array, copy_mode, operand
+from funcgrad.numpy.arrays.operands import READY, array, copy_mode, operand
 from funcgrad.numpy.arrays.untraced import adopted, apply, first_traced
 from funcgrad.numpy.methods import scalars
 from funcgrad.numpy.methods.untraced_arrays import WRITE_FIRST_ARGUMENT
@@ -56,6 +56,14 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> A
     return np.full_like(fill, fill, dtype, shape=shape).copy(order)
 
 
+def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Array:
+    np.require(np.empty(0), None, requirements)  # NumPy's check
+    wanted = {name[0].upper() for name in requirements or ()} - {"E"}
+    order = next(iter(wanted & {"C", "F"}), "A")
+    x = _array(a, dtype, copy=None, order=order)
+    return x if all(x.flags[name] for name in wanted) else x.copy(order)
+
+
 # What NumPy does not dispatch at all.
 _UNDISPATCHED: dict[Any, Callable[..., Array]] = {
     np.array: _array,
@@ -64,6 +72,7 @@ _UNDISPATCHED: dict[Any, Callable[..., Array]] = {
     np.ascontiguousarray: lambda a, dtype=None: _array(a, dtype, copy=None, order="C", ndmin=1),
     np.asfortranarray: lambda a, dtype=None: _array(a, dtype, copy=None, order="F", ndmin=1),
     np.full: _full,
+    np.require: _require,
 }
 
 
@@ -91,9 +100,13 @@ def _on_traced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _replaced(function: Any, writes_first: bool, on_traced: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        if running.get():
-            return apply(function, args, kwargs, writes_first, on_traced)
-        return function(*args, **kwargs)
+        if not running.get():
+            return function(*args, **kwargs)
+        if not READY.issuperset(map(type, args)) and containers.among(args):
+            if (result := containers.overridden(function, args, kwargs)) is not NotImplemented:
+                return result
+            args = (*args[:writes_first], *containers.converted(function, args[writes_first:]))
+        return apply(function, args, kwargs, writes_first, on_traced)
 
     return replacement
 

@@ -23,10 +23,11 @@ SUBMODULES = "linalg fft lib.stride_tricks lib.scimath lib.recfunctions polynomi
 CONSTANT = """
     all allclose any argmax argmin argpartition argsort argwhere around array2string array_equal array_equiv
     array_repr array_str bitwise_and bitwise_count bitwise_or bitwise_xor can_cast ceil common_type count_nonzero
-    device diag_indices_from digitize dtype einsum_path empty_like equal fix flatnonzero floor floor_divide gcd
+    device diag_indices_from digitize dtype einsum_path empty_like equal fix flags flatnonzero floor floor_divide gcd
     greater greater_equal invert isclose iscomplex iscomplexobj isfinite isin isinf isnan isneginf isposinf isreal
     isrealobj itemsize lcm left_shift less less_equal lexsort logical_and logical_not logical_or logical_xor
-    matrix_rank min_scalar_type nanargmax nanargmin nbytes ndim nonzero not_equal ones_like packbits ravel_multi_index
+    matrix_rank may_share_memory
+    min_scalar_type nanargmax nanargmin nbytes ndim nonzero not_equal ones_like packbits ravel_multi_index
     result_type right_shift rint round searchsorted shape signbit size spacing tril_indices_from
     triu_indices_from trunc unpackbits unravel_index zeros_like
 """

@@ -10,6 +10,7 @@ from funcgrad.core import placement, tree
 from funcgrad.core.errors import ArgumentError, TracingError
 from funcgrad.core.tracer import TRACER_TYPES, ArrayTracer, Tracer, innermost, is_traced
 from funcgrad.core.types import PYTHON_DTYPES, Array, Shape, shape_of
+from funcgrad.numpy.arrays import containers
 from funcgrad.numpy.arrays.array_likes import check_convertible, is_pandas, pandas_support
 from funcgrad.ops import guards, shapes
 from funcgrad.ops.casts import cast, strong
@@ -31,6 +32,8 @@ def operand(x: Any, what: str = "an operand") -> Array:
     check_convertible(x, what)
     if is_pandas(type(x)):
         return pandas_support().values(x, what)
+    if containers.among([x]) and any(map(is_traced, tree.leaves(held := containers.as_array(x)))):
+        return operand(held)
     converted = np.asarray(x)
     if converted.dtype.kind not in "biufc":
         raise ArgumentError(f"{what} must hold numbers, but it is a {type(x).__name__}{_not_numeric(x, converted)}")

@@ -6,7 +6,7 @@ _REASONS = {
         "np.fromstring .byteswap .ctypes .data .dump .dumps .getfield .setfield .tobytes .tofile .tostring"
     ),
     "A traced array has no memory of its own to describe. Decide that from the plain arguments.": (
-        "np.may_share_memory np.shares_memory .base .flags .setflags .strides"
+        "np.shares_memory .base .setflags .strides"
     ),
     "A traced array cannot change size in place. Use np.resize.": ".resize",
     "Its `like=` argument is not followed. Use np.zeros_like(x, shape=...) and its kin, or funcgrad.numpy.": (

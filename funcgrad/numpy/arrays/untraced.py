@@ -212,7 +212,9 @@ def apply(
     result = Box(on_traced(*substituted(contents, tuple(args)), **substituted(contents, kwargs)))
     viewed = [x for x in args if type(result.value) in _SEQUENCES and _is_viewed(x, result.value)]
     for handle in viewed:  # by np.broadcast_arrays or its kin, and a view of a copy would miss later writes
-        if is_untraced(handle):
+        if handle.dtype.kind in "biu" and not is_abstract(anchor):  # it cannot become traced
+            args = [lend(x) if x is handle else x for x in args]
+        elif is_untraced(handle):
             promote(handle, anchor)
     return apply(function, args, kwargs, writes_first, on_traced) if viewed else adopted(result)
 

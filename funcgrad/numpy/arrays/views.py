@@ -79,6 +79,10 @@ def chain(x: Tracer) -> list[Tracer]:
     return views[::-1]
 
 
+def is_writable(x: Tracer) -> bool:
+    return not any(view.link.primitive in (shapes.broadcast, windows) for view in chain(x))
+
+
 def positions(x: Tracer) -> Array:
     """Where each entry of `x` is in its raveled root."""
     shape = (x.link.root if x.link else x).shape

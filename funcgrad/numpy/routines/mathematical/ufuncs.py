@@ -10,7 +10,7 @@ from funcgrad.core.errors import TracingError
 from funcgrad.core.primitive import Primitive, registry
 from funcgrad.core.tracer import bind, innermost, is_traced, snapshot
 from funcgrad.core.types import Array, type_of
-from funcgrad.numpy.arrays import dispatch, indexing, views
+from funcgrad.numpy.arrays import containers, dispatch, indexing, views
 from funcgrad.numpy.arrays.array_likes import is_lazy, is_pandas, pandas_support, refuse_stripping_caller
 from funcgrad.numpy.arrays.dispatch import implements
 from funcgrad.numpy.arrays.operands import READY, array, nonzero, operand
@@ -97,6 +97,10 @@ def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwarg
             return pandas_support().apply_ufunc(ufunc, method, *inputs, **kwargs)
         elif type(x) not in READY and is_lazy(x):
             return NotImplemented
+        elif type(x) not in READY and containers.is_container(type(x)):
+            result = containers.overridden(getattr(ufunc, method), inputs, kwargs)
+            if result is not NotImplemented:
+                return result
     try:
         if method == "__call__":
             return _call(ufunc, *inputs, **kwargs) if kwargs else dispatch.lookup(ufunc)(*inputs)
