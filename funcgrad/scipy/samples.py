@@ -8,15 +8,23 @@ import numpy as np
 
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.indexing import getitem
-from funcgrad.numpy.arrays.operands import array
+from funcgrad.numpy.arrays.operands import array, operand
 from funcgrad.ops.casts import cast
 from funcgrad.ops.checks import fail
+from funcgrad.ops.families import common_dtype, types_of
 
 
 def doubles(x: Any) -> Array:
     """`x` in float64 or complex128, in which SciPy's compiled kernels work."""
     x = array(x)
     return cast(x, np.dtype(complex if x.dtype.kind == "c" else float))
+
+
+def floats(*values: Any) -> list[Array]:
+    """The values in their common dtype, or in float64 if that is whole. Python's numbers are weak."""
+    operands = [*map(operand, values)]
+    dtype = common_dtype(*types_of(operands))
+    return [cast(x, dtype if dtype.kind in "fc" else np.dtype(float)) for x in operands]
 
 
 @functools.cache  # equal checks then make equal graphs

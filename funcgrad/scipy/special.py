@@ -9,15 +9,16 @@ import scipy.special as sp
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays import dispatch
-from funcgrad.numpy.arrays.operands import array, concrete, operand
+from funcgrad.numpy.arrays.operands import array, concrete
 from funcgrad.numpy.arrays.views import as_array
 from funcgrad.numpy.routines.mathematical.ufuncs import loop_operands
 from funcgrad.ops import special as primitives
 from funcgrad.ops.casts import cast, stop_gradient
 from funcgrad.ops.domains import in_domain
-from funcgrad.ops.families import common_dtype, types_of, ufunc_dtypes
+from funcgrad.ops.families import types_of, ufunc_dtypes
 from funcgrad.scipy import harmonics  # noqa: F401
 from funcgrad.scipy.replacements import Function, replaces, rest_of
+from funcgrad.scipy.samples import floats
 from funcgrad.scipy.special_formulas import FORMULAS
 
 __getattr__, __dir__ = rest_of(sp)
@@ -49,12 +50,6 @@ for _ufunc, _formula in FORMULAS.items():
 dispatch.scipy_special.update(expm1=np.expm1, log1p=np.log1p, exp2=np.exp2, cbrt=np.cbrt, round=np.rint)
 
 
-def _inexact(*values: Any) -> list[Array]:
-    operands = [*map(operand, values)]
-    dtype = common_dtype(*types_of(operands))
-    return [cast(x, dtype if dtype.kind in "fc" else np.dtype(float)) for x in operands]
-
-
 def _peak(x: Array, axis: Any) -> Array:
     """What to subtract so that no exponential overflows. The result does not depend on it."""
     return (np.max if x.size else np.sum)(np.real(stop_gradient(x)), axis, keepdims=True)
@@ -68,11 +63,11 @@ def _finite(peak: Array) -> Array:
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
     with np.errstate(all="ignore"):
         if b is None:
-            a = np.atleast_1d(*_inexact(a))
+            a = np.atleast_1d(*floats(a))
             peak = _peak(a, axis)
             terms = np.exp(a - _finite(peak))
         else:
-            a, b = map(np.atleast_1d, _inexact(a, b))
+            a, b = map(np.atleast_1d, floats(a, b))
             peak = _peak(np.where(b == 0, -np.inf, a), axis)
             # A term of weight 0 is 0, and has a slope in that weight. Where that slope overflows, so does sqrt's.
             powers = np.exp(a - _finite(peak))
@@ -87,14 +82,14 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
 
 @replaces(sp.softmax)
 def softmax(x: Any, axis: Any = None) -> Array:
-    (x,) = _inexact(x)
+    (x,) = floats(x)
     terms = np.exp(x - _peak(x, axis))
     return terms / np.sum(terms, axis, keepdims=True)
 
 
 @replaces(sp.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Array:
-    (x,) = _inexact(x)
+    (x,) = floats(x)
     shifted = x - _finite(_peak(x, axis))
     with np.errstate(divide="ignore"):
         return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
@@ -102,19 +97,19 @@ def log_softmax(x: Any, axis: Any = None) -> Array:
 
 @replaces(sp.zeta)
 def zeta(x: Any, q: Any = None) -> Array:
-    return primitives.riemann_zeta(*_inexact(x)) if q is None else primitives.zeta(*_inexact(x, q))
+    return primitives.riemann_zeta(*floats(x)) if q is None else primitives.zeta(*floats(x, q))
 
 
 @replaces(sp.polygamma)
 def polygamma(n: Any, x: Any) -> Array:
     n, x = array(n), array(x)
-    higher = (-1.0) ** (n + 1) * sp.gamma(n + 1.0) * primitives.zeta(*_inexact(n + 1, x))
+    higher = (-1.0) ** (n + 1) * sp.gamma(n + 1.0) * primitives.zeta(*floats(n + 1, x))
     return as_array(np.where(n == 0, sp.psi(x), higher))
 
 
 @replaces(sp.multigammaln)
 def multigammaln(a: Any, d: int) -> Array:
-    (a,) = _inexact(a)
+    (a,) = floats(a)
     a = in_domain(a, a > 0.5 * (d - 1), "multigammaln needs a > (d - 1) / 2.")
     return d * (d - 1) / 4 * math.log(math.pi) + sum(sp.gammaln(a - j / 2) for j in range(d))
 

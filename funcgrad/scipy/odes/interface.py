@@ -24,6 +24,7 @@ from funcgrad.scipy.odes.forward import METHODS
 from funcgrad.scipy.odes.solution import DenseOutput, Equation, at_steps, call, first_rows, real
 from funcgrad.scipy.odes.system import Problem
 from funcgrad.scipy.replacements import holds_traced, replaces
+from funcgrad.scipy.solving.results import with_value
 
 _OPTIONS = {"rtol", "atol", "max_step", "first_step", "jac", "jac_sparsity", "lband", "uband", "min_step"}
 _MESSAGES = "The solver reached the end of the span.", "A terminal event ended the solve."
@@ -61,10 +62,6 @@ def _staged_events(equation: Equation, events: Any, args: Sequence[Any]) -> tupl
     return occurrences.Events(graph, directions, tuple(map(int, terminal))), consts
 
 
-def _with_value(x: Array, value: Array) -> Array:
-    return value + (x - stop_gradient(x))
-
-
 def _solve_to_event(
     equation: Equation, problem: Problem, events: occurrences.Events, consts: Sequence[Array], ts: Array
 ) -> tuple[Problem, Array, Array, Array, dict[str, Any]]:
@@ -78,7 +75,7 @@ def _solve_to_event(
     end = np.where(ended, np.take(times, found.last), equation.t1)[()]
     ys, work = states_at(system, problem, np.concatenate([times, np.where(ts > stop, stop, ts), end[None]]))
     # The search's states lie on the events' surfaces, which those of a solve with other steps miss by its error.
-    at_events = _with_value(ys[: len(times)], found.states)
+    at_events = with_value(found.states, ys[: len(times)])
     last = np.where(ended, np.take(at_events, found.last, 0), ys[-1])
 
     def by_event(x: Array) -> list[Array]:

@@ -15,11 +15,11 @@ from funcgrad.core.graph import Atom, Graph, Literal, Node, derivation
 from funcgrad.core.types import Array, ArrayType
 from funcgrad.ops.casts import cast
 from funcgrad.ops.families import types_of
+from funcgrad.scipy.odes.callbacks import FLOAT
 from funcgrad.scipy.odes.system import written
 from funcgrad.transforms.flat import chosen
 from funcgrad.transforms.staging import derive
 
-_FLOAT = np.dtype(float)
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
 _ROUNDINGS = "sign", "signbit", "floor", "ceil", "trunc", "rint", "astype"
 _LOOP_SWITCHES = 256  # that are told apart in a loop of unknown length
@@ -47,7 +47,7 @@ _SWITCHES: dict[str, Callable[..., Switch]] = {
 
 def _joined(found: Sequence[Switch]) -> list[Array]:
     pairs = [(mode, np.broadcast_to(level, np.shape(mode))) for mode, level in found]
-    return [np.concatenate([np.zeros(0), *(cast(pair[i], _FLOAT).ravel() for pair in pairs)]) for i in (0, 1)]
+    return [np.concatenate([np.zeros(0), *(cast(pair[i], FLOAT).ravel() for pair in pairs)]) for i in (0, 1)]
 
 
 def _in_branches(node: Node, operands: Sequence[Array], flags: Flags) -> list[Array]:

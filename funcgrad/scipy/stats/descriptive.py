@@ -11,7 +11,8 @@ from funcgrad.core.errors import TracingError
 from funcgrad.core.types import Array
 from funcgrad.ops.domains import in_domain
 from funcgrad.scipy.replacements import Function, replaces
-from funcgrad.scipy.stats.samples import Sample, floats, samples, statistic
+from funcgrad.scipy.samples import floats
+from funcgrad.scipy.stats.samples import Sample, samples, statistic
 from funcgrad.scipy.stats.standard import follow, quietly
 
 _Description = type(scipy.stats.describe([0.0, 1.0]))

@@ -11,8 +11,9 @@ from funcgrad.core.types import Array
 from funcgrad.ops.casts import cast
 from funcgrad.ops.domains import in_domain
 from funcgrad.scipy.replacements import Function, replaces
+from funcgrad.scipy.samples import floats
 from funcgrad.scipy.stats.formulas import expm1_over
-from funcgrad.scipy.stats.samples import Sample, floats, statistic
+from funcgrad.scipy.stats.samples import Sample, statistic
 from funcgrad.scipy.stats.standard import quietly
 from funcgrad.transforms.reverse import grad
 

@@ -15,11 +15,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from funcgrad.adaptation import hooks
 from funcgrad.core.types import Array
-from funcgrad.numpy.arrays.operands import array, operand
+from funcgrad.numpy.arrays.operands import array
 from funcgrad.ops.casts import cast
 from funcgrad.ops.domains import in_domain
-from funcgrad.ops.families import common_dtype, types_of
 from funcgrad.scipy.replacements import Function, replaces
+from funcgrad.scipy.samples import floats
 from funcgrad.scipy.stats.standard import quietly
 
 
@@ -57,12 +57,6 @@ class Sample:
         """A summary, with the axes that the caller asked for."""
         leading = max(summary.ndim - self.x.ndim, 0)  # as for several moments at once
         return np.expand_dims(summary[..., 0], tuple(axis + leading for axis in self._axes))[()]
-
-
-def floats(*values: Any) -> list[Array]:
-    operands = [*map(operand, values)]
-    dtype = common_dtype(*types_of(operands))
-    return [cast(x, dtype if dtype.kind in "fc" else np.dtype(float)) for x in operands]
 
 
 def screened(x: Array, nan_policy: str) -> Array:
