@@ -59,7 +59,7 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> A
 def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Array:
     np.require(np.empty(0), None, requirements)  # NumPy's check
     wanted = {name[0].upper() for name in requirements or ()} - {"E"}
-    order = next(iter(wanted & {"C", "F"}), "A")
+    order: Any = next(iter(wanted & {"C", "F"}), "A")
     x = _array(a, dtype, copy=None, order=order)
     return x if all(x.flags[name] for name in wanted) else x.copy(order)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.tracer import snapshot
+from funcgrad.core.tracer import ArrayTracer, snapshot
 from funcgrad.scipy.replacements import Function, followed, for_methods, replacements, rest_of, stand_in
 
 _OPERATORS = "__init__", "__call__", "__mul__", "__pow__", "__getitem__", "__setitem__", "__iter__"
@@ -47,6 +47,12 @@ def store(self: Any, **attributes: Any) -> Any:
             name, self._asarray = f"_{name}", _as_it_is
         setattr(self, name, value.copy() if type(value) is np.ndarray else snapshot(value))
     return self
+
+
+def share(self: Any, name: str, value: Any) -> None:
+    """Let a stored attribute see later writes into a traced array, where SciPy would have made no copy of it."""
+    if type(value) is ArrayTracer:
+        setattr(self, f"_{name}" if isinstance(getattr(type(self), name, None), property) else name, value)
 
 
 class _Mirror(type):

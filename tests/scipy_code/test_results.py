@@ -84,3 +84,42 @@ def test_a_subclass_of_a_mirror_can_call_private_methods():
 def test_compiled_code_is_named(f, match):
     with pytest.raises(TracingError, match=match):
         fg.grad(fg.adapt(f))(X)
+
+
+@pytest.mark.parametrize(
+    "solve", [lambda f: optimize.brentq(f, 0, 3), lambda f: optimize.minimize_scalar(lambda z: f(z) ** 2, (0, 1))]
+)
+@pytest.mark.parametrize("derivative", [fg.grad, fg.jacfwd])
+def test_what_a_callback_keeps_moves_with_the_solution(solve, derivative):
+    def kept(p):
+        state = {}
+
+        def residual(z):
+            state["flow"] = z * p[1]
+            return z**3 - p[0]
+
+        solve(residual)
+        return state["flow"]
+
+    assert_allclose(derivative(fg.adapt(kept))(X), [1.3 / 3 * 0.7 ** (-2 / 3), 0.7 ** (1 / 3), 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda v: interpolate.RegularGridInterpolator([[0, 1, 2]], v),
+        lambda v: interpolate.BSpline([0, 0, 0, 1, 1, 1.0], v, 2),
+        lambda v: interpolate.PPoly(v[:, None], [0, 1]),
+        lambda v: interpolate.interp1d([0, 1, 2], v, copy=False, assume_sorted=True),
+        lambda v: interpolate.interp1d([0, 1, 2], v, assume_sorted=True),
+        lambda v: interpolate.CubicSpline([0, 1, 2], v),
+    ],
+)
+def test_an_interpolator_sees_later_writes_if_scipys_does(make):
+    def f(p):
+        values = 2 * p
+        curve = make(values)
+        values *= p
+        return curve([0.3])[0]
+
+    assert_differentiates(fg.adapt(f), f, X)

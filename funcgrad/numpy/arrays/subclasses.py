@@ -86,7 +86,8 @@ def _instance(x: Array, example: Any) -> Any:
     """`x`, with the class and the attributes of `example`."""
     if type(example) is np.ndarray or not _is_plain(example) or not isinstance(x, np.ndarray):
         return x
-    instance: Any = object.__new__(_derived(type(example))) if is_traced(x) else np.asarray(x).view(type(example))
+    cls: Any = type(example)
+    instance: Any = object.__new__(_derived(cls)) if is_traced(x) else np.asarray(x).view(cls)
     if is_traced(x):
         object.__setattr__(instance, "_array", x)
     getattr(instance, "__dict__", {}).update(getattr(example, "__dict__", {}))
@@ -107,7 +108,7 @@ def _example(x: Any) -> Any:
         return x.copy() if _is_plain(x) else x
     if x.dtype.kind in "biu":  # it may be an index or a mask
         return np.zeros(x.shape, x.dtype)[()]
-    example = (np.ones(x.shape) + (np.eye(*x.shape[-2:]) if x.ndim > 1 else 0)).astype(x.dtype)
+    example = (np.ones(x.shape) + (np.eye(*x.shape[-2:]) if len(x.shape) > 1 else 0)).astype(x.dtype)
     return np.asarray(example) if isinstance(x, np.ndarray) else example[()]
 
 

@@ -79,7 +79,7 @@ def chain(x: Tracer) -> list[Tracer]:
     return views[::-1]
 
 
-def is_writable(x: Tracer) -> bool:
+def is_writable(x: Any) -> bool:
     return not any(view.link.primitive in (shapes.broadcast, windows) for view in chain(x))
 
 

@@ -9,7 +9,7 @@ from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.indexing import take
 from funcgrad.numpy.arrays.operands import array
 from funcgrad.numpy.arrays.views import as_array
-from funcgrad.scipy.classes import method, store
+from funcgrad.scipy.classes import method, share, store
 from funcgrad.scipy.interpolate.pieces import at_axis, in_period, integral, piece_of, placeholder, replaced_outside
 from funcgrad.scipy.samples import check, clamped, doubles, leading, weighted
 
@@ -67,7 +67,9 @@ def _init(self: Any, t: Any, c: Any, k: int, extrapolate: Any = True, axis: int 
     BSpline.__init__(self, placeholder(t, increasing=True), placeholder(c), k, extrapolate, axis)
     t = doubles(t)
     check(np.all(np.isfinite(t)) & np.all(t[1:] >= t[:-1]), "Knots must be finite and in a non-decreasing order.")
-    store(self, t=t, c=np.moveaxis(doubles(c), axis, 0))
+    store(self, t=t, c=(c := np.moveaxis(doubles(c), axis, 0)))
+    if c.flags.c_contiguous:
+        share(self, "c", c)
 
 
 @method(BSpline, "__call__")

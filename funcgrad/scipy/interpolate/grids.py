@@ -15,7 +15,7 @@ from funcgrad.numpy.arrays.indexing import getitem, take, take_along_axis
 from funcgrad.numpy.arrays.operands import array
 from funcgrad.numpy.arrays.views import as_array
 from funcgrad.numpy.routines.mathematical.miscellaneous import inexact
-from funcgrad.scipy.classes import method, mirrors, store
+from funcgrad.scipy.classes import method, mirrors, share, store
 from funcgrad.scipy.interpolate.bsplines import tensor_product
 from funcgrad.scipy.interpolate.cubics import hermite, monotone_slopes
 from funcgrad.scipy.interpolate.fitting import interpolating
@@ -51,6 +51,8 @@ def _init(
             grid[axis], values = np.where(descends, x[::-1], x), np.where(descends, np.flip(values, axis), values)
         check(np.diff(grid[axis]) > 0, f"The points in dimension {axis} must be strictly ascending or descending")
     store(self, grid=tuple(grid), values=values, fill_value=fill_value, method=method)
+    if method not in _SPLINES:
+        share(self, "values", values)
     self._spline = _spline(grid, values, _SPLINES[method]) if method in _SPLINES else None
 
 

@@ -10,7 +10,7 @@ from funcgrad.core.errors import TracingError
 from funcgrad.core.types import Array
 from funcgrad.numpy.arrays.indexing import take
 from funcgrad.numpy.arrays.operands import array, concrete
-from funcgrad.scipy.classes import method, store
+from funcgrad.scipy.classes import method, share, store
 from funcgrad.scipy.interpolate.bsplines import evaluated
 from funcgrad.scipy.interpolate.pieces import (
     at_axis,
@@ -67,7 +67,9 @@ def _init(self: Any, c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> 
     PPoly.__init__(self, placeholder(c), placeholder(x, increasing=True), extrapolate, axis)
     steps = np.diff(x := doubles(x))
     check(np.all(steps >= 0) | np.all(steps <= 0), "`x` must be strictly increasing or decreasing.")
-    store(self, c=np.moveaxis(doubles(c), (axis, axis + 1), (0, 1)), x=x)
+    store(self, c=(c := np.moveaxis(doubles(c), (axis, axis + 1), (0, 1))), x=x)
+    if c.flags.c_contiguous:
+        share(self, "c", c)
 
 
 @method(PPoly, "__call__")

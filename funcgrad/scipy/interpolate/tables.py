@@ -10,7 +10,7 @@ from funcgrad.numpy.arrays.indexing import take
 from funcgrad.numpy.arrays.operands import array
 from funcgrad.numpy.routines.mathematical.miscellaneous import inexact
 from funcgrad.numpy.routines.sorting import searchsorted
-from funcgrad.scipy.classes import method, store
+from funcgrad.scipy.classes import method, share, store
 from funcgrad.scipy.interpolate.bsplines import construct, evaluated
 from funcgrad.scipy.interpolate.fitting import interpolating
 from funcgrad.scipy.interpolate.pieces import at_axis, piece_of, placeholder
@@ -38,6 +38,8 @@ def _init(
     if self._kind == "spline":
         k, rows = self._spline.k, doubles(np.moveaxis(y, axis, 0))
         self._spline = construct(BSpline, *interpolating(doubles(x), rows.reshape(len(x), -1), k), k)
+    elif not copy:
+        share(self, "y", y)
 
 
 def _within(self: Any, y: Array, points: Array, extrapolates: bool) -> Array:

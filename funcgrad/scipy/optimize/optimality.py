@@ -125,4 +125,6 @@ def minimum_near(
     success = found.get("success", True)
     exact = call.run(_refine, fields, evaluate=evaluate, x=x, lower=lower, upper=upper, success=success)
     side, target = exact["side"], _pinned(exact["side"], lower, upper, 0.0)
-    return differentiable(call, lambda z: np.where(side != 0, z - target, slopes(z)), exact)[:n]
+    minimum = differentiable(call, lambda z: np.where(side != 0, z - target, slopes(z)), exact)[:n]
+    call.at_solution = lambda: [g(minimum.copy()) for g in (*(c.function for c in constraints), f)]
+    return minimum

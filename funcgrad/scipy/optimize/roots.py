@@ -42,7 +42,9 @@ def _root(call: Call, f: Equation, x: Array, success: Array = True, kind: type[J
             raise ShapeError(f"{call.name} needs one equation for each of {len(x)} unknowns, but has {len(residual)}.")
         return residual
 
-    return root_near(call, square, np.ravel(real(call.name, x)), success, kind)
+    root = root_near(call, square, np.ravel(real(call.name, x)), success, kind)
+    call.at_solution = lambda: f(root.copy())
+    return root
 
 
 def _solve_scalar(solver: Solver, **given: Any) -> Mapping[str, Any]:

@@ -122,6 +122,7 @@ class Call:
 
     def __init__(self, solver: Solver, given: Mapping[str, Any], staged: bool) -> None:
         self.solver, self.name, self.given, self.staged = solver, solver.name, dict(given), staged
+        self.at_solution: Callable[[], Any] | None = None  # evaluates the user's function there
 
     def __getitem__(self, name: str) -> Any:
         """None for a parameter that this solver lacks."""
@@ -219,7 +220,10 @@ def follows(*functions: Function) -> Callable[[Callable[[Call], Any]], Callable[
                 return _untraced(_run_watched(function, _untraced, args, kwargs))
         solver, given = Solver(function, user_source()), by_name(function, args, kwargs)
         with suppress(Abstract):
-            return follow(Call(solver, given, staged=False))
+            result = follow(call := Call(solver, given, staged=False))
+            if call.at_solution:  # what a callback keeps from its last call must have the solution's derivative
+                call.at_solution()
+            return result
         if raises.is_caught(ValueError) or raises.is_caught(ConvergenceError):
             leave_jit(f"a `try` catches the errors of {solver.name}. Test the bracket or the data instead")
         return follow(Call(solver, given, staged=True))
