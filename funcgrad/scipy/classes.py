@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core.tracer import snapshot
+from funcgrad.core.tracer import ArrayTracer, snapshot
 from funcgrad.scipy.replacements import Function, followed, for_methods, replacements, rest_of, stand_in
 
 _OPERATORS = "__init__", "__call__", "__mul__", "__pow__", "__getitem__", "__setitem__", "__iter__"
@@ -49,6 +49,12 @@ def store(self: Any, **attributes: Any) -> Any:
     return self
 
 
+def share(self: Any, name: str, value: Any) -> None:
+    """Let a stored attribute see later writes into a traced array, where SciPy would have made no copy of it."""
+    if type(value) is ArrayTracer:
+        setattr(self, f"_{name}" if isinstance(getattr(type(self), name, None), property) else name, value)
+
+
 class _Mirror(type):
     """A mirror counts the instances of SciPy's class as its own."""
 
@@ -78,7 +84,7 @@ def _mirror(cls: type, module: str) -> None:
     for name in dir(cls):
         member = inspect.getattr_static(cls, name)
         function = getattr(member, "__func__", member)
-        if type(function) is FunctionType and (name in _OPERATORS or not name.startswith("_")):
+        if type(function) is FunctionType and (name in _OPERATORS or not name.startswith("__")):
             traceable = _mirroring(_stand_in_for(cls, function) or replacements.get(id(function)) or followed(function))
             namespace[name] = traceable if member is function else type(member)(traceable)
     mirrors[cls] = _Mirror(cls.__name__, (cls,), namespace)
