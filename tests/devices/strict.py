@@ -210,3 +210,5 @@ _OPERATORS = {
 for _name, _ufunc in _OPERATORS.items():
     setattr(StrictArray, f"__{_name}__", lambda self, other, ufunc=_ufunc: ufunc(self, other))
     setattr(StrictArray, f"__r{_name}__", lambda self, other, ufunc=_ufunc: ufunc(other, self))
+
+ndarray = StrictArray  # as CuPy names it, which SciPy looks up

@@ -46,7 +46,8 @@ def spline(module, points):
 
 
 def wet_bulb(psychrolib, p):
-    psychrolib.SetUnitSystem(psychrolib.SI)
+    if psychrolib.GetUnitSystem() is None:  # setting it compiles the whole module again
+        psychrolib.SetUnitSystem(psychrolib.SI)
     return psychrolib.GetHumRatioFromTWetBulb(p[0], p[1], 101325.0)
 
 
