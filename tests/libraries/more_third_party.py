@@ -46,7 +46,7 @@ def spline(module, points):
 
 
 def wet_bulb(psychrolib, p):
-    if psychrolib.GetUnitSystem() is None:  # setting it compiles the whole module again
+    if psychrolib.PSYCHROLIB_UNITS is None:  # setting it compiles the whole module again
         psychrolib.SetUnitSystem(psychrolib.SI)
     return psychrolib.GetHumRatioFromTWetBulb(p[0], p[1], 101325.0)
 

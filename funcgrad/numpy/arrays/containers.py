@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from funcgrad.core import tree
+from funcgrad.core import placement, tree
 from funcgrad.core.origins import is_library
 from funcgrad.core.tracer import is_traced
 from funcgrad.core.types import Params
@@ -64,7 +64,7 @@ def among(args: Iterable[Any]) -> list[Any]:
     """The containers among some arguments, and in those lists that start with one."""
     found = []
     for x in args:
-        if is_container(type(x)):
+        if is_container(type(x)) and not placement.is_external(x):
             found.append(x)
         elif type(x) in (list, tuple) and x and is_container(type(x[0])):
             found += among(x)
