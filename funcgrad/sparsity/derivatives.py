@@ -1,5 +1,6 @@
 """`sparse_jacobian` and `sparse_hessian`."""
 
+import copy
 import functools
 import importlib
 import math
@@ -106,11 +107,17 @@ class SparseDerivative(Wrapper):
             self._given.data = np.ones(self._given.nnz, bool)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in super().__getstate__().items() if name != "compiled"}
+        return {name: x for name, x in super().__getstate__().items() if name not in ("compiled", "_on_floats")}
 
     @functools.cached_property
     def compiled(self) -> Jitted:
         return Jitted(functools.wraps(self._function, updated=())(lambda *args: self._evaluate(*args)), 0, ())
+
+    @functools.cached_property
+    def _on_floats(self) -> Jitted:
+        """The same for a call whose arguments are all floats, which is quicker since none is static."""
+        wrap = functools.wraps(self._function, updated=())
+        return Jitted(wrap(lambda *args: self._evaluate(*self.arguments(args, {}))), (), ())
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], masked: bool = False) -> tuple[Any, ...]:
         """What `compiled` takes for a call."""
@@ -173,7 +180,8 @@ class SparseDerivative(Wrapper):
         )
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
-        result = self.compiled(*self.arguments(args, kwargs))
+        only_floats = not kwargs and all(map(_varies, args))
+        result = self._on_floats(*args) if only_floats else self.compiled(*self.arguments(args, kwargs))
         if not is_traced(result.total) and math.isnan(result.total):  # an infinite slope may have met a seed's zero
             result = self.compiled(*self.arguments(args, kwargs, masked=True))
         self.colors = result.plan.colors
@@ -185,8 +193,8 @@ class SparseDerivative(Wrapper):
         result = self._run(args, kwargs)
         if is_traced(result.values):
             raise TracingError(f"{self._name} cannot make a SciPy matrix inside a transform. Use its .values(...).")
-        pattern = result.plan.pattern
-        matrix = type(pattern)((result.values, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape)
+        matrix = copy.copy(result.plan.pattern)  # SciPy's constructor would check it all again
+        matrix.data, matrix.indices, matrix.indptr = result.values, matrix.indices.copy(), matrix.indptr.copy()
         matrix.has_canonical_format = True
         return matrix
 
