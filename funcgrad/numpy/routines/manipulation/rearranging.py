@@ -47,7 +47,7 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
     if min(shape, default=0) < 0 or math.prod(shape) != math.prod(a.shape):
         shape = _outline(a).reshape(shape).shape
     if order == "A":
-        order = "F" if np.isfortran(memory_layout(a)) else "C"
+        order = "F" if memory_layout(a).flags.fnc else "C"
     if order == "F":
         return transpose(reshape(transpose(a), shape[::-1]))
     if order not in ("C", None):
@@ -67,7 +67,7 @@ def ravel(a: Any, order: str = "C") -> Array:
         if 0 in memory_layout(a).strides:
             dispatch.refuse("order 'K' of a broadcast array", "Name the order: 'C' or 'F'.")
         return ravel(transpose(a, axis_order(a)))
-    if order == "F" or (order == "A" and np.isfortran(memory_layout(a))):
+    if order == "F" or (order == "A" and memory_layout(a).flags.fnc):
         return ravel(transpose(a))
     flat = reshape(a, (math.prod(a.shape),), order)
     return flat if memory_layout(a).flags.c_contiguous else snapshot(flat)
@@ -247,6 +247,6 @@ def copy(a: Array, order: str = "K") -> Array:
     a = array(a)
     if order not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    if order == "F" or (order == "A" and np.isfortran(memory_layout(a))):
+    if order == "F" or (order == "A" and memory_layout(a).flags.fnc):
         return as_array(laid_out(a, tuple(reversed(range(a.ndim)))))
     return as_array(laid_out(a, axis_order(a) if order == "K" else None))
